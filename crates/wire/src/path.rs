@@ -1,0 +1,89 @@
+//! HTTP paths on the mesh. Policy is decided on the raw path, so one that a backend could
+//! resolve to somewhere else is refused outright.
+
+use meshling_identity::PeerId;
+
+use crate::{Service, ServiceType};
+
+/// What the path of a mesh URL starts with. The peer ID follows: it cannot be the host, because
+/// URL parsers lowercase hosts.
+const URL_PREFIX: &str = "/mesh/";
+
+/// The URL under which an HTTP client reaches one peer's service.
+pub fn service_url(peer: PeerId, service: &Service) -> String {
+    format!("http://mesh{}", service_path(peer, service))
+}
+
+/// The path of that URL.
+pub fn service_path(peer: PeerId, service: &Service) -> String {
+    format!("{URL_PREFIX}{peer}/{}/{}", service.kind(), service.name())
+}
+
+/// Splits the path of a mesh URL into its peer and the path that the peer is sent.
+pub fn split_url_path(path: &str) -> Option<(PeerId, &str)> {
+    let after_prefix = path.strip_prefix(URL_PREFIX)?;
+    let (peer, rest) = after_prefix.split_at(after_prefix.find('/')?);
+    Some((peer.parse().ok()?, rest))
+}
+
+/// Whether `path` starts with `/` and has no query, fragment, backslash, quote, control
+/// character or dot segment, and no escaped dot, slash, backslash or NUL.
+pub fn is_safe(path: &str) -> bool {
+    let lowered = path.to_ascii_lowercase();
+    path.starts_with('/')
+        && !path.contains(|c: char| c.is_ascii_control() || "?#\\\"".contains(c))
+        && !["%2e", "%2f", "%5c", "%00"].iter().any(|escape| lowered.contains(escape))
+        && !path.split('/').any(|segment| segment == "." || segment == "..")
+}
+
+/// A request's path, `/<type>/<name>[/<rest>]`, taken apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The type of the service.
+    pub kind: ServiceType,
+    /// Its name, as sent.
+    pub name: String,
+    /// What follows the name, with its leading slash. Empty if nothing does.
+    pub rest: String,
+}
+
+impl Route {
+    /// Reads a path without its query. Escaped dots become dots, and other escapes stay.
+    pub fn parse(raw_path: &str) -> Result<Self, PathError> {
+        let path = raw_path.replace("%2e", ".").replace("%2E", ".");
+        if !is_safe(&path) {
+            return Err(PathError::Unsafe(raw_path.into()));
+        }
+        let (kind, after_kind) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
+        let (name, rest) = after_kind.split_at(after_kind.find('/').unwrap_or(after_kind.len()));
+        if name.is_empty() {
+            return Err(PathError::NoService(raw_path.into()));
+        }
+        let kind = kind.parse().map_err(|_| PathError::UnknownType(kind.into()))?;
+        Ok(Self { kind, name: name.into(), rest: rest.into() })
+    }
+
+    /// The path that policy and the backend see.
+    pub fn backend_path(&self) -> &str {
+        if self.rest.is_empty() { "/" } else { &self.rest }
+    }
+}
+
+/// Why a path cannot be routed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PathError {
+    /// It could be resolved to somewhere else.
+    #[error(
+        "the path {0:?} is unsafe: it must start with / and have no . or .. segment, \
+         no #, \\, \" or control character, and no %2f, %5c or %00"
+    )]
+    Unsafe(String),
+    /// It does not start with a type and a name.
+    #[error("the path {0:?} does not start with /<type>/<name>")]
+    NoService(String),
+    /// The mesh has no such type of service.
+    #[error("{0:?} is not a service type: use mcp, a2a, inference or egress")]
+    UnknownType(String),
+}

@@ -1,0 +1,47 @@
+//! Tests against published peers, which this installs at pinned versions.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Result;
+
+use crate::shell::{self, cargo, command, target_dir};
+
+const PYTHON_PEERS: &str = "testdata/peers/python";
+
+pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
+    let python = install_python("requirements")?;
+    let old_a2a = install_python("requirements-a2a-0.3")?;
+    let in_peers = |arguments| {
+        let mut command = command(&python, arguments);
+        command.current_dir(PYTHON_PEERS);
+        command
+    };
+    for check in ["-m ruff check", "-m ruff format --check", "-m mypy ."] {
+        shell::run(&mut in_peers(check))?;
+    }
+    shell::run(in_peers("-m mypy a2a_agent_v03.py --python-executable").arg(&old_a2a))?;
+
+    // With every target, so that this is the build that `cargo test --workspace` left.
+    shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
+    let peers = [("MESHLING", target_dir().join("debug/meshling")), ("PYTHON_A2A_0_3", old_a2a)];
+    shell::run(in_peers("-m pytest").args(pytest_arguments).envs(peers))
+}
+
+pub(crate) fn write_vectors() -> Result<()> {
+    let python = install_python("requirements")?;
+    shell::run(command(python, "make_vectors.py ../../vectors").current_dir(PYTHON_PEERS))
+}
+
+/// Returns the interpreter of an environment that has what `<list>.txt` names.
+fn install_python(list: &str) -> Result<PathBuf> {
+    let environment = target_dir().join("peers").join(list);
+    let python = environment.join("bin/python");
+    let requirements = format!("{PYTHON_PEERS}/{list}.txt");
+    let (wanted, stamp) = (fs::read_to_string(&requirements)?, environment.join("installed.txt"));
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
+        shell::run(command("python3", "-m venv --clear").arg(&environment))?;
+        shell::run(command(&python, "-m pip install --quiet --requirement").arg(&requirements))?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(python)
+}

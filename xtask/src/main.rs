@@ -1,0 +1,28 @@
+//! Repository chores, run as `cargo xtask <task>`.
+
+mod codegen;
+mod interop;
+mod shell;
+mod verify;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask <task>
+
+  codegen           regenerate the protobuf bindings, the Datalog baseline and embedded examples
+  verify            fail if any of those is stale, or on a formatting, lint or doc warning
+  interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
+  vectors           regenerate testdata/vectors with those peers";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    std::env::set_current_dir(shell::root())?;
+    match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("codegen", [])) => codegen::write(),
+        Some(("verify", [])) => verify::run(),
+        Some(("interop", rest)) => interop::run(rest),
+        Some(("vectors", [])) => interop::write_vectors(),
+        _ => bail!(USAGE),
+    }
+}
