@@ -1,0 +1,86 @@
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
+
+use biscuit_auth::{AuthorizerBuilder, builder::Rule};
+
+use crate::{baseline, datalog};
+
+static CALL_BASELINE: LazyLock<AuthorizerBuilder> = LazyLock::new(|| {
+    datalog::parse_baseline(&[
+        // The authorizer explains a failed check by its position here.
+        baseline::REPLAY_CHECK,
+        baseline::TIME_CHECK,
+        baseline::TARGET_CHECK,
+        baseline::SERVICE_POLICIES,
+        baseline::TARGET_RULES,
+        baseline::HTTP_RULES,
+    ])
+});
+
+static PUBLISH_BASELINE: LazyLock<AuthorizerBuilder> =
+    LazyLock::new(|| datalog::parse_baseline(&[baseline::PUBLISH_POLICIES]));
+
+/// A mesh's rules, parsed once and joined with the baseline. The default has no rules, so only
+/// the grants inside credentials count.
+#[derive(Clone)]
+pub struct Policy(Arc<Programs>);
+
+struct Programs {
+    rules: Vec<String>,
+    call: AuthorizerBuilder,
+    publish: AuthorizerBuilder,
+}
+
+impl Policy {
+    /// Parses one Datalog rule per entry. One bad rule refuses them all.
+    pub fn parse(rules: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, PolicyError> {
+        let rules: Vec<String> = rules.into_iter().map(Into::into).collect();
+        let mut parsed = AuthorizerBuilder::new();
+        for (index, text) in rules.iter().enumerate() {
+            parsed = Rule::try_from(text.as_str())
+                .and_then(|rule| parsed.rule(rule))
+                .map_err(|_| PolicyError { position: index + 1, rule: text.clone() })?;
+        }
+        Ok(Self::joined(rules, parsed))
+    }
+
+    /// The rules as they were given.
+    pub fn rules(&self) -> &[String] {
+        &self.0.rules
+    }
+
+    pub(crate) fn for_calls(&self) -> &AuthorizerBuilder {
+        &self.0.call
+    }
+
+    pub(crate) fn for_publishing(&self) -> &AuthorizerBuilder {
+        &self.0.publish
+    }
+
+    fn joined(rules: Vec<String>, parsed: AuthorizerBuilder) -> Self {
+        let call = CALL_BASELINE.clone().merge(parsed.clone());
+        Self(Arc::new(Programs { rules, call, publish: PUBLISH_BASELINE.clone().merge(parsed) }))
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::joined(Vec::new(), AuthorizerBuilder::new())
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Policy({} rules)", self.rules().len())
+    }
+}
+
+/// An entry of a policy is not one Datalog rule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("policy rule {position} is not one Datalog rule (`head <- body`, with no `;`): {rule:?}")]
+pub struct PolicyError {
+    position: usize,
+    rule: String,
+}

@@ -1,0 +1,155 @@
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use biscuit_auth::{Biscuit, builder::Term};
+use meshling_identity::PeerId;
+use meshling_wire::{Labels, time::from_unix_seconds};
+
+use crate::{Denial, Task, datalog, token::Opened};
+
+/// What a peer's credential attests, once its signature, holder and expiry have been checked.
+#[derive(Clone)]
+pub struct Verified(Arc<Facts>);
+
+struct Facts {
+    opened: Opened,
+    peer_id: PeerId,
+    expires_at: SystemTime,
+    principal: Option<String>,
+    roles: Vec<String>,
+    labels: Labels,
+}
+
+/// How a token must name the peer that shows it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Binding {
+    Holder,
+    /// A request may also come from a peer that acts for someone else.
+    HolderOrActor,
+}
+
+impl Verified {
+    /// The peer that showed the credential.
+    pub fn peer_id(&self) -> PeerId {
+        self.0.peer_id
+    }
+
+    /// The email address, or else the subject, of a member that enrolled with a JWT.
+    pub fn principal(&self) -> Option<&str> {
+        self.0.principal.as_deref()
+    }
+
+    /// The roles in the credential itself, sorted. Policy rules add none here.
+    pub fn roles(&self) -> &[String] {
+        &self.0.roles
+    }
+
+    /// The labels that the control plane attests.
+    pub fn labels(&self) -> &Labels {
+        &self.0.labels
+    }
+
+    /// The tasks that the credential was narrowed to, oldest first.
+    pub fn tasks(&self) -> &[Task] {
+        &self.0.opened.tasks
+    }
+
+    /// The earliest expiry of the credential and its tasks. It is still valid at that instant.
+    pub fn expires_at(&self) -> SystemTime {
+        self.0.expires_at
+    }
+
+    /// Fails unless the credential has `role`.
+    pub fn require_role(&self, role: &str) -> Result<(), Denial> {
+        if self.roles().iter().any(|held| held == role) {
+            Ok(())
+        } else {
+            Err(Denial::MissingRole(role.into()))
+        }
+    }
+
+    /// Fails unless the credential has every pair of `required`.
+    pub fn require_labels(&self, required: &Labels) -> Result<(), Denial> {
+        let lacking = self.labels().lacking(required);
+        if lacking.is_empty() { Ok(()) } else { Err(Denial::MissingLabels(lacking)) }
+    }
+
+    /// The ID of each block, by which the control plane can revoke the token.
+    pub fn revocation_ids(&self) -> Vec<String> {
+        self.biscuit()
+            .revocation_identifiers()
+            .iter()
+            .map(|id| URL_SAFE_NO_PAD.encode(id))
+            .collect()
+    }
+
+    pub(crate) fn biscuit(&self) -> &Biscuit {
+        &self.0.opened.biscuit
+    }
+
+    pub(crate) fn new(
+        opened: Opened,
+        peer_id: PeerId,
+        binding: Binding,
+        now: SystemTime,
+        budget: Duration,
+    ) -> Result<Self, Denial> {
+        let mut world =
+            datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &opened.biscuit, budget)?;
+
+        // Datalog's own check drops fractions of a second, and passes if any expiry is ahead.
+        let expires_at = datalog::rows(&mut world, "expiration")?
+            .into_iter()
+            .filter_map(|row| {
+                if let [Term::Date(seconds)] = row {
+                    Some(from_unix_seconds(seconds))
+                } else {
+                    None
+                }
+            })
+            .min()
+            .ok_or(Denial::NoExpiry)?;
+        let expires_at =
+            opened.tasks.iter().filter_map(Task::expiry).fold(expires_at, SystemTime::min);
+        if now > expires_at {
+            return Err(Denial::Expired(expires_at));
+        }
+        world.authorize()?;
+
+        let peer = peer_id.to_string();
+        let mut names_peer =
+            |fact| datalog::texts(&mut world, fact).map(|names| names.contains(&peer));
+        let is_bound = names_peer("node")?
+            || (binding == Binding::HolderOrActor
+                && names_peer("actor_node")?
+                && names_peer("client_peer_id")?);
+        if !is_bound {
+            return Err(Denial::WrongPeer(peer_id));
+        }
+
+        let labels = datalog::rows(&mut world, "label")?
+            .into_iter()
+            .filter_map(|row| {
+                if let [Term::Str(key), Term::Str(value)] = row { Some((key, value)) } else { None }
+            })
+            .collect();
+        let roles = datalog::texts(&mut world, "role")?;
+        let emails = datalog::texts(&mut world, "email")?;
+        let principal = emails.into_iter().chain(datalog::texts(&mut world, "user")?).next();
+        Ok(Self(Arc::new(Facts { opened, peer_id, expires_at, principal, roles, labels })))
+    }
+}
+
+impl fmt::Debug for Verified {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verified")
+            .field("peer_id", &self.peer_id())
+            .field("roles", &self.roles())
+            .field("labels", self.labels())
+            .finish_non_exhaustive()
+    }
+}

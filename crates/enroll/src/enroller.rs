@@ -1,0 +1,322 @@
+//! What one identity asks of the control plane. Nothing here is saved.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use meshling_authz::{Denial, Policy, Token};
+use meshling_identity::{Challenge, Domain, Identity, PublicKey};
+use meshling_wire::{
+    fields,
+    pb::{self, EnrollmentStatus},
+    time::{self, Timestamp},
+};
+use reqwest::Method;
+use secrecy::ExposeSecret;
+
+use crate::{
+    Clock, Credential, Enrollment, Error,
+    control_plane::{ControlPlane, decode, quoted, with_body, with_challenge},
+    proof::{Proof, Source},
+    trust::{self, TrustError},
+};
+
+#[derive(Debug)]
+pub(crate) struct Enroller {
+    identity: Identity,
+    plane: ControlPlane,
+    settings: Enrollment,
+}
+
+impl Enroller {
+    pub(crate) fn new(identity: Identity, plane: ControlPlane, settings: Enrollment) -> Self {
+        Self { identity, plane, settings }
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub(crate) fn url(&self) -> &str {
+        self.plane.url()
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.settings.clock
+    }
+
+    pub(crate) fn has_proof(&self) -> bool {
+        self.settings.proof.is_some()
+    }
+
+    pub(crate) async fn enroll(
+        &self,
+        without_proof: impl FnOnce() -> Error,
+    ) -> Result<Credential, Error> {
+        let (endpoint, answer) = match self.settings.proof.as_ref().ok_or_else(without_proof)? {
+            Proof::BootstrapToken(source) => {
+                ("/enroll", self.bootstrap(source.read().await?.expose_secret()).await?)
+            }
+            Proof::Jwt(source) => {
+                ("/register", self.register(source.read().await?.expose_secret()).await?)
+            }
+        };
+        let key = PublicKey::from_raw(&answer.control_plane_public_key)
+            .map_err(|e| Error::bad_answer(endpoint, e))?;
+        // An approval can be older than the current key, so verify under the widened set.
+        let keys = match self.keys(std::slice::from_ref(&key)).await {
+            Ok(keys) => keys,
+            Err(error) => {
+                tracing::warn!(%error, "trusting only the key that enrollment gave");
+                vec![key]
+            }
+        };
+        let token = Token::from(answer.biscuit_token);
+        self.check_issued(&token, &keys, [&self.settings.role]).map_err(Error::BadCredential)?;
+        Ok(Credential {
+            control_plane_url: self.url().into(),
+            token,
+            expires_at: expiry(endpoint, answer.expire_time)?,
+            issued_under: keys.clone(),
+            trusted_keys: keys,
+            router_addresses: answer.router_addresses,
+            carried: Default::default(),
+        })
+    }
+
+    /// Exchanges `old`, which the control plane then no longer honours.
+    pub(crate) async fn refresh(&self, old: &Credential) -> Result<Credential, Error> {
+        const ENDPOINT: &str = "/refresh";
+        let jwt = match &self.settings.proof {
+            Some(Proof::Jwt(source @ (Source::File(_) | Source::Callback(_)))) => source
+                .read()
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "refreshing without a JWT"))
+                .ok(),
+            _ => None,
+        };
+        let answer: pb::TokenRefreshResponse = self
+            .plane
+            .call(Method::POST, ENDPOINT, |request, now| {
+                let challenge = Challenge::sign(&self.identity, Domain::Refresh, now);
+                let body = pb::TokenRefreshRequest {
+                    challenge_signature: challenge.signature,
+                    challenge_unix_ms: challenge.unix_ms,
+                    peer_id: self.identity.peer_id().to_string(),
+                    jwt: jwt.as_ref().map(|jwt| jwt.expose_secret().into()).unwrap_or_default(),
+                };
+                with_body(request.bearer_auth(old.token.to_base64()), &body)
+            })
+            .await?;
+        if !answer.error_message.is_empty() {
+            return Err(Error::Refused {
+                endpoint: ENDPOINT,
+                status: 200,
+                message: quoted(&answer.error_message),
+            });
+        }
+
+        let expires_at = expiry(ENDPOINT, answer.expire_time)?;
+        let mut new = Credential { token: answer.biscuit_token.into(), expires_at, ..old.clone() };
+        let held = old.token.verify(self.identity.peer_id(), &old.trusted_keys, UNIX_EPOCH);
+        // Roles from bindings come and go with the policy. The mesh's own role must stay.
+        let roles = || {
+            held.iter().flat_map(|held| held.roles()).filter(|role| role.starts_with("mesh:role:"))
+        };
+        let mut checked = self.check_issued(&new.token, &new.trusted_keys, roles());
+        if checked == Err(Denial::Untrusted) {
+            checked = match self.keys(&new.trusted_keys).await {
+                Ok(keys) => {
+                    new.trust(keys);
+                    self.check_issued(&new.token, &new.trusted_keys, roles())
+                }
+                // The old token is spent, so dropping this one would lock the member out.
+                Err(error) => {
+                    tracing::warn!(%error, "keeping a new credential whose key could not be fetched yet");
+                    Ok(())
+                }
+            };
+        }
+        checked.map_err(Error::BadCredential)?;
+        new.issued_under = new.trusted_keys.clone();
+        Ok(new)
+    }
+
+    pub(crate) async fn keys(&self, trusted: &[PublicKey]) -> Result<Vec<PublicKey>, Error> {
+        let answer = self.plane.call(Method::GET, "/keys", |request, _| request).await?;
+        trust::verify_keys(&answer, trusted, self.clock().now()).map_err(|error| match error {
+            TrustError::Untrusted => Error::CredentialRetired(
+                "the control plane no longer has any key that this member trusts".into(),
+            ),
+            other => Error::bad_answer("/keys", other),
+        })
+    }
+
+    pub(crate) async fn info(&self) -> Result<pb::ControlPlaneInfoResponse, Error> {
+        self.plane.call(Method::GET, "/info", |request, _| request).await
+    }
+
+    pub(crate) async fn policy(&self, token: &Token) -> Result<Policy, Error> {
+        const ENDPOINT: &str = "/policies";
+        let body = self.read_as_member(ENDPOINT, Domain::Policies, token).await?;
+        let answer: pb::PolicyConfigGetResponse = decode(ENDPOINT, &body)?;
+        // An unknown field may be a restriction, and applying the rest would allow too much.
+        if !fields::all(&body, |field| field.number == 1) {
+            return Err(Error::bad_answer(
+                ENDPOINT,
+                "it has a field that this version does not know",
+            ));
+        }
+        let parse = || {
+            Policy::parse(answer.datalog_rules).map_err(|error| Error::bad_answer(ENDPOINT, error))
+        };
+        crate::state::blocking(parse).await
+    }
+
+    pub(crate) async fn revocations(&self, token: &Token) -> Result<Vec<String>, Error> {
+        const ENDPOINT: &str = "/revocations";
+        match self.read_as_member(ENDPOINT, Domain::Revocations, token).await {
+            Ok(body) => Ok(decode::<pb::RevocationsResponse>(ENDPOINT, &body)?.revocation_ids),
+            // Older control planes have no such list.
+            Err(Error::Refused { status: 404, .. }) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn read_as_member(
+        &self,
+        endpoint: &'static str,
+        domain: Domain,
+        token: &Token,
+    ) -> Result<Vec<u8>, Error> {
+        self.plane
+            .call_raw(Method::GET, endpoint, |request, now| {
+                with_challenge(
+                    request.bearer_auth(token.to_base64()),
+                    &Challenge::sign(&self.identity, domain, now),
+                )
+            })
+            .await
+    }
+
+    async fn bootstrap(&self, token: &str) -> Result<pb::EnrollResponse, Error> {
+        let mut answer: pb::BootstrapEnrollResponse = self
+            .plane
+            .call(Method::POST, "/enroll", |request, now| {
+                let common = self.application(Domain::Enroll, now);
+                let body = pb::BootstrapEnrollRequest {
+                    bootstrap_token: token.into(),
+                    peer_id: common.peer_id,
+                    public_key: common.public_key,
+                    requested_role: common.requested_role,
+                    labels: common.labels,
+                    challenge_unix_ms: common.challenge_unix_ms,
+                    challenge_signature: common.challenge_signature,
+                };
+                with_body(request, &body)
+            })
+            .await?;
+        // An approval given while this member was not running has used the token up.
+        if answer.status() == EnrollmentStatus::Rejected
+            && let Ok(earlier) = self.approval().await
+            && self.is_current(&earlier)
+        {
+            answer = earlier;
+        }
+        while answer.status() == EnrollmentStatus::Pending {
+            (self.settings.on_pending)(self.identity.peer_id());
+            let asked =
+                Duration::from_secs(answer.poll_interval_seconds.max(1).unsigned_abs().into());
+            tokio::time::sleep(self.settings.poll_interval.unwrap_or(asked)).await;
+            answer = self.approval().await?;
+        }
+        match answer.status() {
+            EnrollmentStatus::Approved => Ok(pb::EnrollResponse {
+                biscuit_token: answer.biscuit_token,
+                error_message: String::new(),
+                control_plane_public_key: answer.control_plane_public_key,
+                router_addresses: answer.router_addresses,
+                expire_time: answer.expire_time,
+            }),
+            EnrollmentStatus::Rejected => Err(Error::Rejected(quoted(&answer.error_message))),
+            _ => Err(Error::bad_answer(
+                "/enroll",
+                "it has no status; is this a control plane's URL?",
+            )),
+        }
+    }
+
+    /// Whether `approval` holds a token that is in force under the control plane's present key.
+    fn is_current(&self, approval: &pb::BootstrapEnrollResponse) -> bool {
+        let token = Token::from(approval.biscuit_token.clone());
+        let key = PublicKey::from_raw(&approval.control_plane_public_key);
+        approval.status() == EnrollmentStatus::Approved
+            && key.is_ok_and(|key| {
+                token.verify(self.identity.peer_id(), &[key], self.clock().now()).is_ok()
+            })
+    }
+
+    async fn approval(&self) -> Result<pb::BootstrapEnrollResponse, Error> {
+        self.plane
+            .call(Method::GET, "/enroll/status", |request, now| {
+                let request = request.query(&[("peer_id", self.identity.peer_id())]);
+                with_challenge(request, &Challenge::sign(&self.identity, Domain::EnrollStatus, now))
+            })
+            .await
+    }
+
+    async fn register(&self, jwt: &str) -> Result<pb::EnrollResponse, Error> {
+        let answer: pb::EnrollResponse = self
+            .plane
+            .call(Method::POST, "/register", |request, now| {
+                with_body(
+                    request,
+                    &pb::EnrollRequest {
+                        jwt: jwt.into(),
+                        ..self.application(Domain::Register, now)
+                    },
+                )
+            })
+            .await?;
+        if answer.error_message.is_empty() {
+            Ok(answer)
+        } else {
+            Err(Error::Rejected(quoted(&answer.error_message)))
+        }
+    }
+
+    /// The part of an enrollment request that is the same whatever the proof.
+    fn application(&self, domain: Domain, now: SystemTime) -> pb::EnrollRequest {
+        let challenge = Challenge::sign(&self.identity, domain, now);
+        pb::EnrollRequest {
+            jwt: String::new(),
+            peer_id: self.identity.peer_id().to_string(),
+            public_key: self.identity.public_key().to_libp2p(),
+            requested_role: self.settings.role.clone(),
+            labels: self
+                .settings
+                .labels
+                .iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+            challenge_unix_ms: challenge.unix_ms,
+            challenge_signature: challenge.signature,
+        }
+    }
+
+    /// The expiry is left out, because this machine's clock may be the one that is wrong.
+    fn check_issued<'a>(
+        &self,
+        token: &Token,
+        keys: &[PublicKey],
+        roles: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(), Denial> {
+        let verified = token.verify(self.identity.peer_id(), keys, UNIX_EPOCH)?;
+        roles.into_iter().try_for_each(|role| verified.require_role(role))
+    }
+}
+
+/// In whole seconds, as the token itself has it.
+fn expiry(endpoint: &'static str, timestamp: Option<Timestamp>) -> Result<SystemTime, Error> {
+    let instant =
+        timestamp.and_then(|timestamp| time::instant(Timestamp { nanos: 0, ..timestamp }));
+    instant.ok_or_else(|| Error::bad_answer(endpoint, "it has no expiry"))
+}

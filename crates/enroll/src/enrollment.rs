@@ -1,0 +1,248 @@
+use std::{
+    env, fmt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use meshling_authz::Denial;
+use meshling_identity::{Identity, PeerId};
+use meshling_wire::{Labels, names::NODE_ROLE};
+
+use crate::{
+    Clock, Credential, Error, Member, SavedState,
+    control_plane::ControlPlane,
+    enroller::Enroller,
+    proof::{Proof, Source},
+    state::StateDir,
+};
+
+/// How to become a member. A saved credential wins over any token, so a program can enroll on
+/// every start. Of the five ways to give a token, the last one used counts.
+#[derive(Clone)]
+#[must_use]
+pub struct Enrollment {
+    url: String,
+    allow_insecure: bool,
+    state_dir: Option<PathBuf>,
+    holds_dir_alone: bool,
+    pub(crate) proof: Option<Proof>,
+    pub(crate) role: String,
+    pub(crate) labels: Labels,
+    pub(crate) poll_interval: Option<Duration>,
+    pub(crate) on_pending: Arc<dyn Fn(PeerId) + Send + Sync>,
+    pub(crate) clock: Clock,
+}
+
+impl Enrollment {
+    /// Enrolls with the control plane at `url`. Without a state directory, the member lasts as
+    /// long as the process.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            allow_insecure: false,
+            state_dir: None,
+            holds_dir_alone: false,
+            proof: None,
+            role: NODE_ROLE.into(),
+            labels: Labels::default(),
+            poll_interval: None,
+            on_pending: Arc::new(
+                |peer| tracing::warn!(%peer, "waiting for an operator to approve the enrollment"),
+            ),
+            clock: Clock::default(),
+        }
+    }
+
+    /// Takes its settings from the environment:
+    ///
+    /// | Variable | Meaning |
+    /// |---|---|
+    /// | `AGENTMESH_CONTROL_PLANE_URL` | required |
+    /// | `AGENTMESH_BOOTSTRAP_TOKEN_PATH` or `AGENTMESH_JWT_PATH` | needed the first time |
+    /// | `AGENTMESH_STATE_DIR` | by default `.config/agentmesh/mcp` in the home directory |
+    /// | `AGENTMESH_INSECURE_CONTROL_PLANE` | `true` allows `http://` beyond loopback |
+    pub fn from_env() -> Result<Self, Error> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let invalid = |message: &str| Error::Config(message.into());
+
+        let url = variable("AGENTMESH_CONTROL_PLANE_URL").ok_or_else(|| {
+            invalid("AGENTMESH_CONTROL_PLANE_URL is not set; `meshling dev mesh` starts a mesh to try, and prints it")
+        })?;
+        let allow_insecure = match variable("AGENTMESH_INSECURE_CONTROL_PLANE") {
+            Some(value) if value == "true" || value == "1" => true,
+            Some(value) if value != "false" && value != "0" => {
+                return Err(invalid("AGENTMESH_INSECURE_CONTROL_PLANE must be true or false"));
+            }
+            _ => false,
+        };
+        let state_dir = variable("AGENTMESH_STATE_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(env::home_dir()?.join(".config/agentmesh/mcp")))
+            .ok_or_else(|| invalid("there is no home directory, so set AGENTMESH_STATE_DIR"))?;
+
+        let enrollment =
+            Self::new(url.to_string_lossy()).allow_insecure(allow_insecure).state_dir(state_dir);
+        match (variable("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), variable("AGENTMESH_JWT_PATH")) {
+            (Some(_), Some(_)) => {
+                Err(invalid("set AGENTMESH_BOOTSTRAP_TOKEN_PATH or AGENTMESH_JWT_PATH, not both"))
+            }
+            (Some(path), None) => Ok(enrollment.token_file(path)),
+            (None, Some(path)) => Ok(enrollment.jwt_file(path)),
+            (None, None) => Ok(enrollment),
+        }
+    }
+
+    /// Enrolls with a bootstrap token.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        self.proof(Proof::BootstrapToken(Source::Value(token.into().into())))
+    }
+
+    /// Enrolls with the bootstrap token in a file, which is read only if it is needed.
+    pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
+        self.proof(Proof::BootstrapToken(Source::File(path.into())))
+    }
+
+    /// Enrolls with a JWT.
+    pub fn jwt(self, jwt: impl Into<String>) -> Self {
+        self.proof(Proof::Jwt(Source::Value(jwt.into().into())))
+    }
+
+    /// Enrolls with the JWT in a file. Each refresh reads it again, which extends the enrollment.
+    pub fn jwt_file(self, path: impl Into<PathBuf>) -> Self {
+        self.proof(Proof::Jwt(Source::File(path.into())))
+    }
+
+    /// Enrolls with the JWT that `fetch` gives. Each refresh asks again.
+    pub fn jwt_with<F, E>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.proof(Proof::Jwt(Source::Callback(Arc::new(move || {
+            let jwt = fetch();
+            Box::pin(async move { jwt.await.map_err(|error| error.to_string()) })
+        }))))
+    }
+
+    /// Keeps the identity and the credential in `dir`, and resumes from it.
+    pub fn state_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { state_dir: Some(dir.into()), ..self }
+    }
+
+    /// Whether to keep other members out of the state directory, as one that can be called must:
+    /// a router could not tell two processes with one peer ID apart. By default it is shared.
+    pub fn hold_state_dir_alone(self, alone: bool) -> Self {
+        Self { holds_dir_alone: alone, ..self }
+    }
+
+    /// Asks for a role other than `mesh:role:node`. A resumed member keeps the one it has.
+    pub fn role(self, role: impl Into<String>) -> Self {
+        Self { role: role.into(), ..self }
+    }
+
+    /// Asks the control plane to attest labels. A resumed member keeps those it has.
+    pub fn labels(self, labels: impl Into<Labels>) -> Self {
+        Self { labels: labels.into(), ..self }
+    }
+
+    /// Allows a plain `http://` control plane beyond loopback, where anyone on the path can read
+    /// the token and pose as the mesh.
+    pub fn allow_insecure(self, allow: bool) -> Self {
+        Self { allow_insecure: allow, ..self }
+    }
+
+    /// Asks about a pending approval this often, instead of when the control plane says to.
+    pub fn poll_interval(self, interval: Duration) -> Self {
+        Self { poll_interval: Some(interval), ..self }
+    }
+
+    /// Calls `report` with this member's ID each time that approval is still pending.
+    pub fn on_pending(self, report: impl Fn(PeerId) + Send + Sync + 'static) -> Self {
+        Self { on_pending: Arc::new(report), ..self }
+    }
+
+    /// Reads the time from `clock`.
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Reads the state directory as it stands, without locking or changing it.
+    pub async fn saved_state(&self) -> Result<SavedState, Error> {
+        match &self.state_dir {
+            Some(dir) => SavedState::read(dir).await,
+            None => Ok(SavedState::default()),
+        }
+    }
+
+    /// Resumes or enrolls. It waits for an operator's approval for as long as that takes; if the
+    /// future is dropped, a later attempt asks as the same peer.
+    pub async fn enroll(self) -> Result<Member, Error> {
+        self.labels.validate()?;
+        let plane = ControlPlane::new(&self.url, self.allow_insecure, self.clock.clone()).await?;
+        let Some(path) = self.state_dir.clone() else {
+            let enroller = Enroller::new(Identity::generate(), plane, self);
+            let credential = enroller
+                .enroll(|| Error::TokenNeeded { why: "there is no saved credential".into() })
+                .await?;
+            return Ok(Member::new(enroller, credential, None));
+        };
+
+        let dir = StateDir::claim(path.clone(), self.holds_dir_alone).await?;
+        let writer = dir.lock().await?;
+        let saved = writer.read().await?;
+        let is_new = saved.identity.is_none();
+        let enroller =
+            Enroller::new(saved.identity.unwrap_or_else(Identity::generate), plane, self);
+        let why = match resumable(saved.credential, &enroller) {
+            Ok(credential) => {
+                drop(writer);
+                let member = Member::new(enroller, credential, Some(dir));
+                member.resume().await?;
+                return Ok(member);
+            }
+            Err(why) => format!("{} {why}", path.display()),
+        };
+        if is_new && enroller.has_proof() {
+            writer.save_identity(enroller.identity()).await?;
+        }
+        let credential = enroller.enroll(|| Error::TokenNeeded { why }).await?;
+        writer.save_credential(&credential).await?;
+        Ok(Member::new(enroller, credential, Some(dir)))
+    }
+
+    fn proof(self, proof: Proof) -> Self {
+        Self { proof: Some(proof), ..self }
+    }
+}
+
+impl fmt::Debug for Enrollment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Enrollment")
+            .field("url", &self.url)
+            .field("state_dir", &self.state_dir)
+            .field("proof", &self.proof)
+            .finish_non_exhaustive()
+    }
+}
+
+fn resumable(saved: Option<Credential>, enroller: &Enroller) -> Result<Credential, String> {
+    let credential = saved.ok_or("holds no credential")?;
+    if credential.control_plane_url != enroller.url() {
+        return Err(format!(
+            "holds a credential for {}, not {}",
+            credential.control_plane_url,
+            enroller.url()
+        ));
+    }
+    match credential.token.verify(
+        enroller.identity().peer_id(),
+        &credential.trusted_keys,
+        UNIX_EPOCH,
+    ) {
+        Err(Denial::WrongPeer(_)) => {
+            Err("holds a credential without the identity.key that it belongs to".into())
+        }
+        _ => Ok(credential),
+    }
+}

@@ -1,0 +1,71 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use meshling_authz::Denial;
+use meshling_wire::LabelError;
+
+/// Why a member could not enroll, resume or refresh.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields are")]
+pub enum Error {
+    /// A setting is missing, or makes no sense.
+    #[error("{0}")]
+    Config(String),
+    /// The labels to enroll with are not well formed.
+    #[error(transparent)]
+    Labels(#[from] LabelError),
+    /// There is nothing to resume, and nothing to enroll with.
+    #[error("{why}, so a token is needed to enroll: give a bootstrap token or a JWT")]
+    TokenNeeded { why: String },
+    /// The bootstrap token or JWT could not be had.
+    #[error("could not read the token from {from}: {reason}")]
+    TokenUnreadable { from: String, reason: String },
+    /// No answer came from the control plane.
+    #[error("could not reach the control plane at {url}: {cause}")]
+    Unreachable { url: String, cause: String },
+    /// The control plane answered with an HTTP error.
+    #[error("the control plane refused {endpoint} with status {status}: {message}")]
+    Refused { endpoint: &'static str, status: u16, message: String },
+    /// The control plane, or its operator, turned the enrollment down.
+    #[error("the control plane rejected the enrollment: {0}")]
+    Rejected(String),
+    /// The answer is not what the protocol says.
+    #[error("the control plane's answer to {endpoint} is not usable: {reason}")]
+    BadAnswer { endpoint: &'static str, reason: String },
+    /// The control plane issued a credential that does not verify. The old one is kept.
+    #[error("the control plane issued an unusable credential: {0}")]
+    BadCredential(Denial),
+    /// The control plane no longer honours the saved credential.
+    #[error("credential retired: {0}; enroll again with a bootstrap token or a JWT")]
+    CredentialRetired(String),
+    /// A state file does not parse. It has been left as it was.
+    #[error("{} is damaged: {reason}; restore it, or move it away to enroll again", path.display())]
+    DamagedState { path: PathBuf, reason: String },
+    /// Another member is using the state directory.
+    #[error(
+        "the state directory {} is in use by another member; \
+         give each its own, with AGENTMESH_STATE_DIR or the state_dir setting",
+        .0.display()
+    )]
+    StateInUse(PathBuf),
+    /// The state directory could not be read or written.
+    #[error("could not {action} {}: {cause}", path.display())]
+    Storage { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+    /// The async runtime is shutting down.
+    #[error("the runtime stopped before the work was done")]
+    Interrupted,
+}
+
+impl Error {
+    pub(crate) fn storage(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Storage { action, path: path.into(), cause: cause.into() }
+    }
+
+    pub(crate) fn bad_answer(endpoint: &'static str, reason: impl ToString) -> Self {
+        Self::BadAnswer { endpoint, reason: reason.to_string() }
+    }
+}

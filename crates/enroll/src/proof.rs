@@ -1,0 +1,64 @@
+//! What a new member shows in order to enroll.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use futures::future::BoxFuture;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::AsyncReadExt;
+
+use crate::Error;
+
+const MAX_TOKEN: usize = 64 * 1024;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Proof {
+    BootstrapToken(Source),
+    Jwt(Source),
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Value(SecretString),
+    File(PathBuf),
+    Callback(Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>),
+}
+
+impl Source {
+    /// Reads it anew, since a platform replaces a JWT as it ages.
+    pub(crate) async fn read(&self) -> Result<SecretString, Error> {
+        let text = match self {
+            Self::Value(value) => Ok(value.expose_secret().to_owned()),
+            Self::File(path) => read_file(path).await.map_err(|error| error.to_string()),
+            Self::Callback(callback) => callback().await,
+        };
+        text.and_then(|text| token_in(&text))
+            .map_err(|reason| Error::TokenUnreadable { from: format!("{self:?}"), reason })
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Value(_) => f.write_str("the value given"),
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Callback(_) => f.write_str("the callback"),
+        }
+    }
+}
+
+async fn read_file(path: &PathBuf) -> std::io::Result<String> {
+    let mut text = String::new();
+    tokio::fs::File::open(path).await?.take(MAX_TOKEN as u64 + 1).read_to_string(&mut text).await?;
+    Ok(text)
+}
+
+fn token_in(text: &str) -> Result<SecretString, String> {
+    match text.trim_start_matches('\u{feff}').trim() {
+        _ if text.len() > MAX_TOKEN => Err(format!("it is over the limit of {MAX_TOKEN} bytes")),
+        "" => Err("it is empty".into()),
+        token if token.contains(|c: char| c.is_whitespace() || c.is_control()) => {
+            Err("it holds more than one word; it must be the token alone, as UTF-8 text".into())
+        }
+        token => Ok(token.into()),
+    }
+}
