@@ -1,0 +1,203 @@
+use std::{fmt, future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
+
+use futures::future::Either;
+use libp2p_core::{
+    Multiaddr,
+    muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox},
+};
+use meshling_identity::PeerId;
+use multistream_select::{Negotiated, Version, dialer_select_proto};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Stream, address, error::within, relay::Meter};
+
+/// The most streams that one side may have open. Twice this stays under yamux's own cap.
+pub(crate) const MAX_STREAMS: usize = 2000;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+type Opening = oneshot::Sender<SubstreamBox>;
+
+/// An authenticated connection to one peer. Clones share it, and it stays open until one side
+/// closes it.
+#[derive(Clone)]
+pub struct Connection(Arc<Shared>);
+
+struct Shared {
+    peer: PeerId,
+    address: Multiaddr,
+    openings: mpsc::UnboundedSender<Opening>,
+    slots: Arc<Semaphore>,
+    /// Each stream in use holds a receiver.
+    in_use: watch::Sender<()>,
+    meter: Option<Meter>,
+    closing: CancellationToken,
+}
+
+impl Connection {
+    /// The peer at the other end, as the security handshake proved.
+    pub fn peer(&self) -> PeerId {
+        self.0.peer
+    }
+
+    /// Where the other end is, ending in its peer ID.
+    pub fn address(&self) -> &Multiaddr {
+        &self.0.address
+    }
+
+    /// Whether it runs through a relay.
+    pub fn is_relayed(&self) -> bool {
+        address::relay_of(self.address()).is_some()
+    }
+
+    /// Opens a stream. At the limit of streams it waits for one to end, for as long as the
+    /// caller does.
+    pub async fn open(&self, protocol: &'static str) -> Result<Stream, Error> {
+        let slot = self.0.slots.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        within(OPEN_TIMEOUT, "open a stream", async {
+            let (opening, opened) = oneshot::channel();
+            self.0.openings.send(opening).map_err(|_| Error::Closed)?;
+            let raw = opened.await.map_err(|_| Error::Closed)?;
+            let selected = dialer_select_proto(raw, [protocol.to_owned()], Version::V1Lazy).await;
+            Ok(self.stream(selected.map_err(Error::failed("open a stream"))?.1, slot))
+        })
+        .await
+    }
+
+    /// Starts to close it. What has been written is flushed first.
+    pub fn close(&self) {
+        self.0.closing.cancel();
+    }
+
+    /// Whether it is closed, or closing.
+    pub fn is_closed(&self) -> bool {
+        self.0.closing.is_cancelled()
+    }
+
+    /// Waits until it is closed, or closing.
+    pub async fn closed(&self) {
+        self.0.closing.cancelled().await;
+    }
+
+    /// Whether new streams should use it: it is open, and its relay is not about to cut it.
+    pub fn is_fit(&self) -> bool {
+        !self.is_closed() && !self.is_worn()
+    }
+
+    pub(crate) fn retire(&self) {
+        self.0.meter.as_ref().inspect(|meter| meter.retire());
+    }
+
+    pub(crate) fn is_worn(&self) -> bool {
+        self.0.meter.as_ref().is_some_and(Meter::is_worn)
+    }
+
+    pub(crate) async fn close_when_idle(self) {
+        self.0.closing.run_until_cancelled(self.0.in_use.closed()).await;
+        self.close();
+    }
+
+    pub(crate) fn stream(
+        &self,
+        io: Negotiated<SubstreamBox>,
+        slot: OwnedSemaphorePermit,
+    ) -> Stream {
+        Stream::new(io, self.0.meter.clone(), self.0.in_use.subscribe(), slot)
+    }
+
+    /// Waits until the last byte has been handed to what carries this connection.
+    pub(crate) async fn flushed(&self) {
+        self.0.openings.closed().await;
+    }
+
+    /// The handle, and the task that moves its bytes and hands each inbound stream to `accept`.
+    pub(crate) fn new(
+        peer: PeerId,
+        address: Multiaddr,
+        meter: Option<Meter>,
+        mut muxer: StreamMuxerBox,
+        max_streams: usize,
+        closing: CancellationToken,
+        accept: impl Fn(&Self, SubstreamBox, OwnedSemaphorePermit) + Send + Sync,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        // The slots bound this queue.
+        let (openings, mut requested) = mpsc::unbounded_channel();
+        let slots = Arc::new(Semaphore::new(max_streams.clamp(1, MAX_STREAMS)));
+        let connection = Self(Arc::new(Shared {
+            peer,
+            address,
+            openings,
+            slots,
+            in_use: watch::Sender::new(()),
+            meter,
+            closing,
+        }));
+
+        let this = connection.clone();
+        let task = async move {
+            let inbound_slots = Arc::new(Semaphore::new(MAX_STREAMS));
+            let inbound = |raw| match inbound_slots.clone().try_acquire_owned() {
+                Ok(slot) => accept(&this, raw, slot),
+                Err(_) => {
+                    tracing::warn!(%peer, "reset a stream past the limit of {MAX_STREAMS} on one connection")
+                }
+            };
+            let ended = tokio::select! {
+                error = drive(&mut muxer, &mut requested, inbound) => Either::Left(error),
+                () = this.closed() => Either::Right(()),
+            };
+            this.close();
+            this.0.slots.close();
+            match ended {
+                Either::Left(error) => tracing::debug!(%peer, %error, "the connection ended"),
+                Either::Right(()) => drop(tokio::time::timeout(FLUSH_TIMEOUT, muxer.close()).await),
+            }
+        };
+        (connection, task)
+    }
+}
+
+impl PartialEq for Connection {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(self.address()).finish()
+    }
+}
+
+async fn drive(
+    muxer: &mut StreamMuxerBox,
+    requested: &mut mpsc::UnboundedReceiver<Opening>,
+    inbound: impl Fn(SubstreamBox),
+) -> io::Error {
+    let mut next: Option<Opening> = None;
+    poll_fn(|cx| {
+        loop {
+            // First, because this also retires dropped streams, which makes room for new ones.
+            match muxer.poll_inbound_unpin(cx) {
+                Poll::Ready(Ok(raw)) => {
+                    inbound(raw);
+                    continue;
+                }
+                Poll::Ready(Err(error)) => return Poll::Ready(error),
+                Poll::Pending => {}
+            }
+            while next.as_ref().is_none_or(Opening::is_closed) {
+                let Poll::Ready(Some(opening)) = requested.poll_recv(cx) else {
+                    return Poll::Pending;
+                };
+                next = Some(opening);
+            }
+            match std::task::ready!(muxer.poll_outbound_unpin(cx)) {
+                Ok(raw) => drop(next.take().map(|opening| opening.send(raw))),
+                Err(error) => return Poll::Ready(error),
+            }
+        }
+    })
+    .await
+}

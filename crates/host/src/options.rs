@@ -1,0 +1,29 @@
+use std::sync::Arc;
+
+use crate::{Resolver, resolver::SystemResolver};
+
+/// How a [`Host`](crate::Host) connects.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// How many streams this side may have open on one connection. Further ones wait their turn.
+    /// The default of 480 stays under the 512 at which other libp2p peers may hang up.
+    pub max_streams: usize,
+    /// Leaves TLS out, as a browser must.
+    pub noise_only: bool,
+    /// DER certificates that `wss` trusts besides the system's.
+    pub extra_roots: Vec<Vec<u8>>,
+    /// Where names are looked up.
+    pub resolver: Arc<dyn Resolver>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            max_streams: 480,
+            noise_only: false,
+            extra_roots: Vec::new(),
+            resolver: Arc::new(SystemResolver),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! libp2p's ping: 32 bytes, echoed.
+
+use std::{io, time::Duration};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{Connection, Host};
+
+const PING: &str = "/ipfs/ping/1.0.0";
+const IDLE: Duration = Duration::from_mins(1);
+
+impl Connection {
+    /// Whether the peer answers within `limit`. A path that drops packets closes nothing, so
+    /// this is the only way to notice.
+    pub async fn is_alive(&self, limit: Duration) -> bool {
+        let exchange = async {
+            let mut stream = self.open(PING).await.map_err(io::Error::other)?;
+            stream.write_all(&[0; 32]).await?;
+            stream.read_exact(&mut [0; 32]).await?;
+            stream.shutdown().await
+        };
+        // Even a refusal is a sign of life.
+        tokio::time::timeout(limit, exchange).await.is_ok() && !self.is_closed()
+    }
+}
+
+pub(crate) fn serve(host: &Host) {
+    host.handle(PING, async |_, mut stream| {
+        let mut payload = [0; 32];
+        while let Ok(Ok(_)) = tokio::time::timeout(IDLE, stream.read_exact(&mut payload)).await {
+            if stream.write_all(&payload).await.is_err() || stream.flush().await.is_err() {
+                return;
+            }
+        }
+    });
+}

@@ -1,0 +1,97 @@
+//! From a byte pipe to an authenticated, multiplexed connection: TLS or Noise, then yamux.
+
+use futures::{AsyncRead, AsyncWrite, future::Either, io::BufWriter};
+use libp2p_core::{
+    muxing::StreamMuxerBox,
+    upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade},
+};
+use libp2p_identity::Keypair;
+use meshling_identity::PeerId;
+use multistream_select::{Negotiated, Version, dialer_select_proto, listener_select_proto};
+use tokio_util::compat::TokioAsyncReadCompatExt;
+
+use crate::{Error, address, transport::Pipe};
+
+const TLS: &str = "/tls/1.0.0";
+const NOISE: &str = "/noise";
+const YAMUX: &str = "/yamux/1.0.0";
+
+/// Joins a frame's header and body into one record and one packet.
+const WRITE_BUFFER: usize = 64 * 1024;
+/// One stream past this closes the whole connection, so both sides' own limits stay well below.
+/// It is the most that yamux's 1 GiB window allows.
+const YAMUX_MAX_STREAMS: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Dialer,
+    Listener,
+}
+
+pub(crate) struct Upgrader {
+    tls: libp2p_tls::Config,
+    noise: libp2p_noise::Config,
+    offered: &'static [&'static str],
+}
+
+impl Upgrader {
+    pub(crate) fn new(keypair: &Keypair, noise_only: bool) -> Result<Self, Error> {
+        Ok(Self {
+            tls: libp2p_tls::Config::new(keypair)
+                .map_err(Error::failed("make a TLS certificate"))?,
+            noise: libp2p_noise::Config::new(keypair).map_err(Error::failed("make a Noise key"))?,
+            offered: if noise_only { &[NOISE] } else { &[TLS, NOISE] },
+        })
+    }
+
+    pub(crate) async fn upgrade(
+        &self,
+        pipe: Box<dyn Pipe>,
+        side: Side,
+    ) -> Result<(PeerId, StreamMuxerBox), Error> {
+        const STEP: &str = "secure the connection";
+        let (security, pipe) = select(pipe.compat(), self.offered, side).await?;
+        let (peer, secured) = if security == TLS {
+            let handshake = match side {
+                Side::Dialer => self.tls.clone().upgrade_outbound(pipe, TLS),
+                Side::Listener => self.tls.clone().upgrade_inbound(pipe, TLS),
+            };
+            let (peer, secured) = handshake.await.map_err(Error::failed(STEP))?;
+            (peer, Either::Left(secured))
+        } else {
+            let handshake = match side {
+                Side::Dialer => self.noise.clone().upgrade_outbound(pipe, NOISE),
+                Side::Listener => self.noise.clone().upgrade_inbound(pipe, NOISE),
+            };
+            let (peer, secured) = handshake.await.map_err(Error::failed(STEP))?;
+            (peer, Either::Right(secured))
+        };
+
+        let (_, secured) = select(secured, &[YAMUX], side).await?;
+        let buffered = BufWriter::with_capacity(WRITE_BUFFER, secured);
+        let mut yamux = libp2p_yamux::Config::default();
+        yamux.set_max_num_streams(YAMUX_MAX_STREAMS);
+        let muxer = match side {
+            Side::Dialer => yamux.upgrade_outbound(buffered, YAMUX).await,
+            Side::Listener => yamux.upgrade_inbound(buffered, YAMUX).await,
+        };
+        Ok((
+            address::from_libp2p(peer),
+            StreamMuxerBox::new(muxer.map_err(Error::failed("start yamux"))?),
+        ))
+    }
+}
+
+async fn select<P: AsyncRead + AsyncWrite + Unpin>(
+    pipe: P,
+    offered: &[&str],
+    side: Side,
+) -> Result<(String, Negotiated<P>), Error> {
+    // Owned, because an iterator of references keeps this future from being `Send`.
+    let offered: Vec<String> = offered.iter().map(ToString::to_string).collect();
+    let selected = match side {
+        Side::Dialer => dialer_select_proto(pipe, offered, Version::V1).await,
+        Side::Listener => listener_select_proto(pipe, offered).await,
+    };
+    selected.map_err(Error::failed("agree on a protocol"))
+}
