@@ -1,0 +1,101 @@
+use std::{fmt, panic::AssertUnwindSafe};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{Request, Response, StatusCode, header};
+use tower::{Service, ServiceExt, util::BoxCloneSyncService};
+use url::Url;
+
+use crate::{Body, BoxError, Direct, Error, direct::http_url, http1::text_response};
+
+/// What answers requests: a service in this process, or a server at a URL.
+#[derive(Clone)]
+pub struct Backend {
+    service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
+    root: Option<Url>,
+}
+
+impl Backend {
+    /// Answers `request`, whose own URI is ignored. `path` follows the backend's root: it starts
+    /// with a slash, or is empty for the root exactly as it was given.
+    pub async fn answer(
+        &self,
+        mut request: Request<Body>,
+        path: &str,
+        query: Option<&str>,
+    ) -> Response<Body> {
+        let mut target = match &self.root {
+            None if path.is_empty() => "/".to_owned(),
+            None => path.to_owned(),
+            Some(root) if path.is_empty() => root.to_string(),
+            Some(root) => format!("{}{path}", root.as_str().trim_end_matches('/')),
+        };
+        target.extend(query.into_iter().flat_map(|query| ["?", query]));
+        let Ok(uri) = target.parse() else {
+            return text_response(StatusCode::BAD_REQUEST, "Invalid path");
+        };
+        *request.uri_mut() = uri;
+        request.headers_mut().remove(header::HOST);
+
+        let (status, error) =
+            match AssertUnwindSafe(self.service.clone().oneshot(request)).catch_unwind().await {
+                Ok(Ok(response)) => return response,
+                Ok(Err(error)) if self.root.is_some() => (StatusCode::BAD_GATEWAY, error),
+                Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error),
+                Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "it panicked".into()),
+            };
+        // The cause may name private addresses, so the caller is not told.
+        tracing::warn!(%error, "the backend failed");
+        text_response(status, status.canonical_reason().unwrap_or_default())
+    }
+
+    /// The path that the backend's own URLs start with.
+    pub fn root_path(&self) -> &str {
+        self.root.as_ref().map_or("/", Url::path)
+    }
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Backend")
+            .field("root", &self.root.as_ref().map(Url::as_str))
+            .finish_non_exhaustive()
+    }
+}
+
+/// A [`tower::Service`], such as an axum router, or the URL of a server to forward to. `Kind`
+/// only keeps the two apart, and is always inferred.
+pub trait IntoBackend<Kind> {
+    /// Fails for text that is not a plain `http` or `https` URL.
+    fn into_backend(self) -> Result<Backend, Error>;
+}
+
+impl<S, B> IntoBackend<fn() -> B> for S
+where
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    fn into_backend(self) -> Result<Backend, Error> {
+        let service =
+            self.map_response(|response: Response<B>| response.map(Body::new)).map_err(Into::into);
+        Ok(Backend { service: BoxCloneSyncService::new(service), root: None })
+    }
+}
+
+impl<T: AsRef<str>> IntoBackend<String> for T {
+    fn into_backend(self) -> Result<Backend, Error> {
+        let root = http_url(self.as_ref())?;
+        if root.query().is_some()
+            || root.fragment().is_some()
+            || !root.username().is_empty()
+            || root.password().is_some()
+        {
+            return Err(Error::InvalidUrl(format!("{}/…", root.origin().ascii_serialization())));
+        }
+        Ok(Backend { root: Some(root), ..Direct::default().into_backend()? })
+    }
+}

@@ -1,0 +1,130 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use http_body::{Frame, SizeHint};
+use http_body_util::{
+    BodyExt, Full, LengthLimitError, Limited, StreamBody, combinators::UnsyncBoxBody,
+};
+use meshling_outcome::with_causes;
+use parking_lot::Mutex;
+
+/// Any error that can cross threads.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The body of a request or a response, handed over as it arrives. One that is cut short gives
+/// an error, never an end.
+#[derive(Default)]
+pub struct Body(
+    // The lock only makes it `Sync`, as reqwest demands.
+    Mutex<UnsyncBoxBody<Bytes, BoxError>>,
+);
+
+impl Body {
+    /// Wraps any other body.
+    pub fn new(
+        body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    ) -> Self {
+        Self(Mutex::new(body.map_err(Into::into).boxed_unsync()))
+    }
+
+    /// A body that is sent chunk by chunk.
+    pub fn from_stream<E: Into<BoxError> + 'static>(
+        chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
+    ) -> Self {
+        Self::new(StreamBody::new(chunks.map_ok(Frame::data)))
+    }
+
+    /// Each chunk, as it arrives.
+    pub fn into_stream(self) -> impl Stream<Item = Result<Bytes, BodyError>> + Send + Unpin {
+        self.into_data_stream().map_err(|error| BodyError::Cut(with_causes(&*error)))
+    }
+
+    /// The whole body, which may be at most `limit` bytes.
+    pub async fn bytes(self, limit: usize) -> Result<Bytes, BodyError> {
+        if http_body::Body::size_hint(&self).lower() > limit as u64 {
+            return Err(BodyError::TooLarge(limit));
+        }
+        match Limited::new(self, limit).collect().await {
+            Ok(collected) => Ok(collected.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => Err(BodyError::TooLarge(limit)),
+            Err(error) => Err(BodyError::Cut(with_causes(&*error))),
+        }
+    }
+
+    /// Keeps `guard` until the body is dropped.
+    #[must_use]
+    pub fn holding(self, guard: impl Send + 'static) -> Self {
+        // Unlike `map_frame`, this keeps the body's known length.
+        Self::new(self.map_err(move |error| {
+            let _held = &guard;
+            error
+        }))
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        Pin::new(self.get_mut().0.get_mut()).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.lock().is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.lock().size_hint()
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(Full::new(bytes))
+    }
+}
+
+impl From<Vec<u8>> for Body {
+    fn from(bytes: Vec<u8>) -> Self {
+        Bytes::from(bytes).into()
+    }
+}
+
+impl From<String> for Body {
+    fn from(text: String) -> Self {
+        Bytes::from(text).into()
+    }
+}
+
+impl From<&'static str> for Body {
+    fn from(text: &'static str) -> Self {
+        Bytes::from(text).into()
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}
+
+/// Why a body could not be read whole.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BodyError {
+    /// It is longer than the limit that this holds.
+    #[error("the body is over the limit of {0} bytes")]
+    TooLarge(usize),
+    /// It stopped before its end.
+    #[error("the body was cut short: {0}")]
+    Cut(String),
+}

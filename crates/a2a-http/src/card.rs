@@ -1,0 +1,125 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Dialect, Error};
+
+/// Where an agent's card is, below the agent's own URL.
+pub const CARD_PATH: &str = "/.well-known/agent-card.json";
+/// The largest card, in bytes.
+pub const MAX_CARD: usize = 1024 * 1024;
+
+pub(crate) const JSON_RPC: &str = "JSONRPC";
+pub(crate) const HTTP_JSON: &str = "HTTP+JSON";
+
+/// What an agent says about itself, in either version's form. It keeps every member that it was
+/// given, known or not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AgentCard(pub(crate) Map<String, Value>);
+
+impl AgentCard {
+    /// Reads a card's JSON.
+    pub fn from_json(json: &[u8]) -> Result<Self, Error> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        serde_json::from_slice(json).map_err(|error| {
+            Error::bad_answer(format!("the agent card is not a JSON object: {error}"))
+        })
+    }
+
+    /// The agent's name.
+    pub fn name(&self) -> &str {
+        text(self.0.get("name"))
+    }
+
+    /// What the agent does.
+    pub fn description(&self) -> &str {
+        text(self.0.get("description"))
+    }
+
+    /// What the agent is good at.
+    pub fn skills(&self) -> Vec<Skill> {
+        self.list("skills").filter_map(|skill| Skill::deserialize(skill).ok()).collect()
+    }
+
+    /// Whether the agent streams its answers.
+    pub fn streams(&self) -> bool {
+        self.0.get("capabilities").is_some_and(|capabilities| capabilities["streaming"] == true)
+    }
+
+    /// Every way to reach the agent, in the card's order: those of 1.0's list, then those of 0.3.
+    pub fn interfaces(&self) -> Vec<Interface> {
+        let listed = self.list("supportedInterfaces").map(|entry| Interface {
+            url: text(entry.get("url")).into(),
+            binding: text(entry.get("protocolBinding")).to_ascii_uppercase(),
+            dialect: if text(entry.get("protocolVersion")).starts_with("0.") {
+                Dialect::V0_3
+            } else {
+                Dialect::V1
+            },
+            tenant: entry["tenant"].as_str().filter(|tenant| !tenant.is_empty()).map(Into::into),
+        });
+        listed.chain(self.old_interfaces()).collect()
+    }
+
+    /// The whole card, as text.
+    pub fn to_json(&self) -> String {
+        Value::from(self.0.clone()).to_string()
+    }
+
+    /// The whole card.
+    pub fn as_json(&self) -> &Map<String, Value> {
+        &self.0
+    }
+
+    /// Those that 0.3's own members describe.
+    pub(crate) fn old_interfaces(&self) -> impl Iterator<Item = Interface> {
+        let dialect = if text(self.0.get("protocolVersion")).starts_with("1.") {
+            Dialect::V1
+        } else {
+            Dialect::V0_3
+        };
+        let main = self.0.get("url").map(|url| (url, self.0.get("preferredTransport")));
+        let others =
+            self.list("additionalInterfaces").map(|entry| (&entry["url"], entry.get("transport")));
+        main.into_iter().chain(others).filter_map(move |(url, transport)| {
+            let binding =
+                transport.and_then(Value::as_str).unwrap_or(JSON_RPC).to_ascii_uppercase();
+            Some(Interface { url: url.as_str()?.into(), binding, dialect, tenant: None })
+        })
+    }
+
+    fn list(&self, member: &str) -> impl Iterator<Item = &Value> {
+        self.0.get(member).and_then(Value::as_array).into_iter().flatten()
+    }
+}
+
+/// One way to reach an agent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Interface {
+    /// Where requests go.
+    pub url: String,
+    /// `JSONRPC`, `HTTP+JSON`, `GRPC` or another, in upper case.
+    pub binding: String,
+    /// The version of A2A that the card claims for it.
+    pub dialect: Dialect,
+    /// Which of a server's agents is meant.
+    pub tenant: Option<String>,
+}
+
+/// One thing that an agent is good at.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Skill {
+    /// Unique within the card.
+    pub id: String,
+    /// A name for people.
+    pub name: String,
+    /// What it is.
+    pub description: String,
+}
+
+pub(crate) fn text(value: Option<&Value>) -> &str {
+    value.and_then(Value::as_str).unwrap_or_default()
+}

@@ -1,0 +1,114 @@
+//! One HTTP/1.1 exchange on one byte stream.
+
+use std::{convert::Infallible, io, time::Duration};
+
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http_body::Body as _;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use meshling_outcome::{CarrierError, Outcome, with_causes};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Body, headers::remove_hop_by_hop};
+
+const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room for a 64 KiB token in base64, and ordinary headers beside it.
+const MAX_HEAD: usize = 128 * 1024;
+
+/// In a request's extensions: how long its carrier should wait for the head of the response.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadTimeout(pub Duration);
+
+/// Sends `request`, and returns once the head of the response is in. Dropping this future, or an
+/// unfinished response body, drops the stream without a shutdown.
+pub async fn send<S>(stream: S, mut request: Request<Body>) -> Result<Response<Body>, CarrierError>
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    frame(&mut request);
+    let handshake = hyper::client::conn::http1::Builder::new()
+        .max_buf_size(MAX_HEAD)
+        .handshake(TokioIo::new(stream));
+    let (mut sender, connection) =
+        handshake.await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
+    // Queued before the connection runs, which would otherwise take early bytes for a fault.
+    let response = sender.send_request(request);
+    let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+        if let Ok(parts) = connection.without_shutdown().await {
+            parts.io.into_inner().shutdown().await.ok();
+        }
+    }));
+    let response = response.await.map_err(|error| failure(&error))?;
+    Ok(response.map(|body| Body::new(body).holding(driver)))
+}
+
+/// Reads one request and writes what `answer` makes of it. If the exchange was whole, this
+/// returns the stream, which the caller should shut down.
+pub async fn serve<S, F>(stream: S, answer: impl Fn(Request<Body>) -> F) -> Option<S>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Response<Body>>,
+{
+    let service = service_fn(|request: Request<hyper::body::Incoming>| {
+        let is_head = request.method() == Method::HEAD;
+        let response = answer(request.map(Body::new));
+        Box::pin(async move {
+            let mut response = response.await;
+            remove_hop_by_hop(response.headers_mut());
+            *response.version_mut() = Version::HTTP_11;
+            // The body's own length frames it, except where the header describes an absent one.
+            if !is_head && response.status() != StatusCode::NOT_MODIFIED {
+                response.headers_mut().remove(header::CONTENT_LENGTH);
+            }
+            Ok::<_, Infallible>(response)
+        })
+    });
+    let connection = hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(MAX_HEAD)
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_HEAD_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), service);
+    let served = connection.without_shutdown().await;
+    served
+        .inspect_err(|error| tracing::debug!(%error, "an HTTP exchange broke off"))
+        .ok()
+        .map(|parts| parts.io.into_inner())
+}
+
+/// A short plain-text response.
+pub fn text_response(status: StatusCode, text: &str) -> Response<Body> {
+    let mut response = Response::new(Body::from(format!("{text}\n")));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}
+
+/// Always by length or by chunks, so that the other side can tell a cut from an end.
+fn frame(request: &mut Request<Body>) {
+    *request.version_mut() = Version::HTTP_11;
+    let length = request.body().size_hint().exact();
+    let headers = request.headers_mut();
+    remove_hop_by_hop(headers);
+    headers.remove(header::CONTENT_LENGTH);
+    headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    match length {
+        Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
+        None => headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+    };
+}
+
+fn failure(error: &hyper::Error) -> CarrierError {
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::Unsupported) {
+        return CarrierError::new(Outcome::Refused, "the peer does not accept HTTP requests");
+    }
+    CarrierError::new(
+        Outcome::MayHaveRun,
+        format!("outcome unknown: no response came: {}", with_causes(error)),
+    )
+}

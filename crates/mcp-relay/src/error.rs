@@ -1,0 +1,72 @@
+use std::time::Duration;
+
+use meshling_outcome::{CarrierError, Outcome};
+
+use crate::{
+    MAX_MESSAGE,
+    server::{BUSY, DENIED},
+};
+
+const INVALID_REQUEST: i32 = -32600;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+
+/// Why an MCP call gave no result.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields are")]
+pub enum Error {
+    /// The carrier could not reach the server, or was turned away.
+    #[error(transparent)]
+    Carrier(#[from] CarrierError),
+    /// The server did not complete `initialize`.
+    #[error("the MCP session did not start: {0}")]
+    Initialize(String),
+    /// The arguments are not a JSON object.
+    #[error("a tool's arguments must be a JSON object: {0}")]
+    Arguments(String),
+    /// The request is too large to send.
+    #[error("the request is {0} bytes, over the limit of {MAX_MESSAGE} for an MCP message")]
+    TooLarge(usize),
+    /// The session had ended before the request could go.
+    #[error("the MCP session has ended")]
+    Closed,
+    /// The server answered with a JSON-RPC error.
+    #[error("the server answered with error {code}: {message}")]
+    Rpc { code: i32, message: String, data: Option<serde_json::Value> },
+    /// The request left, and the session ended before its answer came.
+    #[error("outcome unknown: the call was sent, but {0}")]
+    Interrupted(CarrierError),
+    /// No answer came in time. A request that had left has been cancelled.
+    #[error("no answer within {limit:?}{}", if *sent { "; the call may have run" } else { "; the call was not sent" })]
+    TimedOut { limit: Duration, sent: bool },
+    /// The answer is not what MCP, or the type asked for, says.
+    #[error("the server's answer is not usable: {0}")]
+    BadAnswer(String),
+    /// The tool ran and reported a failure.
+    #[error("the tool failed: {0}")]
+    Tool(String),
+}
+
+impl Error {
+    /// How far the call got.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Carrier(error) => error.outcome(),
+            Self::Initialize(_) | Self::Arguments(_) | Self::TooLarge(_) | Self::Closed => {
+                Outcome::NeverSent
+            }
+            Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
+            Self::Rpc {
+                code: DENIED | BUSY | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,
+                ..
+            } => Outcome::Refused,
+            _ => Outcome::MayHaveRun,
+        }
+    }
+
+    /// Whether calling again could make the tool run twice.
+    pub fn may_have_run(&self) -> bool {
+        self.outcome().may_have_run()
+    }
+}

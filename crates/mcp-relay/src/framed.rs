@@ -1,0 +1,104 @@
+use std::{
+    fmt, io,
+    pin::Pin,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use meshling_outcome::{CarrierError, Outcome};
+use rmcp::{
+    ErrorData,
+    model::JsonRpcMessage,
+    service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
+    transport::Transport,
+};
+use tokio::sync::Mutex;
+
+use crate::Error;
+
+/// The largest MCP message, in bytes.
+pub const MAX_MESSAGE: usize = 8 * 1024 * 1024;
+
+/// Why a transport ended, if not cleanly. rmcp reports only that it did.
+pub(crate) type Fault = Arc<OnceLock<CarrierError>>;
+
+type FrameSink = Pin<Box<dyn Sink<Bytes, Error = CarrierError> + Send>>;
+
+/// An rmcp transport on which each frame is one JSON-RPC message.
+pub struct FramedTransport {
+    outgoing: Arc<Mutex<FrameSink>>,
+    incoming: BoxStream<'static, Result<Bytes, CarrierError>>,
+    pub(crate) fault: Fault,
+}
+
+impl FramedTransport {
+    /// Sends and receives on `frames`, which should refuse any over [`MAX_MESSAGE`].
+    pub fn new<E>(
+        frames: impl Sink<Bytes, Error = E> + Stream<Item = Result<Bytes, E>> + Send + 'static,
+    ) -> Self
+    where
+        E: std::error::Error + Send + Sync + 'static,
+    {
+        let (outgoing, incoming) = frames.split();
+        let broken = |error| CarrierError::new(Outcome::MayHaveRun, error);
+        Self {
+            outgoing: Arc::new(Mutex::new(Box::pin(outgoing.sink_map_err(broken)))),
+            incoming: incoming.map_err(broken).boxed(),
+            fault: Fault::default(),
+        }
+    }
+}
+
+impl<R: ServiceRole> Transport<R> for FramedTransport {
+    type Error = Error;
+
+    fn send(
+        &mut self,
+        message: TxJsonRpcMessage<R>,
+    ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
+        let (frame, outgoing) = (encode::<R>(message), self.outgoing.clone());
+        async move { outgoing.lock().await.send(frame?).await.map_err(Error::Interrupted) }
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<R>> {
+        let message = self.incoming.next().await?.and_then(|frame| {
+            serde_json::from_slice(&frame).map_err(|error| {
+                CarrierError::new(
+                    Outcome::MayHaveRun,
+                    io::Error::other(format!("a message is not JSON-RPC: {error}")),
+                )
+            })
+        });
+        message.map_err(|error| self.fault.set(error)).ok()
+    }
+
+    async fn close(&mut self) -> Result<(), Error> {
+        // A stream that is already gone is as closed as it can be.
+        self.outgoing.lock().await.close().await.ok();
+        Ok(())
+    }
+}
+
+impl fmt::Debug for FramedTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FramedTransport").finish_non_exhaustive()
+    }
+}
+
+fn encode<R: ServiceRole>(message: TxJsonRpcMessage<R>) -> Result<Bytes, Error> {
+    let json = serde_json::to_vec(&message).map_err(|error| Error::Arguments(error.to_string()))?;
+    match message {
+        _ if json.len() <= MAX_MESSAGE => Ok(json.into()),
+        // The caller must hear something, or it would wait out its whole timeout.
+        JsonRpcMessage::Response(response) => {
+            let text =
+                format!("the result is {} bytes, over the limit of {MAX_MESSAGE}", json.len());
+            encode::<R>(JsonRpcMessage::error(
+                ErrorData::internal_error(text, None),
+                Some(response.id),
+            ))
+        }
+        _ => Err(Error::TooLarge(json.len())),
+    }
+}
