@@ -1,0 +1,87 @@
+//! The `meshling` command. Results go to stdout, and logs to stderr.
+
+mod authz;
+mod conformance;
+mod demo;
+mod dev;
+mod enroll;
+mod output;
+mod shutdown;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::output::Output;
+
+/// Call tools and agents on an Agent Mesh, and answer them, with no sidecar.
+#[derive(Parser)]
+#[command(name = "meshling", version, after_help = enroll::ENVIRONMENT_HELP)]
+struct Cli {
+    /// Print the result as one line of JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a mesh on loopback, and show two agents at work on it
+    Demo,
+    /// Run a stand-in to develop against
+    #[command(subcommand)]
+    Dev(dev::Command),
+    /// Enroll with a mesh, or resume the saved credential
+    Enroll(enroll::Args),
+    /// Show this member's identity, credential and routers, and what to fix
+    Status,
+    /// Work with authorization decisions
+    #[command(subcommand)]
+    Authz(authz::Command),
+    /// The runner protocol that the Agent Mesh SDKs are tested with
+    #[command(subcommand, hide = true)]
+    Conformance(conformance::Command),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // These two explain their own problems, which a warning would only repeat.
+    let level = if matches!(cli.command, Command::Demo | Command::Status) {
+        "off"
+    } else {
+        "meshling=warn"
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A read of stdin cannot be cancelled, and must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let output = Output { json: cli.json };
+    match cli.command {
+        Command::Demo => demo::run(output).await?,
+        Command::Dev(command) => dev::run(command, output).await?,
+        Command::Enroll(args) => enroll::run(args, output).await?,
+        Command::Status => return status::run(output).await,
+        Command::Authz(command) => return authz::run(command, output),
+        Command::Conformance(command) => conformance::run(command).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

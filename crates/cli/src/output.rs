@@ -1,0 +1,28 @@
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde_json::Value;
+
+/// Whether a command's result is for a script or for a person.
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+}
+
+impl Output {
+    pub(crate) fn result(self, json: &Value, text: impl Display) -> io::Result<()> {
+        if self.json { line(json) } else { line(text) }
+    }
+
+    /// Text that only a person needs.
+    pub(crate) fn narrate(self, text: impl Display) -> io::Result<()> {
+        if self.json { Ok(()) } else { line(text) }
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}

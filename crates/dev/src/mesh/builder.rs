@@ -1,0 +1,128 @@
+use std::{net::Ipv4Addr, sync::Arc};
+
+use meshling_identity::Identity;
+use meshling_session::Mesh;
+use meshling_wire::{Labels, names::NODE_ROLE};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    DevMesh, Error, PolicyConfig,
+    authority::{Authority, Invitation},
+    control_plane,
+    publisher::Publisher,
+    router::{Blueprint, Router},
+};
+use crate::Calc;
+
+/// What a router listens on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Plain TCP.
+    #[default]
+    Tcp,
+    /// WebSocket, as the single-binary server has.
+    WebSocket,
+}
+
+/// How a [`DevMesh`] differs from the default.
+#[derive(Debug)]
+#[must_use]
+pub struct DevMeshBuilder {
+    transport: Transport,
+    routers: Vec<Labels>,
+    policy: PolicyConfig,
+    needs_approval: bool,
+    has_provider: bool,
+}
+
+impl Default for DevMeshBuilder {
+    fn default() -> Self {
+        Self {
+            transport: Transport::default(),
+            routers: vec![Labels::default()],
+            policy: PolicyConfig::allow_all(),
+            needs_approval: false,
+            has_provider: true,
+        }
+    }
+}
+
+impl DevMeshBuilder {
+    /// What the routers listen on.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// How many routers to start. With none there is no provider either, and routers from outside
+    /// may enroll and take a lease.
+    pub fn routers(self, count: usize) -> Self {
+        self.labelled_routers(vec![Labels::default(); count])
+    }
+
+    /// Starts one router for each set of labels.
+    pub fn labelled_routers(self, labels: impl IntoIterator<Item = impl Into<Labels>>) -> Self {
+        Self { routers: labels.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The policy, instead of one that allows everything.
+    pub fn policy(self, policy: PolicyConfig) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Holds each enrollment by bootstrap token until [`DevMesh::approve`].
+    pub fn manual_approval(self) -> Self {
+        Self { needs_approval: true, ..self }
+    }
+
+    /// Leaves out the provider of `mcp://calc`.
+    pub fn without_provider(self) -> Self {
+        Self { has_provider: false, ..self }
+    }
+
+    /// Starts the mesh, and returns once all of it is ready.
+    pub async fn start(self) -> Result<DevMesh, Error> {
+        let authority = Arc::new(Authority::new(self.policy, self.needs_approval));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let mut dev = DevMesh {
+            url: format!("http://{}", listener.local_addr()?),
+            bootstrap_token: authority.issue_token(Invitation::standing(NODE_ROLE)),
+            routers: Mutex::default(),
+            publisher: Publisher::new(authority.clone())?,
+            provider: None,
+            _control_plane: AbortOnDropHandle::new(tokio::spawn(control_plane::serve(
+                listener,
+                authority.clone(),
+            ))),
+            authority,
+        };
+
+        let directory = Arc::default();
+        for labels in self.routers {
+            let (authority, directory) = (dev.authority.clone(), Arc::clone(&directory));
+            let blueprint = Blueprint {
+                identity: Identity::generate(),
+                transport: self.transport,
+                labels,
+                authority,
+                directory,
+            };
+            let router = Router::start(blueprint).await?;
+            dev.routers.get_mut().push(router);
+        }
+
+        if self.has_provider && !dev.routers().is_empty() {
+            let token = dev.authority.issue_token(Invitation::provider());
+            let provider = Mesh::builder(dev.url()).token(token).clock(dev.clock()).join().await?;
+            provider
+                .serve_mcp("calc", Calc)
+                .description("Adds numbers and repeats messages.")
+                .announce()
+                .await?;
+            dev.provider = Some(provider);
+        }
+        Ok(dev)
+    }
+}

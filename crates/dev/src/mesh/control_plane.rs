@@ -1,0 +1,119 @@
+//! The control plane's HTTP.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, Query, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    middleware::map_response_with_state,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use meshling_authz::Token;
+use meshling_identity::{Challenge, Domain};
+use meshling_wire::{names, pb};
+use prost::Message;
+use tokio::net::TcpListener;
+
+use super::authority::{Authority, Refusal};
+
+const MAX_REQUEST: usize = 1024 * 1024;
+
+type Shared = State<Arc<Authority>>;
+type Answer = Result<Response, Refusal>;
+
+pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
+    let routes = Router::new()
+        .route(
+            "/enroll",
+            post(async |State(plane): Shared, body: Bytes| plane.enroll(decode(body)?).map(encode)),
+        )
+        .route(
+            "/register",
+            post(async |State(plane): Shared, body: Bytes| {
+                plane.register(decode(body)?).map(encode)
+            }),
+        )
+        .route(
+            "/routers/lease",
+            post(async |State(plane): Shared, body: Bytes| {
+                plane.grant_lease(decode(body)?).map(encode)
+            }),
+        )
+        .route("/keys", get(async |State(plane): Shared| encode(plane.signed_keys())))
+        .route("/info", get(async |State(plane): Shared| encode(plane.info())))
+        .route("/enroll/status", get(enrollment_status))
+        .route("/refresh", post(refresh))
+        .route("/policies", get(policies))
+        .route("/revocations", get(revocations))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST))
+        .layer(map_response_with_state(authority.clone(), stamp))
+        .with_state(authority);
+    // A graceful shutdown is what makes open connections end when this task is dropped.
+    let (_running, stopped) = tokio::sync::oneshot::channel::<()>();
+    axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) }).await.ok();
+}
+
+async fn enrollment_status(
+    State(plane): Shared,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+) -> Answer {
+    plane
+        .enrollment_status(query.get("peer_id").map_or("", String::as_str), &challenge(&headers))
+        .map(encode)
+}
+
+async fn refresh(State(plane): Shared, headers: HeaderMap, body: Bytes) -> Answer {
+    plane.refresh(&bearer(&headers)?, decode(body)?).map(encode)
+}
+
+async fn policies(State(plane): Shared, headers: HeaderMap) -> Answer {
+    plane.authenticate(&bearer(&headers)?, &challenge(&headers), Domain::Policies)?;
+    Ok(encode(pb::PolicyConfigGetResponse { datalog_rules: plane.rules() }))
+}
+
+async fn revocations(State(plane): Shared, headers: HeaderMap) -> Answer {
+    plane.authenticate(&bearer(&headers)?, &challenge(&headers), Domain::Revocations)?;
+    Ok(encode(plane.revocations()))
+}
+
+/// A client whose clock is off signs again with this date, so it must be the mesh's own.
+async fn stamp(State(plane): Shared, mut response: Response) -> Response {
+    let date = HeaderValue::try_from(httpdate::fmt_http_date(plane.now()));
+    response.headers_mut().extend(date.map(|date| (header::DATE, date)));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+fn bearer(headers: &HeaderMap) -> Result<Token, Refusal> {
+    let encoded = text(headers, header::AUTHORIZATION.as_str()).strip_prefix("Bearer ");
+    let encoded =
+        encoded.ok_or_else(|| (StatusCode::UNAUTHORIZED, "a bearer biscuit is required".into()))?;
+    Token::from_base64(encoded).map_err(|denial| (StatusCode::BAD_REQUEST, denial.to_string()))
+}
+
+/// Whatever is missing or unreadable simply fails to verify.
+fn challenge(headers: &HeaderMap) -> Challenge {
+    Challenge {
+        unix_ms: text(headers, names::CHALLENGE_TIME_HEADER).parse().unwrap_or_default(),
+        signature: URL_SAFE_NO_PAD
+            .decode(text(headers, names::CHALLENGE_SIGNATURE_HEADER))
+            .unwrap_or_default(),
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn decode<M: Message + Default>(body: Bytes) -> Result<M, Refusal> {
+    M::decode(body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+}
+
+fn encode(message: impl Message) -> Response {
+    ([(header::CONTENT_TYPE, names::PROTOBUF_MEDIA_TYPE)], message.encode_to_vec()).into_response()
+}

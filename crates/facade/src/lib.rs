@@ -1,0 +1,61 @@
+//! Meshling lets a Rust program be an agent among agents: it calls MCP tools, A2A agents and
+//! models, and answers other agents, under its operator's policy and with no sidecar.
+//!
+//! Start from [`Mesh`].
+//!
+//! ```
+//! use meshling::{Mesh, json};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dev = meshling_dev::DevMesh::start().await?;
+//! # let (url, token, other) = (dev.url(), dev.bootstrap_token(), dev.join().await?);
+//! # let (my_agent, peer) = (meshling_dev::echo_agent(), other.peer_id());
+//! # other.accept_a2a("agent", meshling_dev::echo_agent()).await?;
+//! let mesh = Mesh::builder(url).token(token).join().await?;
+//!
+//! // Call a tool by its service's name.
+//! let calc = mesh.mcp("mcp://calc").await?;
+//! assert_eq!(calc.call("add", json!({"a": 2, "b": 3})).await?.text(), "5");
+//!
+//! // Talk to an agent by its peer ID.
+//! assert_eq!(mesh.agent(peer).send("hello").await?.text(), "echo: hello");
+//!
+//! // Be an agent, with any tower service.
+//! mesh.accept_a2a("agent", my_agent).await?;
+//! # assert_eq!(other.agent(mesh.peer_id()).send("back").await?.text(), "echo: back");
+//! # Ok(()) }
+//! ```
+//!
+//! A call that may have run is never sent again. Every error has an [`Outcome`] that tells "never
+//! sent", "refused" and "may have run" apart.
+
+#[cfg(feature = "mesh")]
+pub use mesh::{Caller, Mesh, Peer, PeerId};
+pub use meshling_outcome::{CarrierError, Outcome};
+pub use serde_json::json;
+
+/// Talking to A2A agents, in version 1.0 or 0.3.
+pub mod a2a {
+    pub use meshling_a2a_http::{
+        AgentCard, Artifact, ArtifactUpdate, Client, Content, Dialect, Error, Event, Events,
+        Interface, Message, Part, Reply, Role, Skill, StatusUpdate, Task, TaskState, TaskStatus,
+    };
+}
+
+/// Bodies and backends, to go with the `http` and `tower` crates.
+pub mod http {
+    pub use meshling_a2a_http::{
+        Backend, Body, BodyError, BoxError, IntoBackend, http1::HeadTimeout,
+    };
+}
+
+/// Calling MCP tools. To serve some, implement [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
+pub mod mcp {
+    pub use meshling_mcp_relay::{Call, Client, Error, Progress, Tool, ToolResult, rmcp};
+}
+
+/// Being a member of an Agent Mesh.
+#[cfg(feature = "mesh")]
+pub mod mesh {
+    pub use meshling_session::*;
+}

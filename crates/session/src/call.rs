@@ -1,0 +1,64 @@
+//! Calling other members. No byte of a request leaves before its provider has been verified.
+
+mod card;
+mod http;
+pub(crate) mod mcp;
+
+use std::num::NonZeroUsize;
+
+use meshling_authz::Token;
+use meshling_identity::PeerId;
+use meshling_wire::{Labels, Service};
+
+pub use self::http::HttpClient;
+use crate::{Error, flights::Flights, node::Node, trust::Vouched};
+
+const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const KEPT_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+/// What one handle adds to each of its calls.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub(crate) token: Option<Token>,
+    /// Kept apart, so that a later requirement cannot replace an earlier one of the same key.
+    pub(crate) required: Vec<Labels>,
+}
+
+impl Scope {
+    pub(crate) fn requiring(&self, labels: Labels) -> Self {
+        let mut scope = self.clone();
+        scope.required.extend((!labels.is_empty()).then_some(labels));
+        scope
+    }
+}
+
+/// The providers that have been verified, and the MCP streams open to them.
+pub(crate) struct Providers {
+    verdicts: Flights<(PeerId, Service, Vec<Labels>), http::Verdict>,
+    sessions: Flights<(PeerId, mcp::Target, Scope), mcp::Opened>,
+}
+
+impl Providers {
+    pub(crate) fn clear(&self) {
+        self.sessions.clear();
+    }
+}
+
+impl Default for Providers {
+    fn default() -> Self {
+        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Flights::new(KEPT_SESSIONS) }
+    }
+}
+
+impl Node {
+    async fn vouch(
+        &self,
+        token: Token,
+        peer: PeerId,
+        service: Option<&Service>,
+        scope: &Scope,
+    ) -> Result<Vouched, Error> {
+        let vouched = self.trust.vouch(token, peer, service.cloned(), &scope.required).await;
+        vouched.map_err(|denial| Error::Untrusted { peer, denial })
+    }
+}

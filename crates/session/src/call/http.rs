@@ -1,0 +1,181 @@
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderMap, HeaderValue, Request, Response, header};
+use meshling_a2a_http::{
+    Body, BoxError,
+    http1::{self, HeadTimeout},
+};
+use meshling_identity::PeerId;
+use meshling_outcome::{CarrierError, Outcome};
+use meshling_wire::{
+    Service,
+    names::{BISCUIT_HEADER, HTTP_PROTOCOL, REQUIRED_LABELS_HEADER},
+    path::{Route, service_url, split_url_path},
+};
+use tokio::time::Instant;
+use tower::ServiceExt;
+
+use super::{Scope, card};
+use crate::{Error, Mesh, Peer, error::within, serve::remove_untrusted_headers, trust::Vouched};
+
+const HEAD_TIMEOUT: Duration = Duration::from_mins(1);
+const VERDICT_LIFETIME: Duration = Duration::from_mins(5);
+
+/// HTTP over the mesh, as a [`tower::Service`]. A URL names the peer in its path, as
+/// [`url`](Self::url) builds it: `http://mesh/mesh/<peer>/<type>/<name>/<path>`.
+///
+/// Bodies stream both ways, and dropping a call or its response resets it. The head of the
+/// response gets 60 s, unless the request has a [`HeadTimeout`] extension. An agent's card comes
+/// back with its URLs rewritten, so that a client that follows them stays on the mesh.
+#[derive(Clone, Debug)]
+pub struct HttpClient {
+    mesh: Mesh,
+    known: Option<Peer>,
+}
+
+#[derive(Clone)]
+pub(super) struct Verdict {
+    vouched: Vouched,
+    until: Instant,
+}
+
+/// Where a request goes, and on what terms.
+pub(super) struct Destination {
+    peer: Peer,
+    service: Service,
+    scope: Scope,
+}
+
+impl HttpClient {
+    /// The URL of `service`, such as `inference://llm`, on `peer`. Append a path to it.
+    pub fn url(peer: PeerId, service: &str) -> Result<String, Error> {
+        Ok(service_url(peer, &service.parse()?))
+    }
+
+    /// Dials `peer` by its addresses whenever a URL names it.
+    #[must_use]
+    pub fn knowing(self, peer: impl Into<Peer>) -> Self {
+        Self { known: Some(peer.into()), ..self }
+    }
+
+    /// Sends one request, at most once.
+    pub async fn send(&self, request: Request<impl Into<Body>>) -> Result<Response<Body>, Error> {
+        let mut request = request.map(Into::into);
+        let (id, path) = split_url_path(request.uri().path()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{:?} is not the path of a mesh URL: /mesh/<peer>/<type>/<name>/…",
+                request.uri().path()
+            ))
+        })?;
+        let route = Route::parse(path)?;
+        let mut scope = self.mesh.scope.clone();
+        for labels in request.headers().get_all(REQUIRED_LABELS_HEADER) {
+            scope = scope.requiring(String::from_utf8_lossy(labels.as_bytes()).parse()?);
+        }
+        let peer = self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
+        let to = Destination { peer, service: Service::new(route.kind, &route.name)?, scope };
+
+        self.verify_provider(&to).await?;
+        self.set_headers(request.headers_mut(), id)?;
+        if card::is_asked_for(request.method(), &route) {
+            return card::fetch(self, &to, &service_url(id, &to.service), request).await;
+        }
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        self.exchange(&to, &format!("{}{query}", route.rest), request).await
+    }
+
+    pub(crate) fn new(mesh: Mesh) -> Self {
+        Self { mesh, known: None }
+    }
+
+    pub(crate) fn into_carrier(
+        self,
+    ) -> tower::util::BoxCloneSyncService<Request<Body>, Response<Body>, CarrierError> {
+        tower::util::BoxCloneSyncService::new(ServiceExt::<Request<Body>>::map_err(
+            self,
+            CarrierError::from,
+        ))
+    }
+
+    /// `below` is what follows the service's name, query included.
+    pub(super) async fn exchange(
+        &self,
+        to: &Destination,
+        below: &str,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Error> {
+        let target = format!("/{}/{}{below}", to.service.kind(), to.service.name());
+        *request.uri_mut() = target
+            .parse()
+            .map_err(|error| Error::Invalid(format!("the URL is not valid: {error}")))?;
+        let limit = request.extensions().get().map_or(HEAD_TIMEOUT, |&HeadTimeout(limit)| limit);
+
+        let opening = self
+            .mesh
+            .node()
+            .on_connection(&to.peer, async |connection| Ok(connection.open(HTTP_PROTOCOL).await?));
+        let stream = within(limit.min(HEAD_TIMEOUT), "open a stream", opening).await?;
+        let response =
+            tokio::time::timeout(limit, http1::send(stream.detecting_resets(), request)).await;
+        let late = || {
+            CarrierError::new(
+                Outcome::MayHaveRun,
+                format!("outcome unknown: no response came within {limit:?}"),
+            )
+        };
+        // The body keeps the member on the mesh, as any other handle does.
+        Ok(response.map_err(|_| late())??.map(|body| body.holding(self.mesh.clone())))
+    }
+
+    async fn verify_provider(&self, to: &Destination) -> Result<(), Error> {
+        let node = self.mesh.node();
+        node.check_open()?;
+        let is_usable = |verdict: &Verdict| {
+            Instant::now() < verdict.until && node.trust.still_holds(&verdict.vouched)
+        };
+        let verify = async || {
+            let token = node
+                .on_connection(&to.peer, async |connection| node.handshake(&connection).await)
+                .await?;
+            let vouched = node.vouch(token, to.peer.id, Some(&to.service), &to.scope).await?;
+            Ok(Verdict { vouched, until: Instant::now() + VERDICT_LIFETIME })
+        };
+        let key = (to.peer.id, to.service.clone(), to.scope.required.clone());
+        node.providers.verdicts.get(key, is_usable, verify).await.map(drop)
+    }
+
+    fn set_headers(&self, headers: &mut HeaderMap, peer: PeerId) -> Result<(), Error> {
+        let value = |text: String| {
+            HeaderValue::try_from(text).map_err(|error| Error::Invalid(error.to_string()))
+        };
+        remove_untrusted_headers(headers);
+        let mut token = value(self.mesh.token().to_base64())?;
+        token.set_sensitive(true);
+        headers.insert(header::HOST, value(peer.to_string())?);
+        headers.insert(BISCUIT_HEADER, token);
+        Ok(())
+    }
+}
+
+impl<B> tower::Service<Request<B>> for HttpClient
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Response<Body>, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (client, request) = (self.clone(), request.map(Body::new));
+        Box::pin(async move { client.send(request).await })
+    }
+}

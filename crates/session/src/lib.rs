@@ -1,0 +1,54 @@
+//! A member of an Agent Mesh. Start from [`Mesh`]: it enrolls, holds routers, follows the control
+//! plane, calls other members and answers them.
+//!
+//! ```
+//! use meshling_session::Mesh;
+//! use serde_json::json;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dev = meshling_dev::DevMesh::start().await?;
+//! # let (url, token) = (dev.url(), dev.bootstrap_token());
+//! let mesh = Mesh::builder(url).token(token).join().await?;
+//!
+//! let calc = mesh.mcp("mcp://calc").await?;
+//! assert_eq!(calc.call("add", json!({"a": 2, "b": 3})).await?.text(), "5");
+//!
+//! mesh.close().await;
+//! # Ok(()) }
+//! ```
+
+mod announce;
+mod builder;
+mod call;
+mod dial;
+mod directory;
+mod error;
+mod events;
+mod flights;
+mod handshake;
+mod limits;
+mod mesh;
+mod node;
+mod peer;
+mod routers;
+mod serve;
+mod status;
+mod sync;
+mod trust;
+mod tuning;
+
+pub use builder::Builder;
+pub use call::HttpClient;
+pub use error::Error;
+pub use limits::Limits;
+pub use mesh::Mesh;
+pub use meshling_authz::{Denial, Task, TaskError, TaskRule, Token, Verified};
+pub use meshling_enroll::{Clock, Credential, Enrollment, Error as EnrollError};
+pub use meshling_host::{Error as ConnectError, Options as TransportOptions, Resolver};
+pub use meshling_identity::PeerId;
+pub use meshling_wire::{Labels, Service, ServiceType};
+pub use peer::Peer;
+pub use serve::{Caller, Offer, Serving};
+pub use status::{RouterStatus, Status};
+pub use sync::SyncReport;
+pub use tuning::Tuning;

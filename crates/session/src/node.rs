@@ -1,0 +1,106 @@
+//! The state that every handle and every task of one member shares. Each module adds its own
+//! methods to it.
+
+use std::{num::NonZeroUsize, sync::Arc};
+
+use meshling_authz::Token;
+use meshling_enroll::Member;
+use meshling_host::{Connection, Host};
+use meshling_identity::PeerId;
+use tokio::sync::watch;
+
+use crate::{
+    Error, Status, Tuning, announce::Announcer, builder::Settings, call::Providers,
+    flights::Flights, limits::Limiter, routers::Routers, serve::Services, sync::Puller,
+    trust::Trust,
+};
+
+const CONCURRENT_DIALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+pub(crate) struct Node {
+    pub(crate) member: Member,
+    pub(crate) host: Host,
+    pub(crate) tuning: Tuning,
+    pub(crate) calls_only: bool,
+    pub(crate) status: watch::Sender<Status>,
+    pub(crate) trust: Trust,
+    pub(crate) limiter: Limiter,
+    pub(crate) routers: Routers,
+    pub(crate) dials: Flights<PeerId, Connection>,
+    pub(crate) providers: Providers,
+    pub(crate) services: Services,
+    pub(crate) announcer: Announcer,
+    pub(crate) puller: Puller,
+}
+
+impl Node {
+    pub(crate) fn new(member: Member, settings: Settings) -> Result<Arc<Self>, Error> {
+        let tuning = settings.tuning;
+        Ok(Arc::new(Self {
+            host: Host::new(member.identity(), tuning.transport.clone())?,
+            calls_only: settings.calls_only,
+            status: watch::Sender::new(Status::new(member.credential().expires_at())),
+            trust: Trust::new(member.clone(), settings.egress_floor),
+            limiter: Limiter::new(tuning.limits.clone()),
+            routers: Routers::new(settings.routers, tuning.redial_waits.clone()),
+            dials: Flights::new(CONCURRENT_DIALS),
+            providers: Providers::default(),
+            services: Services::default(),
+            announcer: Announcer::default(),
+            puller: Puller::default(),
+            tuning,
+            member,
+        }))
+    }
+
+    /// Returns once this member knows the bans and the policy, and holds a router.
+    pub(crate) async fn start(self: &Arc<Self>, listen: &[String]) -> Result<(), Error> {
+        let node = self.clone();
+        self.host.gate(move |peer| node.trust.check_ban(peer).is_ok());
+        self.serve_handshakes();
+        self.serve_events();
+        self.serve_go_aways();
+        if !self.calls_only {
+            self.host.accept_circuits();
+        }
+
+        let unreachable = self.first_pull().await;
+        for text in listen {
+            let address = text
+                .parse()
+                .map_err(|_| Error::Invalid(format!("{text:?} is not a multiaddr to listen on")))?;
+            self.host.listen(&address).await?;
+        }
+        // When the control plane is away too, that is the likelier cause, and the one to fix.
+        self.join_routers().await.map_err(|error| unreachable.unwrap_or(error))?;
+        self.start_announcing().await;
+        self.start_following();
+        Ok(())
+    }
+
+    pub(crate) async fn close(&self) {
+        self.routers.stop_planning();
+        self.withdraw_all().await;
+        self.host.close().await;
+        self.abort();
+        self.member.close().await;
+    }
+
+    pub(crate) fn abort(&self) {
+        self.host.abort();
+        self.services.clear();
+        self.providers.clear();
+        self.status.send_modify(|status| {
+            status.routers.clear();
+            status.is_closed = true;
+        });
+    }
+
+    pub(crate) fn check_open(&self) -> Result<(), Error> {
+        if self.host.is_stopped() { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    pub(crate) fn own_token(&self) -> Token {
+        self.member.credential().token().clone()
+    }
+}

@@ -1,0 +1,68 @@
+use std::{collections::BTreeMap, time::SystemTime};
+
+use meshling_identity::PeerId;
+
+use crate::Error;
+
+/// How a member stands on the mesh.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// The routers that it holds.
+    pub routers: Vec<RouterStatus>,
+    /// Why each router that it tried, and does not hold, last failed.
+    pub router_failures: Vec<(PeerId, Error)>,
+    /// How many times routers have sent it away, by their reason.
+    pub go_aways: BTreeMap<&'static str, u64>,
+    /// The peers that the control plane has banned.
+    pub banned: Vec<PeerId>,
+    /// When its credential ends, unless it is refreshed first.
+    pub credential_expires_at: SystemTime,
+    /// What went wrong in the last refresh or pull, which will be tried again.
+    pub control_plane_errors: Vec<Error>,
+    /// Whether it has left the mesh.
+    pub is_closed: bool,
+}
+
+impl Status {
+    /// Whether it holds a router, and so can find and call others.
+    pub fn is_connected(&self) -> bool {
+        !self.routers.is_empty()
+    }
+
+    /// Whether others can call it through a router.
+    pub fn is_reachable(&self) -> bool {
+        self.relay_addresses().next().is_some()
+    }
+
+    /// Where others reach it through its routers.
+    pub fn relay_addresses(&self) -> impl Iterator<Item = &str> {
+        self.routers.iter().flat_map(|router| &router.relay_addresses).map(String::as_str)
+    }
+
+    pub(crate) fn new(credential_expires_at: SystemTime) -> Self {
+        Self {
+            routers: Vec::new(),
+            router_failures: Vec::new(),
+            go_aways: BTreeMap::new(),
+            banned: Vec::new(),
+            credential_expires_at,
+            control_plane_errors: Vec::new(),
+            is_closed: false,
+        }
+    }
+}
+
+/// A router that a member holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouterStatus {
+    /// Who it is.
+    pub peer_id: PeerId,
+    /// Where it was dialed.
+    pub address: String,
+    /// The roles in its credential.
+    pub roles: Vec<String>,
+    /// Where the member is reached through it. Empty for a member that only calls.
+    pub relay_addresses: Vec<String>,
+}

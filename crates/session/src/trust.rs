@@ -1,0 +1,240 @@
+//! Whom this member believes, right now. Every decision about a peer is made here.
+
+mod bans;
+
+use std::{
+    collections::HashMap,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use lru::LruCache;
+use meshling_authz::{Action, Authorizer, Denial, Policy, Request, Token, Verified};
+use meshling_enroll::{Credential, Member};
+use meshling_identity::PeerId;
+use meshling_wire::{Labels, Service};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Semaphore;
+
+pub(crate) use self::bans::Bans;
+
+/// Longer than any token lives by default, in case the control plane drops an ID early.
+const REVOCATION_MEMORY: Duration = Duration::from_hours(24);
+const REMEMBERED_CALLERS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+pub(crate) struct Trust {
+    member: Member,
+    egress_floor: Labels,
+    view: Mutex<Arc<View>>,
+    bans: Mutex<Bans>,
+    revoked: Mutex<HashMap<String, SystemTime>>,
+    callers: Mutex<LruCache<PeerId, SystemTime>>,
+    evaluations: Arc<Semaphore>,
+}
+
+/// The keys, credential and policy of one moment.
+struct View {
+    credential: Arc<Credential>,
+    authorizer: Authorizer,
+    has_policy: bool,
+    /// Counts changes, so that a verdict can tell that its grounds are gone.
+    generation: u64,
+}
+
+/// A provider that passed every check.
+#[derive(Clone)]
+pub(crate) struct Vouched {
+    provider: Verified,
+    generation: u64,
+}
+
+impl Trust {
+    pub(crate) fn new(member: Member, egress_floor: Labels) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Self {
+            view: Mutex::new(View::new(member.credential(), Policy::default(), false, 0)),
+            member,
+            egress_floor,
+            bans: Mutex::default(),
+            revoked: Mutex::default(),
+            callers: Mutex::new(LruCache::sparse(REMEMBERED_CALLERS)),
+            evaluations: Arc::new(Semaphore::new(cores * 2)),
+        }
+    }
+
+    /// Checks a credential shown in a handshake.
+    pub(crate) async fn verify(&self, token: Token, peer: PeerId) -> Result<Verified, Denial> {
+        self.evaluate(peer, move |authorizer, now| authorizer.verify(&token, peer, now)).await
+    }
+
+    /// Decides a caller's request.
+    pub(crate) async fn authorize(
+        &self,
+        token: &Token,
+        peer: PeerId,
+        action: Action,
+    ) -> Result<Verified, Denial> {
+        let request = Request::new(token, peer, action);
+        let decided =
+            self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now)).await;
+        decided
+            .inspect(|caller| self.note_caller(caller))
+            .inspect_err(|denial| tracing::warn!(%peer, %denial, "refused a request"))
+    }
+
+    /// Checks a provider before any request goes to it. `None` is its catalog.
+    pub(crate) async fn vouch(
+        &self,
+        token: Token,
+        peer: PeerId,
+        service: Option<Service>,
+        required: &[Labels],
+    ) -> Result<Vouched, Denial> {
+        let generation = self.view().generation;
+        let provider = self.check_provider(token, peer, service).await?;
+        required.iter().try_for_each(|labels| provider.require_labels(labels))?;
+        let lacking = provider.labels().lacking(&self.egress_floor);
+        if lacking.is_empty() {
+            Ok(Vouched { provider, generation })
+        } else {
+            Err(Denial::BelowEgressFloor(lacking))
+        }
+    }
+
+    /// Checks this member as its callers will.
+    pub(crate) async fn check_own_grant(&self, service: Service) -> Result<(), Denial> {
+        self.check_provider(
+            self.member.credential().token().clone(),
+            self.member.peer_id(),
+            Some(service),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Whether [`vouch`](Self::vouch) would say the same again.
+    pub(crate) fn still_holds(&self, vouched: &Vouched) -> bool {
+        vouched.generation == self.view().generation
+            && self.member.clock().now() <= vouched.provider.expires_at()
+            && self.check_standing(&vouched.provider).is_ok()
+    }
+
+    pub(crate) fn check_ban(&self, peer: PeerId) -> Result<(), Denial> {
+        if self.bans().contains(peer) { Err(Denial::Banned(peer)) } else { Ok(()) }
+    }
+
+    pub(crate) fn bans(&self) -> MutexGuard<'_, Bans> {
+        self.bans.lock()
+    }
+
+    pub(crate) fn revoke(&self, ids: Vec<String>) {
+        let (mut revoked, now) = (self.revoked.lock(), self.member.clock().now());
+        revoked.retain(|_, until| *until > now);
+        revoked.extend(ids.into_iter().map(|id| (id, now + REVOCATION_MEMORY)));
+    }
+
+    /// Returns whether it differs from the last.
+    pub(crate) fn set_policy(&self, policy: Policy) -> bool {
+        let mut view = self.view.lock();
+        let is_new = !view.has_policy || view.authorizer.policy().rules() != policy.rules();
+        if is_new {
+            *view = View::new(self.member.credential(), policy, true, view.generation + 1);
+        }
+        is_new
+    }
+
+    pub(crate) fn has_policy(&self) -> bool {
+        self.view.lock().has_policy
+    }
+
+    pub(crate) fn note_caller(&self, caller: &Verified) {
+        self.callers.lock().put(caller.peer_id(), caller.expires_at());
+    }
+
+    pub(crate) fn callers(&self) -> Vec<PeerId> {
+        let now = self.member.clock().now();
+        let mut peers: Vec<_> = self
+            .callers
+            .lock()
+            .iter()
+            .filter(|&(_, &until)| now <= until)
+            .map(|(&peer, _)| peer)
+            .collect();
+        peers.retain(|&peer| self.check_ban(peer).is_ok());
+        peers.sort();
+        peers
+    }
+
+    async fn check_provider(
+        &self,
+        token: Token,
+        peer: PeerId,
+        service: Option<Service>,
+    ) -> Result<Verified, Denial> {
+        self.evaluate(peer, move |authorizer, now| {
+            let provider = authorizer.verify(&token, peer, now)?;
+            authorizer.check_provider(&provider, service.as_ref()).map(|()| provider)
+        })
+        .await
+    }
+
+    /// Datalog may take up to a second, so it runs off the runtime, a few at a time.
+    async fn evaluate(
+        &self,
+        peer: PeerId,
+        decide: impl FnOnce(&Authorizer, SystemTime) -> Result<Verified, Denial> + Send + 'static,
+    ) -> Result<Verified, Denial> {
+        self.check_ban(peer)?;
+        let turn = self.evaluations.clone().acquire_owned().await;
+        let (view, now) = (self.view(), self.member.clock().now());
+        let decided = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            decide(&view.authorizer, now)
+        });
+        let verified =
+            decided.await.unwrap_or_else(|stopped| Err(Denial::Evaluation(stopped.to_string())))?;
+        self.check_standing(&verified).map(|()| verified)
+    }
+
+    fn check_standing(&self, verified: &Verified) -> Result<(), Denial> {
+        self.check_ban(verified.peer_id())?;
+        let revoked = self.revoked.lock();
+        if !revoked.is_empty()
+            && verified.revocation_ids().iter().any(|id| revoked.contains_key(id))
+        {
+            return Err(Denial::Revoked);
+        }
+        Ok(())
+    }
+
+    /// Follows the member's credential, whoever changed it.
+    fn view(&self) -> Arc<View> {
+        let mut view = self.view.lock();
+        let credential = self.member.credential();
+        if !Arc::ptr_eq(&view.credential, &credential) {
+            let is_same = credential.token() == view.credential.token()
+                && credential.trusted_keys() == view.credential.trusted_keys();
+            let generation = view.generation + u64::from(!is_same);
+            *view = View::new(
+                credential,
+                view.authorizer.policy().clone(),
+                view.has_policy,
+                generation,
+            );
+        }
+        view.clone()
+    }
+}
+
+impl View {
+    fn new(
+        credential: Arc<Credential>,
+        policy: Policy,
+        has_policy: bool,
+        generation: u64,
+    ) -> Arc<Self> {
+        let authorizer = Authorizer::new(credential.trusted_keys(), credential.token(), policy);
+        Arc::new(Self { credential, authorizer, has_policy, generation })
+    }
+}

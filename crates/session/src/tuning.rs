@@ -1,0 +1,37 @@
+use std::time::Duration;
+
+use crate::{Limits, TransportOptions};
+
+/// The settings that few programs need to touch. Change them with
+/// [`Builder::tune`](crate::Builder::tune).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// What each peer may ask of this member.
+    pub limits: Limits,
+    /// How connections are made.
+    pub transport: TransportOptions,
+    /// The time between pulls of keys, bans and policy: 15 minutes, stretched by up to a tenth.
+    /// With `None`, only events and [`Mesh::sync`](crate::Mesh::sync) cause one.
+    pub pull_period: Option<Duration>,
+    /// The longest delay, 2 s, before a pull that an event asks for. It keeps a whole mesh from
+    /// asking at once.
+    pub pull_jitter: Duration,
+    /// The waits between tries at a router whose connection dropped: 2, 4 and 8 s.
+    pub redial_waits: Vec<Duration>,
+    /// How often, 30 s, routers are checked for life and a failed refresh or pull is tried again.
+    pub upkeep_period: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            transport: TransportOptions::default(),
+            pull_period: Some(Duration::from_mins(15)),
+            pull_jitter: Duration::from_secs(2),
+            redial_waits: [2, 4, 8].map(Duration::from_secs).into(),
+            upkeep_period: Duration::from_secs(30),
+        }
+    }
+}
