@@ -3,7 +3,8 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use biscuit_auth::{AuthorizerBuilder, builder::Rule};
+use biscuit_auth::{AuthorizerBuilder, PublicKey, builder::Rule};
+use biscuit_parser::builder::Scope;
 
 use crate::{baseline, datalog};
 
@@ -39,9 +40,9 @@ impl Policy {
         let rules: Vec<String> = rules.into_iter().map(Into::into).collect();
         let mut parsed = AuthorizerBuilder::new();
         for (index, text) in rules.iter().enumerate() {
-            parsed = Rule::try_from(text.as_str())
-                .and_then(|rule| parsed.rule(rule))
-                .map_err(|_| PolicyError { position: index + 1, rule: text.clone() })?;
+            parsed = parse_rule(text)
+                .and_then(|rule| parsed.rule(rule).ok())
+                .ok_or_else(|| PolicyError { position: index + 1, rule: text.clone() })?;
         }
         Ok(Self::joined(rules, parsed))
     }
@@ -75,6 +76,18 @@ impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Policy({} rules)", self.rules().len())
     }
+}
+
+/// biscuit-auth's own conversion panics on a rule that is `trusting` an invalid key.
+fn parse_rule(text: &str) -> Option<Rule> {
+    let (_, rule) = biscuit_parser::parser::rule(text).ok()?;
+    let is_valid = |scope: &Scope| match scope {
+        Scope::PublicKey(named) => {
+            PublicKey::from_bytes(&named.key, named.algorithm.clone().into()).is_ok()
+        }
+        _ => true,
+    };
+    rule.scopes.iter().all(is_valid).then(|| rule.into())
 }
 
 /// An entry of a policy is not one Datalog rule.

@@ -1,6 +1,6 @@
 //! What a new member shows in order to enroll.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, io, path::PathBuf, sync::Arc};
 
 use futures::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
@@ -28,7 +28,10 @@ impl Source {
     pub(crate) async fn read(&self) -> Result<SecretString, Error> {
         let text = match self {
             Self::Value(value) => Ok(value.expose_secret().to_owned()),
-            Self::File(path) => read_file(path).await.map_err(|error| error.to_string()),
+            Self::File(path) => read_file(path).await.map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => "it is not UTF-8 text".into(),
+                _ => error.to_string(),
+            }),
             Self::Callback(callback) => callback().await,
         };
         text.and_then(|text| token_in(&text))
@@ -46,7 +49,7 @@ impl fmt::Debug for Source {
     }
 }
 
-async fn read_file(path: &PathBuf) -> std::io::Result<String> {
+async fn read_file(path: &PathBuf) -> io::Result<String> {
     let mut text = String::new();
     tokio::fs::File::open(path).await?.take(MAX_TOKEN as u64 + 1).read_to_string(&mut text).await?;
     Ok(text)

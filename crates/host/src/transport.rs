@@ -4,6 +4,7 @@ mod endpoint;
 mod websocket;
 
 use std::{
+    collections::HashSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -24,7 +25,7 @@ use self::endpoint::{Endpoint, Framing, Location};
 use crate::{Error, Options, Resolver, address, error::within};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(10);
-/// One `/dnsaddr` may lead to another, and so could lead to itself.
+/// One `/dnsaddr` may lead to another.
 const MAX_DNSADDR_LOOKUPS: usize = 16;
 const MAX_RESOLVED: usize = 16;
 /// The head start that each IP address of a name has over the next.
@@ -55,11 +56,13 @@ impl Dialer {
         peer: PeerId,
         address: &Multiaddr,
     ) -> Result<Vec<Multiaddr>, Error> {
-        let (mut pending, mut found, mut lookups) = (vec![address.clone()], Vec::new(), 0);
+        let (mut pending, mut found, mut asked) =
+            (vec![address.clone()], Vec::new(), HashSet::new());
         while let Some(address) = pending.pop() {
             match address.iter().next() {
-                Some(Protocol::Dnsaddr(name)) if lookups < MAX_DNSADDR_LOOKUPS => {
-                    lookups += 1;
+                Some(Protocol::Dnsaddr(name))
+                    if asked.len() < MAX_DNSADDR_LOOKUPS && asked.insert(name.to_string()) =>
+                {
                     let records = resolve(self.resolver.texts(&format!("_dnsaddr.{name}"))).await?;
                     let listed = records
                         .iter()

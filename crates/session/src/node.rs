@@ -7,7 +7,7 @@ use meshling_authz::Token;
 use meshling_enroll::Member;
 use meshling_host::{Connection, Host};
 use meshling_identity::PeerId;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     Error, Status, Tuning, announce::Announcer, builder::Settings, call::Providers,
@@ -31,6 +31,7 @@ pub(crate) struct Node {
     pub(crate) services: Services,
     pub(crate) announcer: Announcer,
     pub(crate) puller: Puller,
+    closing: Mutex<()>,
 }
 
 impl Node {
@@ -48,6 +49,7 @@ impl Node {
             services: Services::default(),
             announcer: Announcer::default(),
             puller: Puller::default(),
+            closing: Mutex::default(),
             tuning,
             member,
         }))
@@ -79,6 +81,8 @@ impl Node {
     }
 
     pub(crate) async fn close(&self) {
+        // A second caller must not cut the first one's withdrawals short.
+        let _turn = self.closing.lock().await;
         self.routers.stop_planning();
         self.withdraw_all().await;
         self.host.close().await;

@@ -12,7 +12,7 @@ use meshling_wire::{
     time::unix_seconds,
 };
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{EXCHANGE_TIMEOUT, HOP, STOP, named};
 use crate::{Connection, Host, Stream};
@@ -25,7 +25,7 @@ const COPY_BUFFER: usize = 32 * 1024;
 pub struct Server {
     admits: Box<dyn Fn(PeerId) -> bool + Send + Sync>,
     now: Box<dyn Fn() -> SystemTime + Send + Sync>,
-    reservations: Mutex<HashMap<PeerId, (Connection, SystemTime)>>,
+    reservations: Mutex<HashMap<PeerId, (Connection, Instant)>>,
 }
 
 impl Server {
@@ -50,7 +50,7 @@ impl Server {
     /// The connection on which `peer` has a reservation in force.
     pub fn reservation(&self, peer: PeerId) -> Option<Connection> {
         let (connection, expiry) = self.reservations.lock().get(&peer).cloned()?;
-        (!connection.is_closed() && (self.now)() < expiry).then_some(connection)
+        (!connection.is_closed() && Instant::now() < expiry).then_some(connection)
     }
 
     async fn answer(self: Arc<Self>, source: Connection, mut stream: Stream) {
@@ -98,7 +98,8 @@ impl Server {
         let expiry = (self.now)() + RESERVATION_LIFETIME;
         let mut reservations = self.reservations.lock();
         reservations.retain(|_, (connection, _)| !connection.is_closed());
-        reservations.insert(connection.peer(), (connection.clone(), expiry));
+        reservations
+            .insert(connection.peer(), (connection.clone(), Instant::now() + RESERVATION_LIFETIME));
         Reservation { expire: Some(unix_seconds(expiry)), addrs: Vec::new() }
     }
 

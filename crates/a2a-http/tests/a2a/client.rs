@@ -1,0 +1,235 @@
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::TryStreamExt;
+use http::{Request, Response};
+use meshling_a2a_http::{
+    Body, BodyError, Client, Content, Error, Event, Message, Part, Role, TaskState,
+};
+use meshling_outcome::{CarrierError, Outcome};
+use serde_json::{Value, json};
+
+const URL: &str = "http://agent.test/t/x/";
+
+/// Each call that the agent saw: its version header and its JSON.
+type Calls = Arc<Mutex<Vec<(String, Value)>>>;
+
+fn agent(
+    card: Value,
+    answer: impl Fn(&Value) -> Result<Response<Body>, CarrierError> + Send + Sync + 'static,
+) -> (Client, Calls) {
+    let (calls, answer) = (Calls::default(), Arc::new(answer));
+    let seen = calls.clone();
+    let carrier = tower::service_fn(move |request: Request<Body>| {
+        let (card, seen, answer) = (card.clone(), seen.clone(), answer.clone());
+        async move {
+            if request.uri() == "http://agent.test/t/x/.well-known/agent-card.json" {
+                return Ok(Response::new(card.to_string().into()));
+            }
+            let version = request.headers()["a2a-version"].to_str().unwrap().to_owned();
+            let call: Value =
+                serde_json::from_slice(&request.into_body().bytes(usize::MAX).await.unwrap())
+                    .unwrap();
+            seen.lock().unwrap().push((version, call.clone()));
+            answer(&call)
+        }
+    });
+    (Client::new(carrier, URL), calls)
+}
+
+fn new_card() -> Value {
+    json!({"capabilities": {"streaming": true}, "supportedInterfaces": [{"url": URL, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]})
+}
+
+fn old_card() -> Value {
+    json!({"url": URL, "protocolVersion": "0.3.0"})
+}
+
+fn envelope(member: &str, value: Value) -> String {
+    json!({"jsonrpc": "2.0", "id": 1, member: value}).to_string()
+}
+
+fn result(value: Value) -> Result<Response<Body>, CarrierError> {
+    Ok(Response::new(envelope("result", value).into()))
+}
+
+fn task(state: &str) -> Value {
+    json!({"id": "t1", "contextId": "c1", "status": {"state": state}, "artifacts": [{"artifactId": "a", "parts": [{"text": "done"}]}]})
+}
+
+fn events(body: String) -> Result<Response<Body>, CarrierError> {
+    Ok(Response::builder()
+        .header("content-type", "text/event-stream; charset=utf-8")
+        .body(body.into())
+        .unwrap())
+}
+
+fn methods(calls: &Calls) -> Vec<String> {
+    calls
+        .lock()
+        .unwrap()
+        .iter()
+        .map(|(version, call)| format!("{version} {}", call["method"].as_str().unwrap()))
+        .collect()
+}
+
+#[tokio::test]
+async fn old_new_hybrid_and_mislabelled_cards_all_complete() {
+    let mut hybrid = old_card();
+    hybrid["supportedInterfaces"] = json!([{"url": URL, "protocolBinding": "JSONRPC", "protocolVersion": "0.3"}, new_card()["supportedInterfaces"][0]]);
+    let (old, new) = ("0.3 message/send", "1.0 SendMessage");
+    for (card, speaks, expected) in [
+        (old_card(), vec![old], vec![old, old]),
+        (new_card(), vec![new], vec![new, new]),
+        (hybrid, vec![old, new], vec![new, new]),
+        (new_card(), vec![old], vec![new, old, old]),
+        (old_card(), vec![new], vec![old, new, new]),
+        (new_card(), vec![], vec![new, old, new, old]),
+    ] {
+        let understands = !speaks.is_empty();
+        let (client, calls) = agent(card, move |call| match call["method"].as_str().unwrap() {
+            "SendMessage" if speaks.contains(&new) => {
+                result(json!({"task": task("TASK_STATE_COMPLETED")}))
+            }
+            "message/send" if speaks.contains(&old) => result(
+                json!({"kind": "task", "id": "t1", "status": {"state": "completed"}, "artifacts": task("")["artifacts"]}),
+            ),
+            _ => Ok(Response::new(
+                envelope("error", json!({"code": -32601, "message": "Method not found"})).into(),
+            )),
+        });
+        for _ in 0..2 {
+            let reply = client
+                .send("hi")
+                .await
+                .map(|reply| (reply.state(), reply.text()))
+                .map_err(|error| error.outcome());
+            assert_eq!(
+                reply,
+                if understands {
+                    Ok((TaskState::Completed, "done".into()))
+                } else {
+                    Err(Outcome::Refused)
+                }
+            );
+        }
+        assert_eq!(methods(&calls), expected);
+    }
+}
+
+#[tokio::test]
+async fn every_kind_of_part_survives_a_trip_through_either_version() {
+    let mut file = Part::from(Content::Raw(vec![0xfb, 0xff].into()));
+    (file.filename, file.media_type) =
+        (Some("f.bin".into()), Some("application/octet-stream".into()));
+    let message = Message::new(
+        Role::User,
+        [
+            "text".into(),
+            Content::Data(json!({"n": 1})).into(),
+            Content::Url("u".into()).into(),
+            file,
+        ],
+    );
+    for (card, spelled) in [
+        (
+            old_card(),
+            json!({"kind": "file", "file": {"bytes": "+/8=", "mimeType": "application/octet-stream", "name": "f.bin"}}),
+        ),
+        (
+            new_card(),
+            json!({"raw": "+/8=", "mediaType": "application/octet-stream", "filename": "f.bin"}),
+        ),
+    ] {
+        let (client, calls) = agent(card, |call| {
+            let sent = &call["params"]["message"];
+            result(if sent["kind"].is_string() { sent.clone() } else { json!({"message": sent}) })
+        });
+        assert_eq!(
+            Event::from(client.send(message.clone()).await.unwrap()),
+            Event::Message(message.clone())
+        );
+        assert_eq!(calls.lock().unwrap()[0].1["params"]["message"]["parts"][3], spelled);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sending_polls_through_a_failure_until_a_question_and_the_answer_continues_the_task() {
+    let script =
+        Mutex::new(vec!["WORKING", "lost", "WORKING", "INPUT_REQUIRED", "COMPLETED"].into_iter());
+    let (client, calls) =
+        agent(new_card(), move |call| match script.lock().unwrap().next().unwrap() {
+            "lost" => Err(CarrierError::new(Outcome::MayHaveRun, "reset")),
+            state if call["method"] == "GetTask" => result(task(&format!("TASK_STATE_{state}"))),
+            state => result(json!({"task": task(&format!("TASK_STATE_{state}"))})),
+        });
+    let question = client.send("go").await.unwrap();
+    assert_eq!(question.state(), TaskState::InputRequired);
+    assert_eq!(
+        client.send(question.follow_up("blue")).await.unwrap().state(),
+        TaskState::Completed
+    );
+
+    let answer = calls.lock().unwrap()[4].1["params"]["message"].clone();
+    assert_eq!((&answer["taskId"], &answer["contextId"]), (&json!("t1"), &json!("c1")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_never_ends_is_named_in_the_timeout_and_a_lost_message_is_not_sent_again() {
+    let (client, _) = agent(new_card(), |call| {
+        result(if call["method"] == "GetTask" {
+            task("working")
+        } else {
+            json!({"task": task("working")})
+        })
+    });
+    let error = client.with_timeout(Duration::from_mins(1)).send("go").await.unwrap_err();
+    assert!(
+        matches!(&error, Error::Unfinished { task_id, .. } if task_id == "t1")
+            && error.may_have_run()
+    );
+
+    let (client, calls) =
+        agent(new_card(), |_| Err(CarrierError::new(Outcome::MayHaveRun, "reset")));
+    assert!(client.send("go").await.unwrap_err().may_have_run());
+    assert_eq!(methods(&calls).len(), 1);
+}
+
+#[tokio::test]
+async fn a_stream_ends_with_its_task_and_any_earlier_end_is_an_error() {
+    let event = |value| format!(": ping\r\n\r\ndata: {}\r\n\r\n", envelope("result", value));
+    let working = event(json!({"task": task("TASK_STATE_WORKING")}));
+    let done = event(
+        json!({"statusUpdate": {"taskId": "t1", "status": {"state": "TASK_STATE_COMPLETED"}}}),
+    );
+    let stream = async |body: String| {
+        agent(new_card(), move |_| events(body.clone()))
+            .0
+            .stream("go")
+            .await?
+            .try_collect::<Vec<_>>()
+            .await
+    };
+
+    assert_eq!(stream(format!("{working}{done}")).await.unwrap().len(), 2);
+    for cut in [working.clone(), format!("{working}{}", &done[..40])] {
+        assert!(matches!(stream(cut).await, Err(Error::Unfinished { .. })));
+    }
+    assert!(matches!(
+        stream(format!("data: {}", "x".repeat(8 << 20))).await,
+        Err(Error::Body(BodyError::TooLarge(_)))
+    ));
+}
+
+#[tokio::test]
+async fn an_agent_that_does_not_stream_gives_its_answer_as_one_event() {
+    let (client, calls) = agent(old_card(), |_| {
+        result(
+            json!({"kind": "message", "role": "agent", "parts": [{"kind": "text", "text": "hi"}]}),
+        )
+    });
+    assert_eq!(client.stream("go").await.unwrap().try_collect::<Vec<_>>().await.unwrap().len(), 1);
+    assert_eq!(methods(&calls), ["0.3 message/send"]);
+}

@@ -1,0 +1,9 @@
+//! HTTP on a byte stream, cards, and the A2A client.
+#![allow(clippy::unwrap_used)]
+
+mod cards;
+mod client;
+mod http1;
+#[path = "../../../../testdata/vectors.rs"]
+#[allow(dead_code)]
+mod vectors;

@@ -1,0 +1,369 @@
+//! Verifying, authorizing and narrowing.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../../../testdata/vectors.rs"]
+mod vectors;
+
+use std::time::{Duration, SystemTime};
+
+use biscuit_auth::{Biscuit, KeyPair, UnverifiedBiscuit};
+use meshling_authz::{
+    Action, Authorizer, Denial, Policy, Request, Task, TaskError, TaskRule, Token,
+};
+use meshling_identity::{Identity, PeerId, PublicKey};
+use meshling_wire::time::{from_unix_seconds, unix_seconds};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::{Value, json};
+
+const EXPIRY: u64 = 2_051_222_400;
+const EVERYTHING: &str = "granted_service_all_types(true); target_unrestricted(true);";
+
+fn now() -> SystemTime {
+    from_unix_seconds(1_800_000_000)
+}
+
+fn keys_of(vector: &Value) -> Vec<PublicKey> {
+    let hex_keys = vector["trusted_keys"].as_array().unwrap().iter();
+    hex_keys
+        .map(|key| PublicKey::from_raw(&hex::decode(key.as_str().unwrap()).unwrap()).unwrap())
+        .collect()
+}
+
+struct World {
+    signer: KeyPair,
+    keys: [PublicKey; 1],
+    caller: PeerId,
+}
+
+impl World {
+    fn new() -> Self {
+        let signer = KeyPair::new();
+        Self {
+            keys: [PublicKey::from_raw(&signer.public().to_bytes()).unwrap()],
+            signer,
+            caller: Identity::generate().peer_id(),
+        }
+    }
+
+    fn mint(&self, facts: &str) -> Token {
+        let code = format!(
+            r#"expiration(2035-01-01T00:00:00Z); node("{0}"); client_peer_id("{0}"); {facts}"#,
+            self.caller
+        );
+        Biscuit::builder().code(code).unwrap().build(&self.signer).unwrap().to_vec().unwrap().into()
+    }
+
+    fn authorizer(&self, rules: &[&str]) -> Authorizer {
+        Authorizer::new(
+            &self.keys,
+            &self.mint(r#"group("eng");"#),
+            Policy::parse(rules.iter().copied()).unwrap(),
+        )
+    }
+
+    fn decide(&self, token: &Token, action: Action) -> Result<(), Denial> {
+        self.authorizer(&[]).authorize(&Request::new(token, self.caller, action), now()).map(drop)
+    }
+}
+
+#[test]
+fn credentials_verify_as_the_vectors_say() {
+    for vector in vectors::entries("biscuit_vectors.json", "vectors") {
+        let text = |member: &str| vector[member].as_str().unwrap();
+        match Token::from_base64(text("biscuit")).unwrap().verify(
+            text("peer_id").parse().unwrap(),
+            &keys_of(&vector),
+            now(),
+        ) {
+            Ok(verified) => assert_eq!(
+                json!([true, unix_seconds(verified.expires_at()), verified.roles()]),
+                json!([vector["valid"], vector["expiration"], vector["roles"]]),
+                "{}",
+                text("name")
+            ),
+            Err(denial) => assert!(
+                vector["valid"] == false && denial.to_string().contains(text("reason")),
+                "{}: {denial}",
+                text("name")
+            ),
+        }
+    }
+}
+
+#[test]
+fn requests_get_the_verdicts_of_the_vectors() {
+    for case in vectors::entries("authorization.json", "") {
+        let text = |member: &str| case[member].as_str().unwrap();
+        let mut action = Action::new(text("protocol"), text("target_service"));
+        if let Some(method) = case["method"].as_str() {
+            action = action.with_request_line(method, text("path"));
+        }
+        if !text("mcp_tool").is_empty() {
+            action = action.with_tool(text("mcp_tool"));
+        }
+        let request = Request::new(
+            &Token::from_base64(text("biscuit")).unwrap(),
+            text("peer_id").parse().unwrap(),
+            action,
+        );
+        let now = text("now").parse::<jiff::Timestamp>().unwrap().try_into().unwrap();
+        let rules =
+            case["policy_rules"].as_array().unwrap().iter().map(|rule| rule.as_str().unwrap());
+        let allowed = Policy::parse(rules).is_ok_and(|policy| {
+            Authorizer::new(
+                &keys_of(&case),
+                &Token::from_base64(text("own_biscuit")).unwrap(),
+                policy,
+            )
+            .authorize(&request, now)
+            .is_ok()
+        });
+        assert_eq!(allowed, case["allowed"], "{case}");
+    }
+}
+
+#[test]
+fn a_denial_names_what_is_missing() {
+    let world = World::new();
+    let reason = |facts, action| world.decide(&world.mint(facts), action).unwrap_err().to_string();
+    let calc = || Action::mcp("mcp://calc");
+    let read_only = r#"target_unrestricted(true); http_granted_service_all("a2a"); granted_method("a2a", "*", {"GET"}); granted_path_any("a2a", "*");"#;
+    for (reason, expected) in [
+        (
+            reason("target_unrestricted(true);", calc()),
+            "no grant for mcp://calc: add it to allowed_services",
+        ),
+        (reason("granted_service_all_types(true);", calc()), "add group:eng or node:12D3"),
+        (
+            reason(read_only, Action::http("a2a://agent", "POST", "/x")),
+            "does not cover POST /x on a2a://agent",
+        ),
+        (
+            reason(EVERYTHING, Action::http("a2a://agent", "GET", "/a/../b")),
+            "the path \"/a/../b\" is unsafe",
+        ),
+        (reason(EVERYTHING, Action::mcp("calc")), "\"calc\" is not a target"),
+        (reason("check if role(\"ops\");", calc()), "a check failed: check if role(\"ops\")"),
+    ] {
+        assert!(reason.contains(expected), "{reason}");
+    }
+}
+
+#[test]
+fn the_two_spellings_of_the_catalog_are_granted_separately() {
+    let world = World::new();
+    let allowed = |kind: &str| {
+        let token =
+            world.mint(&format!(r#"target_unrestricted(true); granted_service_all("{kind}");"#));
+        ["", "system://mesh.catalog", "system://other"]
+            .map(|target| world.decide(&token, Action::mcp(target)).is_ok())
+    };
+    assert_eq!(
+        [allowed("mesh:system"), allowed("system")],
+        [[true, false, false], [false, true, false]]
+    );
+}
+
+#[test]
+fn request_text_is_never_read_as_datalog() {
+    let world = World::new();
+    let sly = Action::mcp(r#"mcp://x"); granted_service_all_types(true); a("{p}"#);
+    assert!(matches!(
+        world.decide(&world.mint("target_unrestricted(true);"), sly),
+        Err(Denial::NoServiceGrant(_))
+    ));
+}
+
+#[test]
+fn a_token_is_valid_at_its_expiry_and_not_a_moment_later() {
+    let world = World::new();
+    let (token, expiry) = (world.mint(""), from_unix_seconds(EXPIRY));
+    assert!(token.verify(world.caller, &world.keys, expiry).is_ok());
+    assert_eq!(
+        token.verify(world.caller, &world.keys, expiry + Duration::from_millis(1)).unwrap_err(),
+        Denial::Expired(expiry)
+    );
+}
+
+#[test]
+fn busy_cores_deny_nobody_and_a_spent_budget_is_not_a_policy_denial() {
+    let world = World::new();
+    let rules: Vec<_> = (0..20)
+        .map(|n| format!(r#"granted_service_exact("mcp", "s{n}") <- role("dev")"#))
+        .collect();
+    let authorizer = world.authorizer(&rules.iter().map(String::as_str).collect::<Vec<_>>());
+    let request = Request::new(
+        &world.mint(r#"role("dev"); target_unrestricted(true);"#),
+        world.caller,
+        Action::mcp("mcp://s7"),
+    );
+
+    // Far more threads than cores, so that evaluations are interrupted all the time.
+    let allowed: usize = std::thread::scope(|scope| {
+        let busy = || (0..40).filter(|_| authorizer.authorize(&request, now()).is_ok()).count();
+        let threads: Vec<_> = (0..25).map(|_| scope.spawn(busy)).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert_eq!(allowed, 1000);
+    let denial =
+        authorizer.with_time_budget(Duration::ZERO).authorize(&request, now()).unwrap_err();
+    assert_eq!(denial, Denial::Limit("evaluation time".into()));
+}
+
+#[test]
+fn too_many_derived_facts_stop_at_a_named_limit() {
+    let world = World::new();
+    let numbers: String = (0..40).map(|n| format!("n({n});")).collect();
+    let request = Request::new(
+        &world.mint(&format!("{EVERYTHING}{numbers}")),
+        world.caller,
+        Action::mcp("mcp://calc"),
+    );
+    let denial =
+        world.authorizer(&["pair($a, $b) <- n($a), n($b)"]).authorize(&request, now()).unwrap_err();
+    assert_eq!(denial, Denial::Limit("1000 facts".into()));
+}
+
+#[test]
+fn one_bad_rule_refuses_a_whole_policy() {
+    let nested_parameter = "a(1) <- b($x), [{p}].contains($x)";
+    let bad_key = "a(1) <- b(1) trusting ed25519/00";
+    for bad in [
+        "a(1) <- b(1);",
+        "a(1)",
+        "a() <- b(1)",
+        "a($x) <- b(1)",
+        "a({p}) <- b(1)",
+        "",
+        nested_parameter,
+        bad_key,
+    ] {
+        let error = Policy::parse(["a(1) <- true", bad]).unwrap_err();
+        assert!(error.to_string().starts_with("policy rule 2 "), "{bad}");
+    }
+}
+
+#[test]
+fn a_provider_needs_the_node_role_and_a_publish_grant_from_its_token_or_the_rules() {
+    let world = World::new();
+    let authorizer =
+        world.authorizer(&[r#"granted_publish_set("a2a", ["agent"]) <- label("tier", "gold")"#]);
+    let check = |facts: &str, service: Option<&str>| {
+        let provider = authorizer.verify(&world.mint(facts), world.caller, now()).unwrap();
+        authorizer.check_provider(&provider, service.map(|text| text.parse().unwrap()).as_ref())
+    };
+    let gold =
+        r#"role("mesh:role:node"); label("tier", "gold"); granted_publish_suffix("mcp", ".corp");"#;
+    assert_eq!(
+        [None, Some("a2a://agent"), Some("mcp://db.corp")].map(|service| check(gold, service)),
+        [Ok(()), Ok(()), Ok(())]
+    );
+    assert_eq!(
+        check(gold, Some("mcp://corp")),
+        Err(Denial::NoPublishGrant("mcp://corp".parse().unwrap()))
+    );
+    assert_eq!(
+        check("granted_publish_all_types(true);", None),
+        Err(Denial::MissingRole("mesh:role:node".into()))
+    );
+}
+
+#[test]
+fn a_task_is_encoded_as_the_python_sdk_encodes_it() {
+    let world = World::new();
+    let task = Task::new("t").allow(TaskRule::services(["mcp://calc"]).tools(["add"]));
+    let narrowed = world.mint("").attenuate(&task, &world.keys).unwrap();
+    let block =
+        UnverifiedBiscuit::from(narrowed.as_bytes()).unwrap().print_block_source(1).unwrap();
+    assert_eq!(block, "tar_block(\"CgF0GhMSCm1jcDovL2NhbGMaBQoDYWRk\");\n");
+}
+
+#[test]
+fn tasks_only_narrow_and_every_one_must_agree() {
+    let world = World::new();
+    let narrow = |token: &Token, tools: &[&str]| {
+        token
+            .attenuate(
+                &Task::new(tools.concat())
+                    .allow(TaskRule::services(["*"]).tools(tools.iter().copied())),
+                &world.keys,
+            )
+            .unwrap()
+    };
+    let token = narrow(&narrow(&world.mint(EVERYTHING), &["a", "b"]), &["b", "c"]);
+    let calc = || Action::mcp("mcp://calc");
+    let actions = [
+        calc(),
+        calc().with_tool("b"),
+        calc().with_tool("a"),
+        calc().with_tool("c"),
+        calc().with_tool(""),
+        calc().with_other_mcp_method(),
+    ];
+    assert_eq!(
+        actions.map(|action| world.decide(&token, action).is_ok()),
+        [true, true, false, false, false, false]
+    );
+    assert!(
+        matches!(world.decide(&token, calc().with_tool("a")), Err(Denial::OutsideTask { task, .. }) if task == "bc")
+    );
+    assert!(
+        world.decide(&narrow(&world.mint("target_unrestricted(true);"), &["b"]), calc()).is_err()
+    );
+}
+
+#[test]
+fn narrowing_stops_at_a_seal_at_eight_tasks_and_at_an_invalid_task() {
+    let world = World::new();
+    let (any, keys) = (|| TaskRule::services(["*"]), &world.keys);
+    let task = Task::new("t").allow(any());
+
+    let sealed = world.mint(EVERYTHING).attenuate(&task, keys).unwrap().seal(keys).unwrap();
+    assert_eq!(world.decide(&sealed, Action::mcp("mcp://calc")), Ok(()));
+    assert_eq!(
+        [sealed.attenuate(&task, keys), sealed.seal(keys)],
+        [Err(TaskError::Sealed), Err(TaskError::Sealed)]
+    );
+
+    let eight = (0..8).fold(world.mint(""), |token, _| token.attenuate(&task, keys).unwrap());
+    assert_eq!(eight.attenuate(&task, keys), Err(TaskError::TooManyTasks));
+
+    let huge = any().tools((0..64).map(|n| format!("{n:0100}")));
+    for rule in [
+        TaskRule::services(["calc"]),
+        any().tools([""; 0]),
+        any().methods(["get"]),
+        any().paths(["/*/a"]),
+        huge,
+    ] {
+        assert!(matches!(
+            world.mint("").attenuate(&Task::new("t").allow(rule), keys),
+            Err(TaskError::Invalid(_))
+        ));
+    }
+    assert!(matches!(world.mint("").attenuate(&Task::new("t"), keys), Err(TaskError::Invalid(_))));
+}
+
+#[test]
+fn a_corrupted_token_is_denied_without_a_panic() {
+    let (world, mut random) = (World::new(), StdRng::seed_from_u64(3));
+    let good = world
+        .mint(EVERYTHING)
+        .attenuate(&Task::new("t").allow(TaskRule::services(["*"])), &world.keys)
+        .unwrap();
+    let verify = |bytes: Vec<u8>| Token::from(bytes).verify(world.caller, &world.keys, now());
+    for _ in 0..1000 {
+        let mut bytes = good.as_bytes().to_vec();
+        let at = random.random_range(0..bytes.len());
+        if random.random() {
+            bytes.truncate(at);
+        } else {
+            bytes[at] ^= random.random_range(1..=255);
+        }
+        // A byte that no signature covers may change, but never what the token says.
+        assert!(verify(bytes).map_or(true, |verified| verified.tasks().len() == 1));
+    }
+    assert!(matches!(verify(b"junk".into()), Err(Denial::Malformed(_))));
+    assert!(verify(vec![0; 65_537]).unwrap_err().to_string().contains("limit of 65536 bytes"));
+    assert_eq!(format!("{good:?}"), format!("Token({} bytes)", good.as_bytes().len()));
+}

@@ -1,0 +1,209 @@
+//! The client and the server, each against a script at the other end of a pipe.
+#![allow(clippy::unwrap_used)]
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use meshling_mcp_relay::{
+    Client, Error, FramedTransport, Gate, MAX_MESSAGE, Refusal, Session, Step, rmcp, serve,
+};
+use meshling_outcome::Outcome;
+use serde_json::{Value, json};
+use tokio::io::DuplexStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+struct Script(Framed<DuplexStream, LengthDelimitedCodec>);
+
+impl Script {
+    fn pair() -> (FramedTransport, Self) {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let framed = |io| Framed::new(io, LengthDelimitedCodec::new());
+        (FramedTransport::new(framed(near).map_ok(|frame| frame.freeze())), Self(framed(far)))
+    }
+
+    async fn hear(&mut self) -> Value {
+        serde_json::from_slice(&self.0.next().await.unwrap().unwrap()).unwrap()
+    }
+
+    async fn say(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.0.send(Bytes::from(message.to_string())).await.unwrap();
+    }
+
+    async fn reply(&mut self, result: Value) -> Value {
+        let request = self.hear().await;
+        self.say(json!({"id": request["id"], "result": result})).await;
+        request
+    }
+
+    async fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.say(json!({"id": 1, "method": method, "params": params})).await;
+        self.hear().await
+    }
+}
+
+async fn client() -> (Client, Script) {
+    let (transport, mut server) = Script::pair();
+    let info = json!({"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});
+    let (session, opening) = tokio::join!(Session::over_frames(transport), server.reply(info));
+    assert_eq!(
+        (&opening["method"], &opening["params"]["protocolVersion"]),
+        (&json!("initialize"), &json!("2025-11-25"))
+    );
+    assert_eq!(server.hear().await["method"], "notifications/initialized");
+    (Client::new(session.unwrap()), server)
+}
+
+fn text(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}]})
+}
+
+#[tokio::test]
+async fn pages_of_tools_are_followed_and_a_repeated_cursor_is_refused() {
+    let (client, mut server) = client().await;
+    let page = |name, next: Option<&str>| json!({"tools": [{"name": name, "inputSchema": {"type": "object"}}], "nextCursor": next});
+    let (tools, second) = tokio::join!(client.tools(), async {
+        server.reply(page("a", Some("2"))).await;
+        server.reply(page("b", None)).await
+    });
+    assert_eq!(second["params"]["cursor"], "2");
+    assert_eq!(tools.unwrap().iter().map(|tool| &*tool.name).collect::<Vec<_>>(), ["a", "b"]);
+
+    let (tools, _) = tokio::join!(client.tools(), async {
+        server.reply(page("a", Some("2"))).await;
+        server.reply(page("a", Some("2"))).await
+    });
+    assert!(tools.unwrap_err().to_string().contains("repeats a cursor"));
+}
+
+#[tokio::test]
+async fn progress_arrives_in_order_and_before_the_result() {
+    let ((client, mut server), seen) = (client().await, Arc::new(Mutex::new(Vec::new())));
+    let record = seen.clone();
+    let call = client
+        .call("slow", ())
+        .on_progress(move |progress| record.lock().unwrap().push(progress.done as u32));
+    let (result, ()) = tokio::join!(call.into_future(), async {
+        let request = server.hear().await;
+        for (token, done) in (0..50)
+            .map(|n| (request["params"]["_meta"]["progressToken"].clone(), n))
+            .chain([(json!("other"), 99)])
+        {
+            server.say(json!({"method": "notifications/progress", "params": {"progressToken": token, "progress": done}})).await;
+        }
+        server.say(json!({"id": request["id"], "result": text("[1, 2]")})).await;
+    });
+    assert_eq!(result.unwrap().parse::<Vec<u8>>().unwrap(), [1, 2]);
+    assert_eq!(*seen.lock().unwrap(), (0..50).collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_times_out_is_cancelled_at_the_server() {
+    let (client, mut server) = client().await;
+    let error = client.call("slow", ()).timeout(Duration::from_secs(5)).await.unwrap_err();
+    assert!(matches!(error, Error::TimedOut { sent: true, .. }) && error.may_have_run());
+    let (request, notice) = (server.hear().await, server.hear().await);
+    assert_eq!(
+        (&notice["method"], &notice["params"]["requestId"]),
+        (&json!("notifications/cancelled"), &request["id"])
+    );
+}
+
+#[tokio::test]
+async fn errors_tell_never_sent_refused_and_may_have_run_apart() {
+    let (client, mut server) = client().await;
+    assert!(matches!(client.call("t", [1]).await, Err(Error::Arguments(_))));
+    let too_large = client.call("t", json!({"text": "x".repeat(MAX_MESSAGE)})).await.unwrap_err();
+    assert!(matches!(too_large, Error::TooLarge(_)) && too_large.outcome() == Outcome::NeverSent);
+
+    for (code, outcome) in
+        [(1001, Outcome::Refused), (-32602, Outcome::Refused), (-32603, Outcome::MayHaveRun)]
+    {
+        let (result, ()) = tokio::join!(client.call("t", ()).into_future(), async {
+            let id = server.hear().await["id"].take();
+            server.say(json!({"id": id, "error": {"code": code, "message": "no"}})).await;
+        });
+        assert_eq!(result.unwrap_err().outcome(), outcome);
+    }
+
+    let (failed, _) = tokio::join!(
+        client.call("t", ()).into_future(),
+        server.reply(json!({"content": text("no")["content"], "isError": true}))
+    );
+    assert!(matches!(failed.unwrap().parse::<Value>(), Err(Error::Tool(reason)) if reason == "no"));
+
+    let (cut, ()) =
+        tokio::join!(client.call("t", ()).into_future(), async move { drop(server.hear().await) });
+    assert!(cut.as_ref().is_err_and(Error::may_have_run), "{cut:?}");
+    assert_eq!(client.call("t", ()).await.unwrap_err().outcome(), Outcome::NeverSent);
+}
+
+#[tokio::test]
+async fn a_server_refuses_single_requests_and_keeps_the_session() {
+    struct Anything;
+    impl rmcp::ServerHandler for Anything {
+        async fn call_tool(
+            &self,
+            call: rmcp::model::CallToolRequestParams,
+            _: rmcp::service::RequestContext<rmcp::RoleServer>,
+        ) -> Result<rmcp::model::CallToolResponse, rmcp::ErrorData> {
+            let answer =
+                if call.name == "huge" { "x".repeat(MAX_MESSAGE) } else { call.name.into() };
+            Ok(rmcp::model::CallToolResult::success(vec![rmcp::model::ContentBlock::text(answer)])
+                .into())
+        }
+    }
+    struct NoSecrets;
+    impl Gate for NoSecrets {
+        type Pass = ();
+        async fn admit(
+            &self,
+            step: Step<'_>,
+            _: &mut rmcp::model::Extensions,
+        ) -> Result<(), Refusal> {
+            if matches!(step, Step::Tool("secret") | Step::Other) {
+                Err(Refusal::Denied)
+            } else {
+                Ok(())
+            }
+        }
+    }
+
+    let (transport, mut caller) = Script::pair();
+    tokio::spawn(serve(Anything, transport, NoSecrets));
+    let opening = json!({"protocolVersion": "2026-07-28", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}});
+    assert_eq!(caller.ask("initialize", opening).await["result"]["protocolVersion"], "2025-11-25");
+    for (method, params, code) in [
+        ("server/discover", json!({}), -32601),
+        ("tools/call", json!({"name": "secret"}), 1001),
+        ("resources/list", json!({}), 1001),
+        ("tools/call", json!({"name": 7}), -32602),
+        ("tools/call", json!({"name": "huge"}), -32603),
+    ] {
+        assert_eq!(caller.ask(method, params).await["error"]["code"], code, "{method}");
+    }
+
+    // Whichever twin the parser takes, it is the one that the gate has seen.
+    for twins in [
+        r#""name":"open","name":"secret""#,
+        r#""name":"secret","name":"open""#,
+        r#""name":"open","Name":"secret""#,
+    ] {
+        caller
+            .0
+            .send(Bytes::from(format!(
+                r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{{twins}}}}}"#
+            )))
+            .await
+            .unwrap();
+        assert_ne!(caller.hear().await["result"]["content"][0]["text"], "secret");
+    }
+    assert_eq!(
+        caller.ask("tools/call", json!({"name": "open"})).await["result"]["content"][0]["text"],
+        "open"
+    );
+}
