@@ -5,6 +5,8 @@ mod interop;
 mod shell;
 mod verify;
 
+use std::process::ExitCode;
+
 use anyhow::{Result, bail};
 
 const USAGE: &str = "\
@@ -15,7 +17,12 @@ usage: cargo xtask <task>
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
   vectors           regenerate testdata/vectors with those peers";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let result = run().inspect_err(|error| eprintln!("error: {error:#}"));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     std::env::set_current_dir(shell::root())?;
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {

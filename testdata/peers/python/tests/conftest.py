@@ -1,0 +1,35 @@
+import pytest
+
+from processes import Mesh
+
+
+@pytest.fixture
+def start_mesh(tmp_path):
+    started = []
+
+    def start(*arguments):
+        started.append(Mesh(tmp_path, *arguments))
+        return started[-1]
+
+    yield start
+    for mesh in started:
+        mesh.stop()
+
+
+@pytest.fixture(params=["tcp", "ws"])
+def mesh(request, start_mesh):
+    return start_mesh("--transport", request.param)
+
+
+REPORTED = []
+
+
+@pytest.fixture
+def report():
+    """Prints a figure at the end of the run."""
+    return REPORTED.append
+
+
+def pytest_terminal_summary(terminalreporter):
+    for line in REPORTED:
+        terminalreporter.write_line(line)
