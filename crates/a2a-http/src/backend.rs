@@ -6,7 +6,11 @@ use http::{Request, Response, StatusCode, header};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
-use crate::{Body, BoxError, Direct, Error, direct::http_url, http1::text_response};
+use crate::{
+    Body, BoxError, Direct, Error,
+    direct::{http_url, without_secrets},
+    http1::text_response,
+};
 
 /// What answers requests: a service in this process, or a server at a URL.
 #[derive(Clone)]
@@ -94,7 +98,7 @@ impl<T: AsRef<str>> IntoBackend<String> for T {
             || !root.username().is_empty()
             || root.password().is_some()
         {
-            return Err(Error::InvalidUrl(format!("{}/…", root.origin().ascii_serialization())));
+            return Err(Error::InvalidUrl(without_secrets(root.as_str())));
         }
         Ok(Backend { root: Some(root), ..Direct::default().into_backend()? })
     }

@@ -11,8 +11,9 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use self::endpoint::{Answer, Endpoint};
 pub use self::events::Events;
 use crate::{
-    AgentCard, Body, BoxError, Direct, Error, Event, Message, Reply, Task, dialect::Operation,
-    direct::http_url,
+    AgentCard, Body, BoxError, Direct, Error, Event, Message, Reply, Task,
+    dialect::Operation,
+    direct::{http_url, without_secrets},
 };
 
 const TIMEOUT: Duration = Duration::from_mins(10);
@@ -184,6 +185,6 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("url", &self.url.split('?').next()).finish_non_exhaustive()
+        f.debug_struct("Client").field("url", &without_secrets(&self.url)).finish_non_exhaustive()
     }
 }

@@ -83,5 +83,11 @@ fn failure(error: reqwest::Error) -> CarrierError {
 pub(crate) fn http_url(text: &str) -> Result<url::Url, crate::Error> {
     let url =
         url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| crate::Error::InvalidUrl(text.into()))
+    url.ok_or_else(|| crate::Error::InvalidUrl(without_secrets(text)))
+}
+
+/// What may be shown of a URL, valid or not: neither its user and password nor its query.
+pub(crate) fn without_secrets(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    url.rsplit_once('@').map_or_else(|| url.into(), |(_, rest)| format!("…@{rest}"))
 }

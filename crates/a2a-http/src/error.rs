@@ -10,7 +10,7 @@ use crate::BodyError;
 #[allow(missing_docs, reason = "each message shows what its fields are")]
 pub enum Error {
     /// The text is not a URL that can be used.
-    #[error("{0:?} is not a usable URL: write http(s)://host[:port][/path]")]
+    #[error("{0:?} is not a usable URL: write http(s)://host[:port][/path], with no user or query")]
     InvalidUrl(String),
     /// The agent's card could not be had, so nothing was sent to the agent.
     #[error("could not get the agent's card: {0}")]

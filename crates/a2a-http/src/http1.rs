@@ -1,5 +1,7 @@
 //! One HTTP/1.1 exchange on one byte stream.
 
+mod late_end;
+
 use std::{convert::Infallible, io, time::Duration};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
@@ -10,6 +12,7 @@ use meshling_outcome::{CarrierError, Outcome, with_causes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::late_end::LateEnd;
 use crate::{Body, headers::remove_hop_by_hop};
 
 const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -69,12 +72,12 @@ where
         .max_buf_size(MAX_HEAD)
         .timer(TokioTimer::new())
         .header_read_timeout(REQUEST_HEAD_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(LateEnd::new(stream)), service);
     let served = connection.without_shutdown().await;
     served
         .inspect_err(|error| tracing::debug!(%error, "an HTTP exchange broke off"))
         .ok()
-        .map(|parts| parts.io.into_inner())
+        .map(|parts| parts.io.into_inner().stream)
 }
 
 /// A short plain-text response.

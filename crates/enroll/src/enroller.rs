@@ -47,13 +47,15 @@ impl Enroller {
         self.settings.proof.is_some()
     }
 
+    /// `held` is the credential that is being replaced, if there is one.
     pub(crate) async fn enroll(
         &self,
+        held: Option<&Credential>,
         without_proof: impl FnOnce() -> Error,
     ) -> Result<Credential, Error> {
         let (endpoint, answer) = match self.settings.proof.as_ref().ok_or_else(without_proof)? {
             Proof::BootstrapToken(source) => {
-                ("/enroll", self.bootstrap(source.read().await?.expose_secret()).await?)
+                ("/enroll", self.bootstrap(source.read().await?.expose_secret(), held).await?)
             }
             Proof::Jwt(source) => {
                 ("/register", self.register(source.read().await?.expose_secret()).await?)
@@ -64,6 +66,7 @@ impl Enroller {
         // An approval can be older than the current key, so verify under the widened set.
         let keys = match self.keys(std::slice::from_ref(&key)).await {
             Ok(keys) => keys,
+            Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
             Err(error) => {
                 tracing::warn!(%error, "trusting only the key that enrollment gave");
                 vec![key]
@@ -128,6 +131,7 @@ impl Enroller {
                     new.trust(keys);
                     self.check_issued(&new.token, &new.trusted_keys, roles())
                 }
+                Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
                 // The old token is spent, so dropping this one would lock the member out.
                 Err(error) => {
                     tracing::warn!(%error, "keeping a new credential whose key could not be fetched yet");
@@ -197,7 +201,11 @@ impl Enroller {
             .await
     }
 
-    async fn bootstrap(&self, token: &str) -> Result<pb::EnrollResponse, Error> {
+    async fn bootstrap(
+        &self,
+        token: &str,
+        held: Option<&Credential>,
+    ) -> Result<pb::EnrollResponse, Error> {
         let mut answer: pb::BootstrapEnrollResponse = self
             .plane
             .call(Method::POST, "/enroll", |request, now| {
@@ -217,7 +225,7 @@ impl Enroller {
         // An approval given while this member was not running has used the token up.
         if answer.status() == EnrollmentStatus::Rejected
             && let Ok(earlier) = self.approval().await
-            && self.is_current(&earlier)
+            && self.is_news(&earlier, held)
         {
             answer = earlier;
         }
@@ -244,14 +252,16 @@ impl Enroller {
         }
     }
 
-    /// Whether `approval` holds a token that is in force under the control plane's present key.
-    fn is_current(&self, approval: &pb::BootstrapEnrollResponse) -> bool {
+    /// Whether `approval` holds a token that is in force, and not one that `held` has superseded.
+    fn is_news(&self, approval: &pb::BootstrapEnrollResponse, held: Option<&Credential>) -> bool {
         let token = Token::from(approval.biscuit_token.clone());
         let key = PublicKey::from_raw(&approval.control_plane_public_key);
+        let verified = key
+            .ok()
+            .and_then(|key| token.verify(self.identity.peer_id(), &[key], self.clock().now()).ok());
         approval.status() == EnrollmentStatus::Approved
-            && key.is_ok_and(|key| {
-                token.verify(self.identity.peer_id(), &[key], self.clock().now()).is_ok()
-            })
+            && verified
+                .is_some_and(|new| held.is_none_or(|held| new.expires_at() > held.expires_at))
     }
 
     async fn approval(&self) -> Result<pb::BootstrapEnrollResponse, Error> {

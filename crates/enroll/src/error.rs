@@ -40,7 +40,7 @@ pub enum Error {
     #[error("the control plane issued an unusable credential: {0}")]
     BadCredential(Denial),
     /// The control plane no longer honours the saved credential.
-    #[error("credential retired: {0}; enroll again with a bootstrap token or a JWT")]
+    #[error("credential retired: {0}; enroll again with a new bootstrap token or a JWT")]
     CredentialRetired(String),
     /// A state file does not parse. It has been left as it was.
     #[error("{} is damaged: {reason}; restore it, or move it away to enroll again", path.display())]

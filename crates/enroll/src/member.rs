@@ -69,6 +69,7 @@ impl Member {
                     .enroll_again(format!("the control plane will not refresh it ({message})"))
                     .await
             }
+            (Err(Error::CredentialRetired(why)), change) => change.enroll_again(why).await,
             (result, _) => result,
         }
     }
@@ -98,22 +99,22 @@ impl Member {
         .await
     }
 
-    /// Fetches the routers and the bans, and saves the routers' addresses.
+    /// Fetches the routers and the bans.
     pub async fn pull_info(&self) -> Result<pb::ControlPlaneInfoResponse, Error> {
-        let info = self.0.enroller.info().await?;
+        self.0.enroller.info().await
+    }
+
+    /// Saves the addresses of the routers that `info` lists, if it lists any, for a start at which
+    /// the control plane is away.
+    pub async fn save_routers(&self, info: &pb::ControlPlaneInfoResponse) -> Result<(), Error> {
         let addresses = match info.router_addresses.as_slice() {
             [] => info.routers.iter().flat_map(|router| router.addresses.clone()).collect(),
             listed => listed.to_vec(),
         };
-        // A full disk must not keep the bans from being applied.
-        if !addresses.is_empty()
-            && addresses != self.credential().router_addresses
-            && let Err(error) =
-                self.edit(|credential| credential.router_addresses = addresses).await
-        {
-            tracing::warn!(%error, "the routers' addresses were not saved");
+        if addresses.is_empty() || addresses == self.credential().router_addresses {
+            return Ok(());
         }
-        Ok(info)
+        self.edit(|credential| credential.router_addresses = addresses).await
     }
 
     /// Fetches the mesh policy. One rule that does not parse refuses all of it.
@@ -229,9 +230,20 @@ impl Change {
 
     async fn enroll_again(mut self, why: String) -> Result<(), Error> {
         tracing::info!(why, "the credential has retired");
-        let new = self.member.0.enroller.enroll(|| Error::CredentialRetired(why)).await?;
-        let mut credential =
-            Credential { carried: self.member.credential().carried.clone(), ..new };
+        let held = self.member.credential();
+        let enrolled = self
+            .member
+            .0
+            .enroller
+            .enroll(Some(&held), || Error::CredentialRetired(why.clone()))
+            .await;
+        let new = enrolled.map_err(|error| match error {
+            Error::Rejected(_) | Error::TokenUnreadable { .. } => {
+                Error::CredentialRetired(format!("{why}, and {error}"))
+            }
+            other => other,
+        })?;
+        let mut credential = Credential { carried: held.carried.clone(), ..new };
         credential.trust(credential.trusted_keys.clone());
         self.commit(credential).await
     }

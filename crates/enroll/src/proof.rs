@@ -1,6 +1,6 @@
 //! What a new member shows in order to enroll.
 
-use std::{fmt, io, path::PathBuf, sync::Arc};
+use std::{fmt, io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
@@ -9,6 +9,7 @@ use tokio::io::AsyncReadExt;
 use crate::Error;
 
 const MAX_TOKEN: usize = 64 * 1024;
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Proof {
@@ -32,7 +33,9 @@ impl Source {
                 io::ErrorKind::InvalidData => "it is not UTF-8 text".into(),
                 _ => error.to_string(),
             }),
-            Self::Callback(callback) => callback().await,
+            Self::Callback(callback) => tokio::time::timeout(CALLBACK_TIMEOUT, callback())
+                .await
+                .unwrap_or_else(|_| Err(format!("it did not answer within {CALLBACK_TIMEOUT:?}"))),
         };
         text.and_then(|text| token_in(&text))
             .map_err(|reason| Error::TokenUnreadable { from: format!("{self:?}"), reason })

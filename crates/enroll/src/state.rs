@@ -155,11 +155,12 @@ impl Writer {
 }
 
 fn replace(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
-    // A temporary file is readable by its owner alone.
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    // One fixed name, so that a process that is killed leaves no pile of old secrets behind.
+    let temporary = path.with_added_extension("tmp");
+    let mut file = private().truncate(true).open(&temporary)?;
     file.write_all(contents)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
+    file.sync_all()?;
+    fs::rename(temporary, path)?;
     #[cfg(unix)]
     File::open(dir)?.sync_all()?;
     Ok(())
@@ -183,15 +184,16 @@ fn parse<T>(
 }
 
 fn open_lock(path: &Path) -> Result<File, Error> {
+    private().truncate(false).open(path).map_err(Error::storage("open", path))
+}
+
+/// For writing a file that only its owner can read.
+fn private() -> fs::OpenOptions {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true);
     options
-        .create(true)
-        .write(true)
-        .truncate(false)
-        .open(path)
-        .map_err(Error::storage("open", path))
 }
 
 fn acquired(attempt: Result<(), TryLockError>, dir: &Path) -> Result<bool, Error> {

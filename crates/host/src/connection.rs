@@ -14,6 +14,8 @@ use crate::{Error, Stream, address, error::within, relay::Meter};
 
 /// The most streams that one side may have open. Twice this stays under yamux's own cap.
 pub(crate) const MAX_STREAMS: usize = 2000;
+/// As many as a router allows one peer.
+const MAX_CIRCUITS: usize = 1024;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -29,6 +31,7 @@ struct Shared {
     address: Multiaddr,
     openings: mpsc::UnboundedSender<Opening>,
     slots: Arc<Semaphore>,
+    circuit_slots: Arc<Semaphore>,
     /// Each stream in use holds a receiver.
     in_use: watch::Sender<()>,
     meter: Option<Meter>,
@@ -54,7 +57,26 @@ impl Connection {
     /// Opens a stream. At the limit of streams it waits for one to end, for as long as the
     /// caller does.
     pub async fn open(&self, protocol: &'static str) -> Result<Stream, Error> {
-        let slot = self.0.slots.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        self.open_from(self.0.slots.clone(), protocol).await
+    }
+
+    /// Circuits last, so they have slots of their own, and cannot keep a renewal waiting.
+    pub(crate) fn circuit_slots(&self) -> &Arc<Semaphore> {
+        &self.0.circuit_slots
+    }
+
+    pub(crate) async fn open_from(
+        &self,
+        slots: Arc<Semaphore>,
+        protocol: &'static str,
+    ) -> Result<Stream, Error> {
+        let slot = self
+            .0
+            .closing
+            .run_until_cancelled(slots.acquire_owned())
+            .await
+            .and_then(Result::ok)
+            .ok_or(Error::Closed)?;
         within(OPEN_TIMEOUT, "open a stream", async {
             let (opening, opened) = oneshot::channel();
             self.0.openings.send(opening).map_err(|_| Error::Closed)?;
@@ -93,6 +115,14 @@ impl Connection {
         self.0.meter.as_ref().is_some_and(Meter::is_worn)
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.in_use.is_closed()
+    }
+
+    pub(crate) fn runs_through(&self, relay: PeerId) -> bool {
+        address::relay_of(self.address()).is_some_and(|at| address::peer_of(&at) == Some(relay))
+    }
+
     pub(crate) async fn close_when_idle(self) {
         self.0.closing.run_until_cancelled(self.0.in_use.closed()).await;
         self.close();
@@ -129,6 +159,7 @@ impl Connection {
             address,
             openings,
             slots,
+            circuit_slots: Arc::new(Semaphore::new(MAX_CIRCUITS)),
             in_use: watch::Sender::new(()),
             meter,
             closing,
@@ -148,7 +179,6 @@ impl Connection {
                 () = this.closed() => Either::Right(()),
             };
             this.close();
-            this.0.slots.close();
             match ended {
                 Either::Left(error) => tracing::debug!(%peer, %error, "the connection ended"),
                 Either::Right(()) => drop(tokio::time::timeout(FLUSH_TIMEOUT, muxer.close()).await),

@@ -16,7 +16,7 @@ use crate::{
     error::within,
     identify, ping,
     relay::Meter,
-    transport::{Dialer, Listener, Pipe},
+    transport::{Dialer, Endpoint, Listener, Pipe},
     upgrade::{Side, Upgrader},
 };
 
@@ -25,6 +25,7 @@ const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PENDING_INBOUND: usize = 1024;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
+type Upgraded = Result<(PeerId, StreamMuxerBox), Error>;
 type StreamHandler = Arc<dyn Fn(Connection, Stream) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// One libp2p peer. Clones share it, and it runs until [`close`](Self::close) or
@@ -37,6 +38,8 @@ struct Shared {
     max_streams: usize,
     dialer: Dialer,
     upgrader: Upgrader,
+    #[cfg(feature = "quic")]
+    quic: crate::quic::Quic,
     hooks: RwLock<Hooks>,
     connections: Mutex<HashMap<PeerId, Vec<Connection>>>,
     listening: Mutex<Vec<Multiaddr>>,
@@ -62,6 +65,8 @@ impl Host {
             max_streams: options.max_streams,
             dialer: Dialer::new(&options),
             upgrader: Upgrader::new(&keypair, options.noise_only)?,
+            #[cfg(feature = "quic")]
+            quic: crate::quic::Quic::new(&keypair, options.hole_punching)?,
             hooks: RwLock::default(),
             connections: Mutex::default(),
             listening: Mutex::default(),
@@ -71,6 +76,8 @@ impl Host {
         }));
         identify::serve(&host);
         ping::serve(&host);
+        #[cfg(feature = "quic")]
+        crate::quic::serve_hole_punching(&host);
         Ok(host)
     }
 
@@ -102,8 +109,18 @@ impl Host {
         self.hook(|hooks| hooks.on_connection = Some(Arc::new(observer)));
     }
 
-    /// Listens on a TCP or WebSocket address, and returns it with its port and this peer's ID.
+    /// Listens on an address, and returns it with its port and this peer's ID.
     pub async fn listen(&self, address: &Multiaddr) -> Result<Multiaddr, Error> {
+        let bound = self.bind(address).await?;
+        self.0.listening.lock().push(bound.clone());
+        Ok(address::with_peer(bound.clone(), self.peer_id()).unwrap_or(bound))
+    }
+
+    async fn bind(&self, address: &Multiaddr) -> Result<Multiaddr, Error> {
+        #[cfg(feature = "quic")]
+        if let Some(local) = crate::quic::socket_address(address) {
+            return self.listen_quic(local);
+        }
         let (listener, bound) = Listener::bind(address).await?;
         let host = self.clone();
         self.spawn(async move {
@@ -117,8 +134,7 @@ impl Host {
                 }
             }
         });
-        self.0.listening.lock().push(bound.clone());
-        Ok(address::with_peer(bound.clone(), self.peer_id()).unwrap_or(bound))
+        Ok(bound)
     }
 
     /// The addresses that this host listens on, without its peer ID.
@@ -131,7 +147,7 @@ impl Host {
         self.check_gate(peer)?;
         let attempts = self.0.dialer.expand(peer, address).await?.into_iter().map(|resolved| {
             Box::pin(async move {
-                self.dial_over(peer, address.clone(), None, self.0.dialer.dial(&resolved)).await
+                self.dial_over(peer, address.clone(), None, self.connect(&resolved)).await
             })
         });
         Ok(select_ok(attempts).await?.0)
@@ -156,16 +172,15 @@ impl Host {
 
     /// Keeps new streams off the circuits that run through `relay`, which is about to go.
     pub fn retire_circuits(&self, relay: PeerId) {
-        let runs_through = |open: &&Connection| {
-            address::relay_of(open.address()).is_some_and(|at| address::peer_of(&at) == Some(relay))
-        };
-        self.0
-            .connections
-            .lock()
-            .values()
-            .flatten()
-            .filter(runs_through)
+        self.connections()
+            .iter()
+            .filter(|open| open.runs_through(relay))
             .for_each(Connection::retire);
+    }
+
+    /// Every connection, to every peer.
+    pub fn connections(&self) -> Vec<Connection> {
+        self.0.connections.lock().values().flatten().cloned().collect()
     }
 
     /// Runs `work` until it ends or the host stops.
@@ -187,11 +202,13 @@ impl Host {
     /// Flushes and closes every connection, and waits for every task.
     pub async fn close(&self) {
         // Circuits first, while the connections that carry them still can.
-        let all: Vec<_> = self.0.connections.lock().values().flatten().cloned().collect();
+        let all = self.connections();
         let circuits = all.iter().filter(|connection| connection.is_relayed());
         join_all(circuits.inspect(|circuit| circuit.close()).map(Connection::flushed)).await;
         self.abort();
         self.0.tasks.wait().await;
+        #[cfg(feature = "quic")]
+        self.0.quic.settle().await;
     }
 
     /// Tells every task to stop, and does not wait.
@@ -211,16 +228,33 @@ impl Host {
         self.0.hooks.read().protocols.keys().map(ToString::to_string).collect()
     }
 
+    #[cfg(feature = "quic")]
+    pub(crate) fn quic(&self) -> &crate::quic::Quic {
+        &self.0.quic
+    }
+
+    pub(crate) async fn upgrade(&self, pipe: Box<dyn Pipe>, side: Side) -> Upgraded {
+        self.0.upgrader.upgrade(pipe, side).await
+    }
+
+    async fn connect(&self, address: &Multiaddr) -> Upgraded {
+        let endpoint = Endpoint::parse(address)?;
+        #[cfg(feature = "quic")]
+        if endpoint.is_quic() {
+            return self.0.dialer.race(&endpoint, |remote| self.dial_quic(remote)).await;
+        }
+        self.upgrade(self.0.dialer.dial(&endpoint).await?, Side::Dialer).await
+    }
+
     pub(crate) async fn dial_over(
         &self,
         expected: PeerId,
         address: Multiaddr,
         meter: Option<Meter>,
-        pipe: impl Future<Output = Result<Box<dyn Pipe>, Error>>,
+        upgrade: impl Future<Output = Upgraded>,
     ) -> Result<Connection, Error> {
         self.check_gate(expected)?;
-        let upgrade = Box::pin(async { self.0.upgrader.upgrade(pipe.await?, Side::Dialer).await });
-        match within(DIAL_TIMEOUT, "connect", upgrade).await? {
+        match within(DIAL_TIMEOUT, "connect", Box::pin(upgrade)).await? {
             (found, _) if found != expected => Err(Error::WrongPeer { expected, found }),
             (peer, muxer) => self.adopt(peer, address, meter, muxer),
         }
@@ -232,18 +266,31 @@ impl Host {
         meter: Option<Meter>,
         pipe: impl Future<Output = Result<Box<dyn Pipe>, Error>> + Send + 'static,
     ) {
+        let host = self.clone();
+        self.accept_upgraded(remote, meter, async move {
+            host.upgrade(pipe.await?, Side::Listener).await
+        });
+    }
+
+    pub(crate) fn accept_upgraded(
+        &self,
+        remote: Multiaddr,
+        meter: Option<Meter>,
+        upgrade: impl Future<Output = Upgraded> + Send + 'static,
+    ) {
         let Ok(pending) = self.0.pending_inbound.clone().try_acquire_owned() else {
             return tracing::warn!(%remote, "refused a connection past the limit of {MAX_PENDING_INBOUND} handshakes");
         };
         let host = self.clone();
         self.spawn(async move {
-            let upgrade = async { host.0.upgrader.upgrade(pipe.await?, Side::Listener).await };
             let upgraded = within(DIAL_TIMEOUT, "accept", upgrade).await;
             drop(pending);
-            if let Err(error) =
-                upgraded.and_then(|(peer, muxer)| host.adopt(peer, remote.clone(), meter, muxer))
+            match upgraded.and_then(|(peer, muxer)| host.adopt(peer, remote.clone(), meter, muxer))
             {
-                tracing::debug!(%remote, %error, "an inbound connection failed");
+                #[cfg(feature = "quic")]
+                Ok(circuit) if circuit.is_relayed() => host.punch_hole(&circuit).await,
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%remote, %error, "an inbound connection failed"),
             }
         });
     }

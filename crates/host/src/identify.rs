@@ -8,6 +8,15 @@ use crate::Host;
 const IDENTIFY: &str = "/ipfs/id/1.0.0";
 const IDENTIFY_PUSH: &str = "/ipfs/id/push/1.0.0";
 
+/// Where the peer at the other end sees this host.
+#[cfg(feature = "quic")]
+pub(crate) async fn observed_address(connection: &crate::Connection) -> Option<Multiaddr> {
+    let exchange =
+        async { frame::read::<Identify>(&mut connection.open(IDENTIFY).await.ok()?).await.ok() };
+    let answer = tokio::time::timeout(std::time::Duration::from_secs(2), exchange).await.ok()??;
+    answer.observed_addr?.try_into().ok()
+}
+
 pub(crate) fn serve(host: &Host) {
     let this = host.clone();
     host.handle(IDENTIFY, move |connection, mut stream| {

@@ -34,6 +34,8 @@ mod host;
 mod identify;
 mod options;
 mod ping;
+#[cfg(feature = "quic")]
+mod quic;
 pub mod relay;
 mod resolver;
 mod stream;

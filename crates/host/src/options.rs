@@ -11,6 +11,9 @@ pub struct Options {
     pub max_streams: usize,
     /// Leaves TLS out, as a browser must.
     pub noise_only: bool,
+    /// With the `quic` feature: tries to replace circuits with direct connections. The UDP port
+    /// that dials a router over QUIC then accepts connections too. It is on by default.
+    pub hole_punching: bool,
     /// DER certificates that `wss` trusts besides the system's.
     pub extra_roots: Vec<Vec<u8>>,
     /// Where names are looked up.
@@ -22,6 +25,7 @@ impl Default for Options {
         Self {
             max_streams: 480,
             noise_only: false,
+            hole_punching: true,
             extra_roots: Vec::new(),
             resolver: Arc::new(SystemResolver),
         }

@@ -2,7 +2,10 @@
 
 use std::{io, time::Duration};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::Semaphore,
+};
 
 use crate::{Connection, Host};
 
@@ -14,7 +17,9 @@ impl Connection {
     /// this is the only way to notice.
     pub async fn is_alive(&self, limit: Duration) -> bool {
         let exchange = async {
-            let mut stream = self.open(PING).await.map_err(io::Error::other)?;
+            // With a slot of its own, or a busy connection would pass for a dead one.
+            let mut stream =
+                self.open_from(Semaphore::new(1).into(), PING).await.map_err(io::Error::other)?;
             stream.write_all(&[0; 32]).await?;
             stream.read_exact(&mut [0; 32]).await?;
             stream.shutdown().await

@@ -20,7 +20,9 @@ use meshling_wire::{
 
 pub(crate) use self::meter::Meter;
 pub use self::server::Server;
-use crate::{Connection, Error, Host, Stream, address, error::within, transport::Pipe};
+use crate::{
+    Connection, Error, Host, Stream, address, error::within, transport::Pipe, upgrade::Side,
+};
 
 static HOP: libp2p_swarm::StreamProtocol = HOP_PROTOCOL_NAME;
 static STOP: libp2p_swarm::StreamProtocol = STOP_PROTOCOL_NAME;
@@ -58,6 +60,8 @@ impl Host {
 
     /// Takes or renews a reservation with the relay at the other end of `relay`.
     pub async fn reserve(&self, relay: &Connection) -> Result<Reservation, Error> {
+        #[cfg(feature = "quic")]
+        self.learn_address(relay).await;
         let (answer, stream) = hop(relay, hop_message::Type::Reserve, None).await?;
         self.spawn(stream.finish());
         let granted = answer.reservation.ok_or(Error::RelayRefused("OK without a reservation"))?;
@@ -85,10 +89,19 @@ impl Host {
         relay: &Connection,
         peer: PeerId,
     ) -> Result<Connection, Error> {
+        #[cfg(feature = "quic")]
+        self.learn_address(relay).await;
+        if relay.circuit_slots().available_permits() == 0 {
+            let idle = self
+                .connections()
+                .into_iter()
+                .filter(|open| open.runs_through(relay.peer()) && open.is_idle());
+            idle.for_each(|circuit| circuit.close());
+        }
         let meter = Meter::new();
         let circuit = async {
             let (answer, stream) = hop(relay, hop_message::Type::Connect, Some(peer)).await?;
-            Ok(meter.watch(stream, answer.limit))
+            self.upgrade(meter.watch(stream, answer.limit), Side::Dialer).await
         };
         self.dial_over(peer, address::circuit(relay.address(), peer), Some(meter.clone()), circuit)
             .await
@@ -101,7 +114,12 @@ async fn hop(
     peer: Option<PeerId>,
 ) -> Result<(HopMessage, Stream), Error> {
     within(EXCHANGE_TIMEOUT, "hear from the relay", async {
-        let mut stream = relay.open(HOP.as_ref()).await?;
+        let mut stream = match kind {
+            hop_message::Type::Connect => {
+                relay.open_from(relay.circuit_slots().clone(), HOP.as_ref()).await?
+            }
+            _ => relay.open(HOP.as_ref()).await?,
+        };
         let request =
             HopMessage { r#type: Some(kind.into()), peer: peer.map(named), ..Default::default() };
         frame::write(&mut stream, &request).await?;

@@ -21,7 +21,8 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use self::endpoint::{Endpoint, Framing, Location};
+pub(crate) use self::endpoint::Endpoint;
+use self::endpoint::{Framing, Location};
 use crate::{Error, Options, Resolver, address, error::within};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -86,11 +87,12 @@ impl Dialer {
         Ok(found)
     }
 
-    pub(crate) async fn dial(&self, address: &Multiaddr) -> Result<Box<dyn Pipe>, Error> {
-        let endpoint = Endpoint::parse(address)?;
-        let tcp = self.connect(&endpoint).await?;
+    pub(crate) async fn dial(&self, endpoint: &Endpoint) -> Result<Box<dyn Pipe>, Error> {
+        let connect = async |remote| {
+            without_delay(TcpStream::connect(remote).await.map_err(Error::failed("connect"))?)
+        };
+        let tcp = self.race(endpoint, connect).await?;
         match &endpoint.framing {
-            Framing::Tcp => Ok(Box::new(tcp)),
             Framing::WebSocket => websocket::connect(&endpoint.url(), tcp).await,
             Framing::SecureWebSocket { .. } => {
                 let failed = Error::failed("verify the server's certificate");
@@ -99,10 +101,19 @@ impl Dialer {
                 let tls = self.web_tls().await?.connect(name, tcp).await.map_err(failed)?;
                 websocket::connect(&endpoint.url(), tls).await
             }
+            _ => Ok(Box::new(tcp)),
         }
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> Result<TcpStream, Error> {
+    /// The first of the endpoint's IP addresses that `connect` reaches.
+    pub(crate) async fn race<T, F>(
+        &self,
+        endpoint: &Endpoint,
+        connect: impl Fn(SocketAddr) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
         let ips = match &endpoint.location {
             Location::Ip(ip) => vec![*ip],
             Location::Name { name, accepts } => {
@@ -118,15 +129,12 @@ impl Dialer {
             }
         };
         let attempts = ips.into_iter().zip(0..).map(|(ip, position)| {
+            let attempt = connect(SocketAddr::new(ip, endpoint.port));
             Box::pin(async move {
                 if position > 0 {
                     tokio::time::sleep(STAGGER * position).await;
                 }
-                without_delay(
-                    TcpStream::connect((ip, endpoint.port))
-                        .await
-                        .map_err(Error::failed("connect"))?,
-                )
+                attempt.await
             })
         });
         Ok(select_ok(attempts).await?.0)

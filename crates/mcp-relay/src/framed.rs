@@ -13,12 +13,14 @@ use rmcp::{
     service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
     transport::Transport,
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::Error;
 
 /// The largest MCP message, in bytes.
 pub const MAX_MESSAGE: usize = 8 * 1024 * 1024;
+
+const MAX_UNWRITTEN: usize = 64;
 
 /// Why a transport ended, if not cleanly. rmcp reports only that it did.
 pub(crate) type Fault = Arc<OnceLock<CarrierError>>;
@@ -29,6 +31,8 @@ type FrameSink = Pin<Box<dyn Sink<Bytes, Error = CarrierError> + Send>>;
 pub struct FramedTransport {
     outgoing: Arc<Mutex<FrameSink>>,
     incoming: BoxStream<'static, Result<Bytes, CarrierError>>,
+    /// Each message that has not been written yet holds a receiver.
+    unwritten: watch::Sender<()>,
     pub(crate) fault: Fault,
 }
 
@@ -45,6 +49,7 @@ impl FramedTransport {
         Self {
             outgoing: Arc::new(Mutex::new(Box::pin(outgoing.sink_map_err(broken)))),
             incoming: incoming.map_err(broken).boxed(),
+            unwritten: watch::Sender::new(()),
             fault: Fault::default(),
         }
     }
@@ -58,10 +63,18 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
         message: TxJsonRpcMessage<R>,
     ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
         let (frame, outgoing) = (encode::<R>(message), self.outgoing.clone());
-        async move { outgoing.lock().await.send(frame?).await.map_err(Error::Interrupted) }
+        let unwritten = self.unwritten.subscribe();
+        async move {
+            let _unwritten = unwritten;
+            outgoing.lock().await.send(frame?).await.map_err(Error::Interrupted)
+        }
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<R>> {
+        // A caller that does not read its answers is not listened to, or they would pile up.
+        if !R::IS_CLIENT && self.unwritten.receiver_count() > MAX_UNWRITTEN {
+            self.unwritten.closed().await;
+        }
         let message = self.incoming.next().await?.and_then(|frame| {
             serde_json::from_slice(&frame).map_err(|error| {
                 CarrierError::new(

@@ -1,4 +1,6 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, panic::AssertUnwindSafe};
+
+use futures::FutureExt;
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, Service, ServiceExt,
@@ -49,7 +51,7 @@ impl Gate for () {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Step<'a> {
-    /// `initialize`, `ping` or `tools/list`.
+    /// `initialize`, `ping`, `tools/list` or a notification.
     SetUp,
     /// `tools/call`, with the very name that the handler will see.
     Tool(&'a str),
@@ -106,15 +108,26 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
                     }
                 },
             )?;
-        self.handler.handle_request(request, context).await
+        // rmcp would let the caller wait for an answer that is never coming.
+        let answer =
+            AssertUnwindSafe(self.handler.handle_request(request, context)).catch_unwind().await;
+        answer.unwrap_or_else(|_| Err(ErrorData::internal_error("the handler panicked", None)))
     }
 
     async fn handle_notification(
         &self,
         notice: ClientNotification,
-        context: NotificationContext<RoleServer>,
+        mut context: NotificationContext<RoleServer>,
     ) -> Result<(), ErrorData> {
-        self.handler.handle_notification(notice, context).await
+        // A request without its ID must not slip past the check of what it asks for.
+        if matches!(&notice, ClientNotification::CustomNotification(custom) if !custom.method.starts_with("notifications/"))
+        {
+            return Ok(());
+        }
+        match self.gate.admit(Step::SetUp, &mut context.extensions).await {
+            Ok(_pass) => self.handler.handle_notification(notice, context).await,
+            Err(_) => Ok(()),
+        }
     }
 
     fn get_info(&self) -> ServerConfig {

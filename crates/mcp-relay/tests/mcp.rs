@@ -151,6 +151,7 @@ async fn a_server_refuses_single_requests_and_keeps_the_session() {
             call: rmcp::model::CallToolRequestParams,
             _: rmcp::service::RequestContext<rmcp::RoleServer>,
         ) -> Result<rmcp::model::CallToolResponse, rmcp::ErrorData> {
+            assert_ne!(call.name, "panic", "this panic is the test");
             let answer =
                 if call.name == "huge" { "x".repeat(MAX_MESSAGE) } else { call.name.into() };
             Ok(rmcp::model::CallToolResult::success(vec![rmcp::model::ContentBlock::text(answer)])
@@ -183,6 +184,7 @@ async fn a_server_refuses_single_requests_and_keeps_the_session() {
         ("resources/list", json!({}), 1001),
         ("tools/call", json!({"name": 7}), -32602),
         ("tools/call", json!({"name": "huge"}), -32603),
+        ("tools/call", json!({"name": "panic"}), -32603),
     ] {
         assert_eq!(caller.ask(method, params).await["error"]["code"], code, "{method}");
     }

@@ -1,10 +1,14 @@
 //! Getting a connection to a peer.
 
+use std::time::Duration;
+
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use meshling_host::{Connection, Multiaddr, address};
 use meshling_identity::PeerId;
 
 use crate::{Error, Peer, node::Node};
+
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One way to a peer.
 enum Way {
@@ -44,6 +48,19 @@ impl Node {
             return first;
         }
         step(self.connect(peer).await?).await
+    }
+
+    /// Closes the direct connections that have gone silent, routers' included, so that they are
+    /// dialed again. A circuit ends with the connections that carry it.
+    pub(crate) async fn check_connections(&self) {
+        let direct =
+            self.host.connections().into_iter().filter(|connection| !connection.is_relayed());
+        let checks = direct.map(async |connection| {
+            if !connection.is_alive(PING_TIMEOUT).await {
+                connection.close();
+            }
+        });
+        futures::future::join_all(checks).await;
     }
 
     async fn dial(&self, peer: &Peer) -> Result<Connection, Error> {
@@ -86,7 +103,13 @@ impl Node {
             .unwrap_or_default();
         let (direct, _) = ways(found.iter().filter(|address| !peer.addresses.contains(address)));
         let (_, relays) = ways(found.iter().chain(&peer.addresses));
-        let mut routers = Peer::merged(relays.into_iter().chain(self.routers.listed()));
+        // A record may name an address that its router has left. The catalog knows better.
+        let mut routers = self.routers.listed();
+        let unlisted: Vec<_> = relays
+            .into_iter()
+            .filter(|relay| routers.iter().all(|listed| listed.id != relay.id))
+            .collect();
+        routers.extend(unlisted);
         routers.retain(|router| !joined.contains(&router.id));
         self.race(
             peer.id,

@@ -80,7 +80,12 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) async fn close(&self) {
+    /// In a task of its own, since the caller may be a handler that closing will cancel.
+    pub(crate) async fn close(self: &Arc<Self>) {
+        tokio::spawn(self.clone().leave()).await.ok();
+    }
+
+    async fn leave(self: Arc<Self>) {
         // A second caller must not cut the first one's withdrawals short.
         let _turn = self.closing.lock().await;
         self.routers.stop_planning();

@@ -33,7 +33,6 @@ const CONCURRENT_ADMISSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// How long `join` waits for further routers once it holds one.
 const JOIN_GRACE: Duration = Duration::from_secs(1);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(3);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Routers {
     wishes: Wishes,
@@ -94,8 +93,14 @@ impl Routers {
 
 impl Node {
     /// Adopts the control plane's list of routers, or else the addresses saved from an earlier one.
-    pub(crate) fn set_catalog(&self, routers: &[pb::RouterInfo]) {
-        let mut listed = choice::listed(routers, self.member.credential().router_addresses());
+    pub(crate) fn set_catalog(&self, info: &pb::ControlPlaneInfoResponse) {
+        let saved = self.member.credential();
+        let addresses = if info.router_addresses.is_empty() {
+            saved.router_addresses()
+        } else {
+            &info.router_addresses
+        };
+        let mut listed = choice::listed(&info.routers, addresses);
         listed.retain(|candidate| self.trust.check_ban(candidate.peer.id).is_ok());
         let mut ranked = choice::ranked(&listed, &self.routers.wishes, rand::random);
         ranked.retain(|router| self.trust.check_ban(router.id).is_ok());
@@ -120,16 +125,6 @@ impl Node {
         timeout(JOIN_GRACE, self.wait_for_plan(|plan| plan.is_idle(Instant::now()))).await.ok();
         let holds_any = self.routers.state.lock().plan.holds_any();
         if holds_any { Ok(()) } else { Err(self.routers.absence()) }
-    }
-
-    /// Closes the connections that have gone silent, so that they are dialed again.
-    pub(crate) async fn check_routers(&self) {
-        let checks = self.routers.connections().into_iter().map(async |router| {
-            if !router.is_alive(PING_TIMEOUT).await {
-                router.close();
-            }
-        });
-        futures::future::join_all(checks).await;
     }
 
     async fn wait_for_plan(&self, is_reached: impl Fn(&Plan) -> bool) {
@@ -191,6 +186,10 @@ impl Node {
             Ok(joined) => joined,
             Err(error) => {
                 tracing::info!(router = %id, %error, "could not join a router");
+                // The key may have rotated while no router was there to say so.
+                if matches!(error, Error::Untrusted { .. } | Error::Refused { .. }) {
+                    self.puller.ask_once_following();
+                }
                 return self.change_routers(|state| {
                     state.failures.insert(id, error);
                     state.plan.failed(id, Instant::now());

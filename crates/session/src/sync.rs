@@ -13,11 +13,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{EnrollError, Error, node::Node};
+use crate::{EnrollError, Error, Token, node::Node};
 
 /// Catches what changed between the pull before joining and the subscription to events.
 const SECOND_PULL: Duration = Duration::from_secs(2);
 const PERIOD_STRETCH: f64 = 0.1;
+/// Only a new token can help, and someone has to put that in place.
+const RETIRED_RETRY: Duration = Duration::from_mins(15);
 const SHORTEST_UPKEEP: Duration = Duration::from_millis(100);
 
 /// What one pull did. A part that fails does not stop the others, and keeps its last value.
@@ -37,6 +39,8 @@ pub(crate) struct Puller {
     asked: Notify,
     is_following: AtomicBool,
     turn: Mutex<()>,
+    /// The last failure to refresh, and the token that it concerns. A good pull does not mend it.
+    refresh_failure: parking_lot::Mutex<Option<(Token, Error)>>,
 }
 
 impl Puller {
@@ -56,7 +60,7 @@ impl Node {
     /// The pull before joining. Enrolling or resuming has just fetched the keys. Returns the
     /// error if the control plane is out of reach.
     pub(crate) async fn first_pull(&self) -> Option<Error> {
-        self.set_catalog(&[]);
+        self.set_catalog(&Default::default());
         let errors = self.pull_after_keys(Vec::new()).await;
         errors
             .into_iter()
@@ -89,8 +93,9 @@ impl Node {
             .reconcile(info.banned_peer_ids.iter().filter_map(|peer| peer.parse().ok()), asked_at);
         self.enforce_bans();
         self.announcer.follow(info.directory);
-        self.set_catalog(&info.routers);
-        Ok(())
+        self.set_catalog(&info);
+        // Last, so that neither a slow disk nor a full one holds up a ban.
+        Ok(self.member.save_routers(&info).await?)
     }
 
     pub(crate) async fn pull_policy(&self) -> Result<(), Error> {
@@ -116,7 +121,7 @@ impl Node {
         self.host.spawn(async move {
             loop {
                 sleep(node.upkeep_period()).await;
-                node.check_routers().await;
+                tokio::join!(node.check_connections(), node.readmit());
             }
         });
     }
@@ -127,7 +132,7 @@ impl Node {
         if !is_retired
             && (credential.predates_a_key() || credential.expires_at() < self.member.clock().now())
         {
-            errors.extend(self.member.refresh().await.err().map(Error::from));
+            errors.extend(self.refresh().await.err());
         }
         self.readmit().await;
         let revocations = async {
@@ -173,17 +178,10 @@ impl Node {
                     _ => {
                         let _turn = self.puller.turn.lock().await;
                         if is_current() {
-                            let errors: Vec<_> = self
-                                .member
-                                .refresh()
-                                .await
-                                .err()
-                                .into_iter()
-                                .map(Error::from)
-                                .collect();
+                            let errors: Vec<_> = self.refresh().await.err().into_iter().collect();
                             due = now()
                                 + if errors.iter().any(is_retired) {
-                                    Duration::from_hours(1)
+                                    RETIRED_RETRY
                                 } else {
                                     self.upkeep_period()
                                 };
@@ -197,7 +195,21 @@ impl Node {
         }
     }
 
-    fn report(&self, errors: Vec<Error>) {
+    async fn refresh(&self) -> Result<(), Error> {
+        let refreshed = self.member.refresh().await.map_err(Error::from);
+        *self.puller.refresh_failure.lock() =
+            refreshed.clone().err().map(|error| (self.own_token(), error));
+        refreshed
+    }
+
+    fn report(&self, mut errors: Vec<Error>) {
+        let standing = self
+            .puller
+            .refresh_failure
+            .lock()
+            .clone()
+            .filter(|(token, _)| *token == self.own_token());
+        errors.extend(standing.map(|(_, error)| error).filter(|_| errors.is_empty()));
         if let Some(error) = errors.first() {
             tracing::warn!(%error, "could not follow the control plane");
         }

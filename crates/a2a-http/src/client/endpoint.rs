@@ -14,7 +14,7 @@ use crate::{
     AgentCard, Body, CARD_PATH, Dialect, Error, MAX_CARD,
     card::{HTTP_JSON, JSON_RPC, text},
     dialect::Operation,
-    direct::http_url,
+    direct::{http_url, without_secrets},
     http1::HeadTimeout,
 };
 
@@ -71,7 +71,8 @@ impl Endpoint {
         let mut base = http_url(agent_url)?;
         let root = base.path().strip_suffix(CARD_PATH).unwrap_or(base.path()).trim_end_matches('/');
         base.set_path(&format!("{root}/"));
-        let url = base.join(&best.url).map_err(|_| Error::InvalidUrl(best.url.clone()))?;
+        let url =
+            base.join(&best.url).map_err(|_| Error::InvalidUrl(without_secrets(&best.url)))?;
         let is_json_rpc = best.binding == JSON_RPC;
         Ok(Self {
             card,
@@ -208,7 +209,7 @@ fn request(
     }
     request
         .body(body.map(|json| json.to_string().into()).unwrap_or_default())
-        .map_err(|_| Error::InvalidUrl(url.to_string()))
+        .map_err(|_| Error::InvalidUrl(without_secrets(url.as_str())))
 }
 
 fn result_of(mut json: Value, is_json_rpc: bool) -> Result<Value, Error> {

@@ -67,3 +67,17 @@ async fn a_server_gives_up_on_a_head_that_never_ends() {
     near.write_all(b"GET / HTTP/1.1\r\n").await.unwrap();
     assert!(http1::serve(far, async |_| Response::new(Body::default())).await.is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_half_closes_gets_a_prompt_answer_and_cancels_a_slow_one() {
+    for (seconds, is_answered) in [(1, true), (3, false)] {
+        let (mut near, far) = duplex(4096);
+        near.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+        near.shutdown().await.unwrap();
+        let answer = async |_| {
+            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+            Response::new(Body::default())
+        };
+        assert_eq!(http1::serve(far, answer).await.is_some(), is_answered);
+    }
+}

@@ -1,4 +1,5 @@
-//! The runner's commands. `a2a`, `attenuate` and the `token` member are this SDK's additions.
+//! The runner's commands. `a2a` and `attenuate` are this SDK's additions, as are the members
+//! `token`, `chunked` and `first_chunk`.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,6 +9,7 @@ use futures::TryStreamExt;
 use meshling::{
     Caller, Mesh, Peer,
     a2a::{Message, Reply},
+    http::Body,
     json,
     mesh::{HttpClient, Labels, Task, TaskRule, Token},
 };
@@ -38,6 +40,8 @@ struct Command {
     method: Option<String>,
     headers: Option<BTreeMap<String, String>>,
     body: Option<String>,
+    chunked: bool,
+    first_chunk: bool,
     token: Option<String>,
     services: Vec<String>,
     tools: Option<Vec<String>>,
@@ -156,19 +160,20 @@ impl Command {
             .iter()
             .flatten()
             .fold(request, |request, (name, value)| request.header(name, value));
-        let (head, body) = mesh
-            .http()
-            .knowing(peer)
-            .send(request.body(self.body.unwrap_or_default())?)
-            .await?
-            .into_parts();
+        let sent = Body::from(self.body.unwrap_or_default());
+        let sent = if self.chunked { Body::from_stream(sent.into_stream()) } else { sent };
+        let (head, body) = mesh.http().knowing(peer).send(request.body(sent)?).await?.into_parts();
+        let body = match self.first_chunk {
+            true => body.into_stream().try_next().await?.unwrap_or_default(),
+            false => body.bytes(MAX_BODY).await?,
+        };
         let headers: BTreeMap<_, _> = head
             .headers
             .iter()
             .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
             .collect();
         Ok(
-            json!({"status": head.status.as_u16(), "headers": headers, "body": String::from_utf8_lossy(&body.bytes(MAX_BODY).await?)}),
+            json!({"status": head.status.as_u16(), "headers": headers, "body": String::from_utf8_lossy(&body)}),
         )
     }
 

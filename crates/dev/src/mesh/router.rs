@@ -32,7 +32,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ADMISSION_PATIENCE: Duration = Duration::from_mins(1);
 const DRAIN_GRACE: Duration = Duration::from_secs(5);
 const DRAIN_RETRY_AFTER: Duration = Duration::from_secs(30);
-const MAX_CIRCUITS: usize = 1024;
 const EVENT_BACKLOG: usize = 256;
 
 /// What a router keeps across restarts.
@@ -85,10 +84,8 @@ impl Admitted {
 
 impl Router {
     pub(super) async fn start(blueprint: Blueprint) -> Result<Arc<Self>, Error> {
-        let mut options = Options::default();
-        options.max_streams = MAX_CIRCUITS;
         let (host, authority) =
-            (Host::new(&blueprint.identity, options)?, blueprint.authority.clone());
+            (Host::new(&blueprint.identity, Options::default())?, blueprint.authority.clone());
         let admitted =
             Arc::new(Admitted { members: watch::Sender::default(), authority: authority.clone() });
         let (admission, clock) = (admitted.clone(), authority.clock());

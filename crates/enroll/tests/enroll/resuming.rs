@@ -51,6 +51,27 @@ async fn after_its_key_retires_a_member_enrolls_again_with_a_token_and_fails_onc
 }
 
 #[tokio::test]
+async fn a_spent_token_does_not_pass_a_dead_credential_off_as_a_new_one() {
+    let (dev, dir, copy) = (control_plane().await, tempdir().unwrap(), tempdir().unwrap());
+    let member = returning(&dev, dir.path())
+        .token(dev.issue_token(meshling_wire::names::NODE_ROLE))
+        .enroll()
+        .await
+        .unwrap();
+    // As if the answer to a refresh had been lost.
+    snapshot(dir.path())
+        .into_iter()
+        .for_each(|(name, bytes)| fs::write(copy.path().join(name), bytes).unwrap());
+    returning(&dev, copy.path()).enroll().await.unwrap().refresh().await.unwrap();
+
+    let error = member.refresh().await.unwrap_err();
+    assert!(
+        matches!(&error, Error::CredentialRetired(why) if why.contains("no uses left")),
+        "{error}"
+    );
+}
+
+#[tokio::test]
 async fn a_refresh_just_after_a_rotation_learns_the_key_that_signed_it() {
     let (dev, dir) = (control_plane().await, tempdir().unwrap());
     let member = newcomer(&dev, dir.path()).enroll().await.unwrap();

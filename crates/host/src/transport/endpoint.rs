@@ -6,7 +6,7 @@ use libp2p_core::{Multiaddr, multiaddr::Protocol};
 
 use crate::Error;
 
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     pub(super) location: Location,
     pub(super) port: u16,
     pub(super) framing: Framing,
@@ -22,14 +22,17 @@ pub(super) enum Framing {
     Tcp,
     WebSocket,
     SecureWebSocket { sni: Option<String> },
+    Quic,
 }
 
 impl Endpoint {
-    pub(super) fn parse(address: &Multiaddr) -> Result<Self, Error> {
+    pub(crate) fn parse(address: &Multiaddr) -> Result<Self, Error> {
         let unsupported = || Error::UnsupportedAddress(address.to_string());
         let mut parts: Vec<_> = address.iter().collect();
         parts.pop_if(|last| matches!(last, Protocol::P2p(_)));
-        let [location, Protocol::Tcp(port), framing @ ..] = parts.as_slice() else {
+        let [location, carrier @ (Protocol::Tcp(port) | Protocol::Udp(port)), framing @ ..] =
+            parts.as_slice()
+        else {
             return Err(unsupported());
         };
         let location = match location {
@@ -44,7 +47,10 @@ impl Endpoint {
             }
             _ => return Err(unsupported()),
         };
+        let is_udp = matches!(carrier, Protocol::Udp(_));
         let framing = match framing {
+            [Protocol::QuicV1] if cfg!(feature = "quic") && is_udp => Framing::Quic,
+            _ if is_udp => return Err(unsupported()),
             [] => Framing::Tcp,
             [Protocol::Ws(_)] => Framing::WebSocket,
             [Protocol::Wss(_)] | [Protocol::Tls, Protocol::Ws(_)] => {
@@ -56,6 +62,11 @@ impl Endpoint {
             _ => return Err(unsupported()),
         };
         Ok(Self { location, port: *port, framing })
+    }
+
+    #[cfg(feature = "quic")]
+    pub(crate) fn is_quic(&self) -> bool {
+        self.framing == Framing::Quic
     }
 
     /// The name for SNI and `Host`. An edge that fronts many names refuses a bare IP address.

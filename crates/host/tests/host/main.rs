@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod names;
+#[cfg(feature = "quic")]
+mod quic;
 mod relaying;
 mod streams;
 

@@ -81,6 +81,7 @@ async fn streams_past_the_limit_wait_for_a_slot_instead_of_closing_the_connectio
     let (only, mut waiting) =
         (connection.open(ECHO).await.unwrap(), Box::pin(connection.open(ECHO)));
     assert!((&mut waiting).now_or_never().is_none());
+    assert!(connection.is_alive(std::time::Duration::from_mins(1)).await);
     drop(only);
     waiting.await.unwrap();
 }

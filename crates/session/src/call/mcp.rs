@@ -1,6 +1,6 @@
 //! The mesh as a carrier of MCP: one stream to each provider, shared by all calls.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use meshling_host::Connection;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio_util::codec::Framed;
 
-use crate::{Error, Mesh, Peer, handshake::introduce, trust::Vouched};
+use crate::{Error, Mesh, Peer, Token, handshake::introduce, trust::Vouched};
 
 /// The head start that each provider has over the next, so that a dead one costs no more.
 const STAGGER: Duration = Duration::from_secs(1);
@@ -31,6 +31,7 @@ pub(super) struct Opened {
     session: Session,
     connection: Connection,
     vouched: Vouched,
+    shown: Token,
 }
 
 pub(crate) async fn by_name(mesh: &Mesh, service: &str) -> Result<Client, Error> {
@@ -85,45 +86,54 @@ impl AnyProvider {
     /// Stays with one provider while it works. Nothing has been asked of any of them yet, so
     /// trying several is safe.
     async fn find(&self) -> Result<Session, Error> {
-        let (node, target) = (self.mesh.node(), &Target::Service(self.service.clone()));
-        let attempt = async |peer: Peer| (session(&self.mesh, &peer, target).await, peer);
+        let target = &Target::Service(self.service.clone());
+        let attempt = |peer: Peer| async move { (session(&self.mesh, &peer, target).await, peer) };
         let current = self.current.lock().clone();
         let mut racing: FuturesUnordered<_> = current.iter().cloned().map(attempt).collect();
-        let (mut untried, mut attempts): (Option<Vec<Peer>>, _) = (None, Vec::new());
+        let (mut untried, mut attempts) = (Vec::new(), Vec::new());
+        let (mut lookup, mut lookup_result) = (pin!(self.others(current.as_ref())), None);
+        // Whether the attempts so far have had their head start.
+        let mut is_due = racing.is_empty();
         loop {
-            match tokio::time::timeout(STAGGER, racing.next()).await {
-                Ok(Some((Ok(session), peer))) => {
-                    *self.current.lock() = Some(peer);
-                    return Ok(session);
-                }
-                Ok(Some((Err(error), peer))) => attempts.push((peer.id, error)),
-                Ok(None) | Err(_) => {}
+            if is_due && let Some(next) = untried.pop() {
+                racing.push(attempt(next));
+                is_due = false;
             }
-            let untried = match &mut untried {
-                Some(untried) => untried,
-                None => {
-                    let mut found =
-                        match node.find_providers(&DirectoryKey::service(&self.service)).await {
-                            Err(_) if !racing.is_empty() => Vec::new(),
-                            found => found?,
-                        };
-                    found.retain(|peer| {
-                        current.as_ref().is_none_or(|current| current.id != peer.id)
-                    });
-                    // At random to spread the load, but last, and so first to go, those at hand.
-                    found.shuffle(&mut rand::rng());
-                    found.sort_by_key(|peer| node.host.connection(peer.id).is_some());
-                    untried.insert(found)
+            tokio::select! {
+                biased;
+                Some((result, peer)) = racing.next() => match result {
+                    Ok(session) => {
+                        *self.current.lock() = Some(peer);
+                        return Ok(session);
+                    }
+                    Err(error) => {
+                        attempts.push((peer.id, error));
+                        is_due = true;
+                    }
+                },
+                found = &mut lookup, if is_due && lookup_result.is_none() => {
+                    lookup_result = Some(found.map(|found| untried = found));
                 }
-            };
-            racing.extend(untried.pop().map(attempt));
-            if racing.is_empty() {
-                return Err(match <[_; 1]>::try_from(attempts) {
-                    Ok([(_, only)]) => only,
-                    Err(attempts) => Error::NoProvider { service: self.service.clone(), attempts },
-                });
+                () = tokio::time::sleep(STAGGER), if !is_due => is_due = true,
+                else => break,
             }
         }
+        lookup_result.transpose()?;
+        Err(match <[_; 1]>::try_from(attempts) {
+            Ok([(_, only)]) => only,
+            Err(attempts) => Error::NoProvider { service: self.service.clone(), attempts },
+        })
+    }
+
+    /// The providers besides `current`, the best last: those at hand, and otherwise at random, to
+    /// spread the load.
+    async fn others(&self, current: Option<&Peer>) -> Result<Vec<Peer>, Error> {
+        let node = self.mesh.node();
+        let mut found = node.find_providers(&DirectoryKey::service(&self.service)).await?;
+        found.retain(|peer| current.is_none_or(|current| current.id != peer.id));
+        found.shuffle(&mut rand::rng());
+        found.sort_by_key(|peer| node.host.connection(peer.id).is_some());
+        Ok(found)
     }
 }
 
@@ -132,19 +142,20 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
     let node = mesh.node();
     node.check_open()?;
     let is_usable = |open: &Opened| {
-        open.session.is_open() && open.connection.is_fit() && node.trust.still_holds(&open.vouched)
+        open.session.is_open()
+            && open.connection.is_fit()
+            && open.shown == mesh.token()
+            && node.trust.still_holds(&open.vouched)
     };
     let open = async || {
         let (name, service) = match target {
             Target::Service(service) => (service.to_string(), Some(service)),
             Target::Catalog(spelling) => ((*spelling).to_owned(), None),
         };
-        let introduced =
-            node.on_connection(peer, |connection| {
-                let (token, name) = (mesh.token(), &name);
-                async move {
-                    Ok((introduce(&connection, MCP_PROTOCOL, &token, name).await?, connection))
-                }
+        let shown = mesh.token();
+        let introduced = node.on_connection(peer, |connection| {
+            let (shown, name) = (&shown, &name);
+            async move { Ok((introduce(&connection, MCP_PROTOCOL, shown, name).await?, connection)) }
             });
         let ((token, stream), connection) = introduced.await?;
         let vouched = node.vouch(token, peer.id, service, &mesh.scope).await?;
@@ -153,6 +164,7 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
             session: Session::over_frames(FramedTransport::new(frames)).await?,
             connection,
             vouched,
+            shown,
         })
     };
     Ok(node

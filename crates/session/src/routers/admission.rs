@@ -56,7 +56,8 @@ impl Node {
     }
 
     /// Shows the present credential to each router that has seen only an earlier one. Without
-    /// this, circuits would start failing a day later, with every connection still open.
+    /// this, circuits would start failing a day later, with every connection still open. A
+    /// refusal leaves the earlier admission standing, and is tried again at the next upkeep.
     pub(crate) async fn readmit(&self) {
         let token = self.own_token();
         let outdated: Vec<_> = {
@@ -100,7 +101,13 @@ impl Node {
         let mut failure = Error::Invalid("no address of it is known".into());
         for at in router.addresses.iter().filter(|at| address::has_transport(at)) {
             match self.host.dial(router.id, at).await {
-                Ok(connection) => return self.greet(&connection).await.map(|()| connection),
+                Ok(connection) => {
+                    // Also when this future is dropped.
+                    let mut unadmitted = CloseOnDrop(Some(&connection));
+                    self.greet(&connection).await?;
+                    unadmitted.0 = None;
+                    return Ok(connection.clone());
+                }
                 // Saying that a transport is missing would hide why the usable address failed.
                 Err(meshling_host::Error::UnsupportedAddress(_))
                     if matches!(failure, Error::Connect(_)) => {}
@@ -110,13 +117,10 @@ impl Node {
         Err(failure)
     }
 
-    /// Closes the connection unless the handshake succeeds, also when this future is dropped.
     async fn greet(&self, connection: &Connection) -> Result<(), Error> {
-        let mut unadmitted = CloseOnDrop(Some(connection));
         let (peer, shown) = (connection.peer(), self.own_token());
         let router = self.authenticate(connection).await?;
         router.require_role(ROUTER_ROLE).map_err(|denial| Error::Untrusted { peer, denial })?;
-        unadmitted.0 = None;
         self.change_routers(|state| {
             state.admitted.retain(|_, admitted| !admitted.connection.is_closed());
             let earlier =

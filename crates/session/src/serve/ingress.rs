@@ -32,7 +32,7 @@ impl Node {
                     let answered = node.answer_http(connection.peer(), request).await;
                     answered.unwrap_or_else(|(status, text)| text_response(status, text))
                 };
-                if let Some(stream) = http1::serve(stream, answer).await {
+                if let Some(stream) = http1::serve(stream.detecting_resets(), answer).await {
                     stream.finish().await;
                 }
             }

@@ -82,6 +82,7 @@ impl Offer {
         }
 
         node.services.add(served.clone())?;
+        let mut unfinished = Unfinished(Some(&serving));
         if matches!(served.handler, Handler::Http(_)) {
             node.serve_http();
         }
@@ -94,11 +95,21 @@ impl Offer {
         } else {
             Ok(())
         };
-        if let Err(error) = announced.and(node.check_open()) {
-            serving.stop().await;
-            return Err(error);
+        announced.and(node.check_open())?;
+        unfinished.0 = None;
+        Ok(serving.clone())
+    }
+}
+
+/// Takes back an offer that fails or is dropped, which would otherwise serve on with no handle.
+struct Unfinished<'a>(Option<&'a Serving>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(Serving { mesh, served }) = self.0 {
+            mesh.node().services.remove(served);
+            mesh.node().announcer.ask();
         }
-        Ok(serving)
     }
 }
 

@@ -162,3 +162,47 @@ async fn a_running_member_whose_key_has_retired_enrolls_again_or_says_so() {
         Error::Enroll(EnrollError::CredentialRetired(_))
     ));
 }
+
+#[tokio::test]
+async fn a_member_that_was_offline_for_a_rotation_adopts_it_within_the_grace_period() {
+    let (dev, dir) = (bare_mesh().await, tempdir().unwrap());
+    let before = dev.member().state_dir(dir.path()).join().await.unwrap();
+    before.close().await;
+    dev.rotate().await;
+    dev.advance(Duration::from_mins(59));
+
+    let after =
+        Mesh::builder(dev.url()).clock(dev.clock()).state_dir(dir.path()).join().await.unwrap();
+    let (credential, now) = (after.credential(), dev.clock().now());
+    assert_eq!(credential.trusted_keys()[1..], *before.credential().trusted_keys());
+    assert!(
+        credential.token().verify(before.peer_id(), &credential.trusted_keys()[..1], now).is_ok()
+    );
+}
+
+#[tokio::test]
+async fn a_member_that_missed_a_rotation_while_its_router_was_down_gets_back_on() {
+    let dev = bare_mesh().await;
+    let member = eager(dev.member()).tune(|tuning| tuning.pull_period = None).join().await.unwrap();
+    dev.stop_router(dev.routers()[0]).await.unwrap();
+    until(&member, |status| !status.is_connected()).await;
+    dev.rotate().await;
+    // It comes back with a credential under a key that the member has never heard of.
+    dev.restart_router(dev.routers()[0]).await.unwrap();
+    until(&member, |status| status.is_reachable()).await;
+}
+
+#[tokio::test]
+async fn a_ban_that_follows_a_rotation_at_once_is_not_lost() {
+    let dev = bare_mesh().await;
+    let never_pulls = |tuning: &mut meshling_session::Tuning| {
+        (tuning.pull_period, tuning.pull_jitter) = (None, Duration::from_hours(1000))
+    };
+    let (member, banned) = (
+        dev.member().tune(never_pulls).join().await.unwrap(),
+        meshling_identity::Identity::generate().peer_id(),
+    );
+    dev.rotate().await;
+    dev.ban(banned).await;
+    until(&member, |status| status.banned == [banned]).await;
+}

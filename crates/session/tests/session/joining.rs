@@ -184,3 +184,31 @@ async fn closing_withdraws_and_dropping_the_last_handle_stops_every_task() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_handler_can_close_its_own_member() {
+    let dev = bare_mesh().await;
+    let (caller, member) = two_members(&dev).await;
+    let own = member.clone();
+    let serving = member
+        .accept_a2a("agent", axum::Router::new().fallback(async move || own.close().await))
+        .await
+        .unwrap();
+    assert!(get(&caller, member.peer_id(), "/shutdown").await.unwrap_err().may_have_run());
+    soon(serving.closed()).await;
+}
+
+#[tokio::test]
+async fn an_offer_that_is_dropped_halfway_leaves_nothing_served() {
+    let dev = bare_mesh().await;
+    let member = dev.join().await.unwrap();
+    for polls in 0.. {
+        let mut offer = member.accept_a2a("agent", echo_agent()).announce().into_future();
+        for _ in 0..polls {
+            if let Some(served) = futures::FutureExt::now_or_never(&mut offer) {
+                return drop(served.unwrap());
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -175,6 +175,53 @@ pub struct Envelope {
     #[prost(bytes = "vec", optional, tag = "6")]
     pub key: ::core::option::Option<::prost::alloc::vec::Vec<u8>>,
 }
+/// Two peers on a circuit agree when to dial each other directly.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HolePunch {
+    #[prost(enumeration = "hole_punch::Type", optional, tag = "1")]
+    pub r#type: ::core::option::Option<i32>,
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub obs_addrs: ::prost::alloc::vec::Vec<::prost::alloc::vec::Vec<u8>>,
+}
+/// Nested message and enum types in `HolePunch`.
+pub mod hole_punch {
+    #[derive(
+        Clone,
+        Copy,
+        Debug,
+        PartialEq,
+        Eq,
+        Hash,
+        PartialOrd,
+        Ord,
+        ::prost::Enumeration
+    )]
+    #[repr(i32)]
+    pub enum Type {
+        Connect = 100,
+        Sync = 300,
+    }
+    impl Type {
+        /// String value of the enum field names used in the ProtoBuf definition.
+        ///
+        /// The values are not transformed in any way and thus are considered stable
+        /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+        pub fn as_str_name(&self) -> &'static str {
+            match self {
+                Self::Connect => "CONNECT",
+                Self::Sync => "SYNC",
+            }
+        }
+        /// Creates an enum from field names used in the ProtoBuf definition.
+        pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+            match value {
+                "CONNECT" => Some(Self::Connect),
+                "SYNC" => Some(Self::Sync),
+                _ => None,
+            }
+        }
+    }
+}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum Status {

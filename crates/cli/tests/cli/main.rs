@@ -1,7 +1,8 @@
 //! The `meshling` binary, as a script would run it.
 #![allow(clippy::unwrap_used)]
 
-#[path = "../../../testdata/vectors.rs"]
+mod crashes;
+#[path = "../../../../testdata/vectors.rs"]
 mod vectors;
 
 use std::{fs, process::Stdio};
