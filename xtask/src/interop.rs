@@ -2,10 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shell::{self, cargo, command, target_dir};
 
+const GO_PEER: &str = "testdata/peers/go";
+const JS_PEER: &str = "testdata/peers/js";
 const PYTHON_PEERS: &str = "testdata/peers/python";
 
 pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
@@ -21,15 +23,36 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     }
     shell::run(in_peers("-m mypy a2a_agent_v03.py --python-executable").arg(&old_a2a))?;
 
+    let go_peer = build_go_peer()?;
+    let node =
+        String::from_utf8(command("node", "-p parseInt(process.versions.node)").output()?.stdout)?;
+    ensure!(node.trim().parse::<u32>()? >= 22, "the JS peers need Node 22 or later");
+    for step in ["ci --silent --ignore-scripts", "run --silent check"] {
+        shell::run(command("npm", step).current_dir(JS_PEER))?;
+    }
+
     // With every target, so that this is the build that `cargo test --workspace` left.
     shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
-    let peers = [("MESHLING", target_dir().join("debug/meshling")), ("PYTHON_A2A_0_3", old_a2a)];
+    let peers = [
+        ("MESHLING", target_dir().join("debug/meshling")),
+        ("PYTHON_A2A_0_3", old_a2a),
+        ("GO_PEER", go_peer),
+    ];
     shell::run(in_peers("-m pytest").args(pytest_arguments).envs(peers))
 }
 
 pub(crate) fn write_vectors() -> Result<()> {
     let python = install_python("requirements")?;
     shell::run(command(python, "make_vectors.py ../../vectors").current_dir(PYTHON_PEERS))
+}
+
+fn build_go_peer() -> Result<PathBuf> {
+    let binary = target_dir().join("peers/go-peer");
+    shell::run(command("go", "build -buildvcs=false -o").arg(&binary).current_dir(GO_PEER))?;
+    shell::run(command("go", "vet").current_dir(GO_PEER))?;
+    let unformatted = command("gofmt", "-l").arg(GO_PEER).output()?.stdout;
+    ensure!(unformatted.is_empty(), "run gofmt on {}", String::from_utf8_lossy(&unformatted));
+    Ok(binary)
 }
 
 /// Returns the interpreter of an environment that has what `<list>.txt` names.

@@ -22,8 +22,10 @@ use rustls::pki_types::CertificateDer;
 
 pub(crate) use self::hole_punch::serve as serve_hole_punching;
 use self::muxer::Muxer;
-use crate::{Error, Host, address, connection::MAX_STREAMS};
+use crate::{Error, Host, address, connection::MAX_STREAMS, error::within};
 
+/// UDP gives no word of a closed port, so only this ends a dial to one. It is Go's value.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// Bounds what all of a peer's streams together can make this side buffer.
@@ -104,7 +106,8 @@ impl Host {
         };
         // An IP address as the name keeps SNI out, as libp2p asks.
         let connecting = endpoint.connect_with(self.quic().client.clone(), remote, "0.0.0.0");
-        established(connecting.map_err(Error::failed("connect"))?.await)
+        let connecting = connecting.map_err(Error::failed("connect"))?;
+        within(HANDSHAKE_TIMEOUT, "connect", async { established(connecting.await) }).await
     }
 
     /// Returns the address with the port that was chosen.

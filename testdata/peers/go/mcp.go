@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-msgio"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+var implementation = &mcp.Implementation{Name: "go-peer", Version: "1"}
+
+// One JSON-RPC message to a frame.
+type framed struct {
+	io.Closer
+	reader msgio.Reader
+	writer msgio.Writer
+}
+
+func newFramed(stream network.Stream) *framed {
+	return &framed{stream, msgio.NewVarintReaderSize(stream, 8<<20), msgio.NewVarintWriter(stream)}
+}
+
+func (f *framed) Connect(context.Context) (mcp.Connection, error) { return f, nil }
+func (f *framed) SessionID() string                               { return "" }
+
+func (f *framed) Read(context.Context) (jsonrpc.Message, error) {
+	data, err := f.reader.ReadMsg()
+	if err != nil {
+		return nil, err
+	}
+	return jsonrpc.DecodeMessage(data)
+}
+
+func (f *framed) Write(_ context.Context, message jsonrpc.Message) error {
+	return f.writer.WriteMsg(must(jsonrpc.EncodeMessage(message)))
+}
+
+func (m *member) answerMCP(stream network.Stream) {
+	hello, _ := readFrame(stream)
+	if _, err := m.verify(hello.bytes(1), stream.Conn().RemotePeer(), string(hello.bytes(2))); err != nil {
+		writeFrame(stream, encode(2, err.Error()))
+		stream.Close()
+		return
+	}
+	writeFrame(stream, encode(1, 1, 3, m.token))
+	if string(hello.bytes(2)) != "mcp://calc" {
+		stream.Reset()
+		return
+	}
+
+	// One tool to a page, so that a client must follow the cursor.
+	server := mcp.NewServer(implementation, &mcp.ServerOptions{PageSize: 1})
+	addTool(server, "add", func(in map[string]float64) any { return in["a"] + in["b"] })
+	addTool(server, "echo", func(in map[string]string) any { return in["message"] })
+	server.Run(background, newFramed(stream))
+}
+
+func addTool[In any](server *mcp.Server, name string, answer func(In) any) {
+	mcp.AddTool(server, &mcp.Tool{Name: name}, func(_ context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprint(answer(in))}}}, nil, nil
+	})
+}
+
+func (m *member) callTool(to peer.ID, asked command) (reply, error) {
+	stream, err := m.NewStream(background, to, mcpProtocol)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	if err := m.introduce(to, stream, asked.Service); err != nil {
+		return nil, err
+	}
+	session, err := mcp.NewClient(implementation, nil).Connect(background, newFramed(stream), nil)
+	if err != nil {
+		return nil, err
+	}
+	result, err := session.CallTool(background, &mcp.CallToolParams{Name: asked.Tool, Arguments: asked.Args})
+	if err != nil {
+		return nil, err
+	}
+	return reply{"text": []string{result.Content[0].(*mcp.TextContent).Text}}, nil
+}

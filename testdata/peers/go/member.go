@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
+	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
+	"github.com/multiformats/go-multiaddr"
+)
+
+// It holds one router, and serves mcp://calc and a2a://agent.
+type member struct {
+	*node
+	router peer.AddrInfo
+	bodies *bodies
+}
+
+func runMember() {
+	m := &member{node: newNode("mesh:role:node", listenAddresses()), bodies: newBodies()}
+	m.SetStreamHandler(mcpProtocol, m.answerMCP)
+	backend := m.serveHTTP()
+	if os.Getenv("AGENTMESH_HOLE_PUNCHING") != "" {
+		// The usual option waits for a public address, which loopback never gives.
+		identifier := m.Host.(interface{ IDService() identify.IDService }).IDService()
+		must(holepunch.NewService(m.Host, identifier, m.Addrs))
+	}
+
+	address := string(controlPlane("/info", nil).bytes(4))
+	m.router = *must(peer.AddrInfoFromString(address))
+	check(m.Connect(background, m.router))
+	check(m.handshake(m.router.ID))
+	reservation := must(client.Reserve(background, m.Host, m.router))
+	stream := must(m.NewStream(background, m.router.ID, directoryProtocol))
+	circuit := address + "/p2p-circuit/p2p/" + m.ID().String()
+	check(writeFrame(stream, encode(1, encode(1, directoryKey("mesh:service:mcp:calc"), 2, circuit, 4, "mcp://calc"))))
+	must(readFrame(stream))
+
+	serveCommands(reply{
+		"sdk": "go", "peer_id": m.ID(), "backend": backend, "routers": []reply{{"addr": address}},
+		"reservation": reply{"addresses": len(reservation.Addrs), "seconds": reservation.LimitDuration.Seconds()},
+	}, m.answer)
+}
+
+func (m *member) answer(asked command) (reply, error) {
+	switch asked.Cmd {
+	case "accept", "sync":
+		return reply{}, nil
+	case "cancelled":
+		<-m.bodies.cancelled
+		return reply{}, nil
+	}
+	to, err := peer.Decode(asked.Addr)
+	if err != nil {
+		return nil, err
+	}
+	if asked.Cmd == "connections" {
+		addresses := []string{}
+		for _, connection := range m.Network().ConnsToPeer(to) {
+			addresses = append(addresses, connection.RemoteMultiaddr().String())
+		}
+		return reply{"addresses": addresses}, nil
+	}
+	m.Network().(*swarm.Swarm).Backoff().Clear(to)
+	circuit := multiaddr.StringCast("/p2p/" + m.router.ID.String() + "/p2p-circuit")
+	if err := m.Connect(background, peer.AddrInfo{ID: to, Addrs: []multiaddr.Multiaddr{circuit}}); err != nil {
+		return nil, err
+	}
+	switch asked.Cmd {
+	case "auth":
+		return reply{"peer_id": to}, m.handshake(to)
+	case "call":
+		return m.callTool(to, asked)
+	case "http":
+		return m.request(to, "/"+strings.Replace(asked.Service, "://", "/", 1)+asked.Path, asked)
+	}
+	return nil, errors.New("unknown command")
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/biscuit-auth/biscuit-go/v2"
+	"github.com/biscuit-auth/biscuit-go/v2/datalog"
+	"github.com/biscuit-auth/biscuit-go/v2/parser"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Checks a token's signatures, holder and expiry and, given a service, the grant for it in the
+// token itself. It applies no policy rules, target grants or task rules.
+func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, error) {
+	token, err := biscuit.Unmarshal(data)
+	if err != nil {
+		return time.Time{}, err
+	}
+	policies := "allow if true;"
+	if kind, name, isNamed := strings.Cut(service, "://"); isNamed {
+		policies = fmt.Sprintf("allow if granted_service_all_types(true); allow if granted_service_set(%q, $set), $set.contains(%q);", kind, name)
+	}
+	program, err := parser.FromStringAuthorizerWithParams(
+		"check if node({holder}); check if expiration($end), {now} <= $end;"+policies,
+		parser.ParametersMap{"holder": biscuit.String(holder.String()), "now": biscuit.Date(time.Now())},
+	)
+	if err != nil {
+		return time.Time{}, err
+	}
+	for _, key := range n.trustedKeys() {
+		authorizer, err := token.Authorizer(key, biscuit.WithWorldOptions(datalog.WithMaxDuration(time.Second)))
+		if err != nil {
+			continue
+		}
+		authorizer.AddAuthorizer(program)
+		if err := authorizer.Authorize(); err != nil {
+			return time.Time{}, err
+		}
+		expiries := must(authorizer.Query(must(parser.FromStringRule("end($end) <- expiration($end)"))))
+		return time.Time(expiries[0].IDs[0].(biscuit.Date)), nil
+	}
+	return time.Time{}, errors.New("no trusted key signed the token")
+}
+
+func (n *node) trustedKeys() []ed25519.PublicKey {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	return slices.Clone(n.keys)
+}
+
+// Mints a token for mcp://a and mcp://b under a new key, and narrows and seals it.
+func mint(holder, task string) reply {
+	public, private, err := ed25519.GenerateKey(nil)
+	check(err)
+	builder := biscuit.NewBuilder(private)
+	check(builder.AddBlock(must(parser.FromStringBlock(fmt.Sprintf(
+		`expiration(2035-01-01T00:00:00Z); node(%[1]q); client_peer_id(%[1]q);
+		granted_service_set("mcp", ["a", "b"]); target_unrestricted(true);`, holder)))))
+	plain := must(builder.Build())
+	block := plain.CreateBlock()
+	check(block.AddFact(must(parser.FromStringFact(fmt.Sprintf("tar_block(%q)", task)))))
+	narrowed := must(plain.Append(rand.Reader, block.Build()))
+	return reply{
+		"key":      hex.EncodeToString(public),
+		"plain":    must(plain.Serialize()),
+		"narrowed": must(narrowed.Serialize()),
+		"sealed":   must(must(narrowed.Seal(rand.Reader)).Serialize()),
+	}
+}
