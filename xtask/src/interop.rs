@@ -21,7 +21,9 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     for check in ["-m ruff check", "-m ruff format --check", "-m mypy ."] {
         shell::run(&mut in_peers(check))?;
     }
-    shell::run(in_peers("-m mypy a2a_agent_v03.py --python-executable").arg(&old_a2a))?;
+    shell::run(
+        in_peers("-m mypy a2a_agent_v03.py a2a_client_v03.py --python-executable").arg(&old_a2a),
+    )?;
 
     let go_peer = build_go_peer()?;
     let node =
@@ -35,6 +37,7 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
     let peers = [
         ("MESHLING", target_dir().join("debug/meshling")),
+        ("SWARMD_RUNNER", target_dir().join("debug/swarmd-runner")),
         ("PYTHON_A2A_0_3", old_a2a),
         ("GO_PEER", go_peer),
     ];

@@ -2,15 +2,12 @@ use std::{fmt, panic::AssertUnwindSafe};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{Request, Response, StatusCode, header};
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use meshling_carrier::{Direct, urls::base_url};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
-use crate::{
-    Body, BoxError, Direct, Error,
-    direct::{http_url, without_secrets},
-    http1::text_response,
-};
+use crate::{Body, BoxError, Error, http1::text_response};
 
 /// What answers requests: a service in this process, or a server at a URL.
 #[derive(Clone)]
@@ -24,6 +21,17 @@ impl Backend {
     /// with a slash, or is empty for the root exactly as it was given.
     pub async fn answer(
         &self,
+        request: Request<Body>,
+        path: &str,
+        query: Option<&str>,
+    ) -> Response<Body> {
+        self.answer_as(None, request, path, query).await
+    }
+
+    /// The same, showing a service in this process the `host` that was asked for.
+    pub async fn answer_as(
+        &self,
+        host: Option<HeaderValue>,
         mut request: Request<Body>,
         path: &str,
         query: Option<&str>,
@@ -39,7 +47,10 @@ impl Backend {
             return text_response(StatusCode::BAD_REQUEST, "Invalid path");
         };
         *request.uri_mut() = uri;
-        request.headers_mut().remove(header::HOST);
+        match host.filter(|_| self.root.is_none()) {
+            Some(host) => request.headers_mut().insert(header::HOST, host),
+            None => request.headers_mut().remove(header::HOST),
+        };
 
         let (status, error) =
             match AssertUnwindSafe(self.service.clone().oneshot(request)).catch_unwind().await {
@@ -92,14 +103,7 @@ where
 
 impl<T: AsRef<str>> IntoBackend<String> for T {
     fn into_backend(self) -> Result<Backend, Error> {
-        let root = http_url(self.as_ref())?;
-        if root.query().is_some()
-            || root.fragment().is_some()
-            || !root.username().is_empty()
-            || root.password().is_some()
-        {
-            return Err(Error::InvalidUrl(without_secrets(root.as_str())));
-        }
+        let root = base_url(self.as_ref()).ok_or_else(|| Error::invalid_url(self.as_ref()))?;
         Ok(Backend { root: Some(root), ..Direct::default().into_backend()? })
     }
 }

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::{Dialect, Error};
 
@@ -18,6 +18,34 @@ pub(crate) const HTTP_JSON: &str = "HTTP+JSON";
 pub struct AgentCard(pub(crate) Map<String, Value>);
 
 impl AgentCard {
+    /// The card of an [`Agent`](crate::Agent) that takes and gives text, at version 0.1.0. The
+    /// agent adds where it is reached.
+    pub fn new(name: &str, description: &str) -> Self {
+        Self(Map::new())
+            .with("name", name)
+            .with("description", description)
+            .with("version", "0.1.0")
+            .with("capabilities", json!({"streaming": true, "pushNotifications": false}))
+            .with("defaultInputModes", ["text/plain"])
+            .with("defaultOutputModes", ["text/plain"])
+            .with("skills", json!([]))
+    }
+
+    /// Adds something that the agent is good at.
+    #[must_use]
+    pub fn with_skill(self, id: &str, description: &str) -> Self {
+        let skill = json!({"id": id, "name": id, "description": description, "tags": [id]});
+        let skills: Vec<_> = self.list("skills").cloned().chain([skill]).collect();
+        self.with("skills", skills)
+    }
+
+    /// Sets any member, such as `version`.
+    #[must_use]
+    pub fn with(mut self, member: &str, value: impl Into<Value>) -> Self {
+        self.0.insert(member.into(), value.into());
+        self
+    }
+
     /// Reads a card's JSON.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);

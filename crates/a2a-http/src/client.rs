@@ -1,28 +1,20 @@
 mod endpoint;
 mod events;
+mod polling;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use http::{Request, Response};
-use meshling_outcome::{CarrierError, Outcome};
-use tokio::sync::OnceCell;
-use tower::{Service, ServiceExt, util::BoxCloneSyncService};
+use meshling_carrier::{Direct, Http, HttpService, Turn, urls::without_secrets};
+use tokio::{sync::OnceCell, time::Instant};
 
-use self::endpoint::{Answer, Endpoint};
 pub use self::events::Events;
-use crate::{
-    AgentCard, Body, BoxError, Direct, Error, Event, Message, Reply, Task,
-    dialect::Operation,
-    direct::{http_url, without_secrets},
+use self::{
+    endpoint::{Answer, Endpoint},
+    polling::Polling,
 };
+use crate::{AgentCard, Error, Event, Message, Reply, Task, dialect::Operation};
 
 const TIMEOUT: Duration = Duration::from_mins(10);
-const FIRST_POLL: Duration = Duration::from_millis(25);
-const SLOWEST_POLL: Duration = Duration::from_secs(2);
-/// Asking after a task changes nothing, so a poll that fails is simply tried again.
-const MAX_FAILED_POLLS: u32 = 5;
-
-type Carrier = BoxCloneSyncService<Request<Body>, Response<Body>, CarrierError>;
 
 /// One A2A agent. The first call fetches its card and picks an interface, 1.0 before 0.3, and
 /// clones share that choice.
@@ -31,59 +23,95 @@ type Carrier = BoxCloneSyncService<Request<Body>, Response<Body>, CarrierError>;
 /// [`cancel`](Self::cancel) to stop it.
 #[derive(Clone)]
 pub struct Client {
-    carrier: Carrier,
+    carrier: Http,
     url: Arc<str>,
     endpoint: Arc<OnceCell<Endpoint>>,
     timeout: Duration,
+    polling: Polling,
+    is_relayed: bool,
 }
 
 impl Client {
     /// The agent at `url`, which is its own or its card's, over ordinary HTTP.
     pub fn direct(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(Direct::default(), http_url(url)?.as_str()))
+        Ok(Self::new(Direct::default(), endpoint::http_url(url)?.as_str()))
     }
 
-    /// The agent at `url`, through `carrier`. Unless the carrier's error is a [`CarrierError`]
-    /// that says otherwise, a request that it fails counts as one that may have run.
-    pub fn new<S>(carrier: S, url: &str) -> Self
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error: Into<BoxError>, Future: Send>
-            + Clone
-            + Send
-            + Sync
-            + 'static,
-    {
-        let carrier = carrier.map_err(|error: S::Error| match error.into().downcast() {
-            Ok(known) => *known,
-            Err(other) => CarrierError::new(Outcome::MayHaveRun, other),
-        });
+    /// The agent at `url`, through `carrier`. Unless the carrier's error is a `CarrierError` that
+    /// says otherwise, a request that it fails counts as one that may have run.
+    pub fn new(carrier: impl HttpService, url: &str) -> Self {
         Self {
-            carrier: BoxCloneSyncService::new(carrier),
+            carrier: Http::new(carrier),
             url: url.into(),
             endpoint: Arc::default(),
             timeout: TIMEOUT,
+            polling: Polling {
+                limit: TIMEOUT,
+                interval: None,
+                passes_questions: false,
+                observer: None,
+            },
+            is_relayed: false,
         }
     }
 
-    /// Bounds each request, each wait for a task, and each silence in a stream. The default is
-    /// 10 minutes.
+    /// The same, for a relay that speaks only A2A 0.3 at its card's `url`, and does not stream.
+    /// Each message is sent as blocking.
+    pub fn relayed(carrier: impl HttpService, url: &str) -> Self {
+        Self { is_relayed: true, ..Self::new(carrier, url) }
+    }
+
+    /// Bounds each request, and each silence in a stream. The default is 10 minutes.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
+    /// Bounds each wait for a task, its requests included. The default is 10 minutes.
+    #[must_use]
+    pub fn with_wait_limit(mut self, limit: Duration) -> Self {
+        self.polling.limit = limit;
+        self
+    }
+
+    /// Pauses this long between polls, instead of 25 ms at first and 2 s at most.
+    #[must_use]
+    pub fn with_poll_interval(mut self, interval: Duration) -> Self {
+        self.polling.interval = Some(interval);
+        self
+    }
+
+    /// Whether a wait goes on while the task needs input or authentication, because someone
+    /// else may give it.
+    #[must_use]
+    pub fn waiting_through_questions(mut self, waits: bool) -> Self {
+        self.polling.passes_questions = waits;
+        self
+    }
+
+    /// Shows `observer` each task that is waited for, and again whenever its state or its
+    /// [`hold`](Task::hold) changes. It must not block.
+    #[must_use]
+    pub fn on_change(mut self, observer: impl Fn(&Task) + Send + Sync + 'static) -> Self {
+        self.polling.observer = Some(Arc::new(observer));
+        self
+    }
+
     /// Sends a message, and waits until the answer is whole: the task has ended, or needs
     /// something from the caller.
     pub async fn send(&self, message: impl Into<Message>) -> Result<Reply, Error> {
-        let message = message.into();
+        let (message, since) = (message.into(), Instant::now());
         // A new task's ID is worth having early, since a lost response then loses nothing. An
         // early answer about an old task could show the very question that this message answers.
-        match self.deliver(&message, message.task_id.is_some()).await? {
-            Reply::Task(task) if !task.status.state.is_settled() => {
-                self.poll(&task.id, FIRST_POLL).await.map(Reply::Task)
+        let blocking = self.is_relayed || message.task_id.is_some();
+        let exchange = async {
+            match self.deliver(&message, blocking).await? {
+                Reply::Task(task) => self.finish(task, since).await.map(Reply::Task),
+                reply => Ok(reply),
             }
-            reply => Ok(reply),
-        }
+        };
+        // Even outside any turn, a message and its polls share one correlation ID.
+        Turn::current().scope(exchange).await
     }
 
     /// Sends a message, and returns as soon as the agent has taken it on.
@@ -95,15 +123,13 @@ impl Client {
     /// the whole answer is the one piece.
     pub async fn stream(&self, message: impl Into<Message>) -> Result<Events, Error> {
         let message = message.into();
-        if !self.endpoint().await?.card().streams() {
+        if self.is_relayed || !self.endpoint().await?.card().streams() {
             return Ok(Events::once(self.send(message).await?.into()));
         }
         match self.ask(Operation::Stream(&message)).await? {
-            Answer::Events(results) => Ok(Events::new(results, self.timeout)),
+            Answer::Events(results) => Ok(Events::new(self.clone(), results)),
             Answer::Whole(result) => Ok(Events::once(match Event::from_result(result)? {
-                Event::Task(task) if !task.status.state.is_settled() => {
-                    Event::Task(self.wait(&task.id).await?)
-                }
+                Event::Task(task) => Event::Task(self.finish(task, Instant::now()).await?),
                 event => event,
             })),
         }
@@ -121,7 +147,7 @@ impl Client {
 
     /// Waits until a task has ended, or needs something from the caller.
     pub async fn wait(&self, task_id: &str) -> Result<Task, Error> {
-        self.poll(task_id, Duration::ZERO).await
+        Turn::current().scope(self.poll(task_id, None, Instant::now())).await
     }
 
     /// The agent's card, as it was when this client first read it.
@@ -137,29 +163,13 @@ impl Client {
         }
     }
 
-    async fn poll(&self, task_id: &str, mut pause: Duration) -> Result<Task, Error> {
-        let polling = async {
-            let mut failures = 0;
-            loop {
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).clamp(FIRST_POLL, SLOWEST_POLL);
-                match self.get(task_id).await {
-                    Ok(task) if task.status.state.is_settled() => return Ok(task),
-                    Ok(_) => failures = 0,
-                    Err(
-                        Error::Carrier(_)
-                        | Error::Body(_)
-                        | Error::Status { status: 429 | 500.., .. },
-                    ) if failures < MAX_FAILED_POLLS => {
-                        failures += 1;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        };
-        self.bounded(polling)
-            .await
-            .map_err(|cause| Error::Unfinished { task_id: task_id.into(), cause: cause.into() })
+    async fn finish(&self, task: Task, since: Instant) -> Result<Task, Error> {
+        self.polling.report(None, &task);
+        if self.polling.is_over(&task) {
+            Ok(task)
+        } else {
+            self.poll(&task.id.clone(), Some(task), since).await
+        }
     }
 
     async fn ask_about(&self, operation: Operation<'_>) -> Result<Task, Error> {
@@ -173,7 +183,11 @@ impl Client {
     async fn endpoint(&self) -> Result<&Endpoint, Error> {
         let discover = async || {
             let card = self.bounded(endpoint::fetch_card(&self.carrier, &self.url)).await;
-            Endpoint::choose(card.map_err(|cause| Error::Card(cause.into()))?, &self.url)
+            Endpoint::choose(
+                card.map_err(|cause| Error::Card(cause.into()))?,
+                &self.url,
+                self.is_relayed,
+            )
         };
         self.endpoint.get_or_try_init(discover).await
     }

@@ -1,8 +1,24 @@
 use std::time::Duration;
 
-use meshling_outcome::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome, urls::without_secrets};
 
-use crate::BodyError;
+use crate::{BodyError, Task};
+
+/// JSON-RPC's error codes, and A2A's.
+pub(crate) mod code {
+    pub(crate) const PARSE: i64 = -32700;
+    pub(crate) const INVALID_REQUEST: i64 = -32600;
+    pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+    pub(crate) const INVALID_PARAMS: i64 = -32602;
+    pub(crate) const INTERNAL: i64 = -32603;
+    pub(crate) const TASK_NOT_FOUND: i64 = -32001;
+    pub(crate) const TASK_NOT_CANCELABLE: i64 = -32002;
+    pub(crate) const NO_PUSH: i64 = -32003;
+    pub(crate) const UNSUPPORTED_OPERATION: i64 = -32004;
+    pub(crate) const VERSION_NOT_SUPPORTED: i64 = -32009;
+    /// Our own, for an agent that is at a limit.
+    pub(crate) const BUSY: i64 = 1429;
+}
 
 /// Why an agent gave no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -26,7 +42,7 @@ pub enum Error {
     Status { status: u16, text: String },
     /// The answer was a JSON-RPC error.
     #[error("the agent answered with error {code}: {message}")]
-    Rpc { code: i64, message: String },
+    Rpc { code: i64, message: String, data: Option<serde_json::Value> },
     /// The answer was too long, or was cut short.
     #[error(transparent)]
     Body(#[from] BodyError),
@@ -37,8 +53,9 @@ pub enum Error {
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
     /// The agent has the task, but its end was not seen. Waiting for it can be tried again.
+    /// `latest` is the task as the last poll showed it.
     #[error("task {task_id} was started, but its end was not seen: {cause}")]
-    Unfinished { task_id: String, cause: Box<Self> },
+    Unfinished { task_id: String, latest: Option<Box<Task>>, cause: Box<Self> },
 }
 
 impl Error {
@@ -52,10 +69,10 @@ impl Error {
                 _ => Outcome::NeverSent,
             },
             Self::Carrier(error) => error.outcome(),
-            Self::Status { status: 300..=407 | 409..=499, .. } => Outcome::Refused,
+            Self::Status { status, .. } => Outcome::of_status(*status),
             // All but "internal error" and "invalid agent response" are said before any work.
             Self::Rpc {
-                code: -32700 | -32602..=-32600 | -32009..=-32007 | -32005..=-32001,
+                code: -32700 | -32602..=-32600 | -32009..=-32007 | -32005..=-32001 | code::BUSY,
                 ..
             } => Outcome::Refused,
             _ => Outcome::MayHaveRun,
@@ -65,6 +82,10 @@ impl Error {
     /// Whether sending the message again could make the agent act on it twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+
+    pub(crate) fn invalid_url(url: &str) -> Self {
+        Self::InvalidUrl(without_secrets(url))
     }
 
     pub(crate) fn bad_answer(reason: impl ToString) -> Self {

@@ -8,7 +8,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use meshling_outcome::{CarrierError, Outcome, with_causes};
+use meshling_carrier::{CarrierError, Outcome, with_causes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,10 +18,6 @@ use crate::{Body, headers::remove_hop_by_hop};
 const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for a 64 KiB token in base64, and ordinary headers beside it.
 const MAX_HEAD: usize = 128 * 1024;
-
-/// In a request's extensions: how long its carrier should wait for the head of the response.
-#[derive(Clone, Copy, Debug)]
-pub struct HeadTimeout(pub Duration);
 
 /// Sends `request`, and returns once the head of the response is in. Dropping this future, or an
 /// unfinished response body, drops the stream without a shutdown.
@@ -67,11 +63,8 @@ where
             Ok::<_, Infallible>(response)
         })
     });
-    let connection = hyper::server::conn::http1::Builder::new()
+    let connection = server(REQUEST_HEAD_TIMEOUT)
         .keep_alive(false)
-        .max_buf_size(MAX_HEAD)
-        .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_HEAD_TIMEOUT)
         .serve_connection(TokioIo::new(LateEnd::new(stream)), service);
     let served = connection.without_shutdown().await;
     served
@@ -82,11 +75,24 @@ where
 
 /// A short plain-text response.
 pub fn text_response(status: StatusCode, text: &str) -> Response<Body> {
-    let mut response = Response::new(Body::from(format!("{text}\n")));
+    response(status, "text/plain; charset=utf-8", format!("{text}\n"))
+}
+
+/// A JSON response.
+pub fn json_response(status: StatusCode, json: &serde_json::Value) -> Response<Body> {
+    response(status, "application/json", json.to_string())
+}
+
+pub(crate) fn server(head_timeout: Duration) -> hyper::server::conn::http1::Builder {
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.max_buf_size(MAX_HEAD).timer(TokioTimer::new()).header_read_timeout(head_timeout);
+    builder
+}
+
+fn response(status: StatusCode, media_type: &'static str, body: String) -> Response<Body> {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 

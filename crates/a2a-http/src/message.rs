@@ -15,6 +15,7 @@ pub struct Message {
     #[serde(default)]
     pub message_id: String,
     /// Who speaks.
+    #[serde(default)]
     pub role: Role,
     /// What is said.
     #[serde(default, deserialize_with = "or_default")]
@@ -63,13 +64,14 @@ impl From<String> for Message {
 }
 
 /// Which side a message is from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Role {
     /// The side that asks.
     #[serde(rename = "ROLE_USER", alias = "user")]
     User,
     /// The side that answers.
+    #[default]
     #[serde(rename = "ROLE_AGENT", alias = "agent")]
     Agent,
 }

@@ -40,6 +40,19 @@ impl Task {
         let is_result = self.status.state == TaskState::Completed && !produced.is_empty();
         if is_result || said.is_empty() { produced } else { said }
     }
+
+    /// Why a relay is holding the task, such as for a person's approval. This is the metadata's
+    /// `relay_reason`, or else the name of its flag `relay_task` or `hitl_pending`.
+    pub fn hold(&self) -> Option<&str> {
+        let metadata = self.metadata.as_ref()?;
+        let is_set = |flag: &&str| {
+            metadata.get(*flag).is_some_and(|value| !value.is_null() && *value != false)
+        };
+        metadata
+            .get("relay_reason")
+            .and_then(Value::as_str)
+            .or_else(|| ["relay_task", "hitl_pending"].into_iter().find(is_set))
+    }
 }
 
 /// A task's state, and what the agent says about it.
@@ -55,6 +68,12 @@ pub struct TaskStatus {
     /// When the state was reached, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamp: Option<String>,
+}
+
+impl TaskStatus {
+    pub(crate) fn now(state: TaskState, message: Option<Message>) -> Self {
+        Self { state, message, timestamp: Some(format!("{:.3}", jiff::Timestamp::now())) }
+    }
 }
 
 /// Where a task stands. `completed` and `TASK_STATE_COMPLETED` read the same.
@@ -121,7 +140,9 @@ impl<'de> Deserialize<'de> for TaskState {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Drafts of 1.0 doubled the L.
         let name = String::deserialize(deserializer)?.replace("CANCELLED", "CANCELED");
-        let known = Self::NAMES.iter().find(|&&(_, short, long)| name == short || name == long);
+        let hyphenated = name.replace('_', "-");
+        let known =
+            Self::NAMES.iter().find(|&&(_, short, long)| hyphenated == short || name == long);
         Ok(known.map_or(Self::Unknown, |&(state, ..)| state))
     }
 }
@@ -221,6 +242,16 @@ impl Event {
         }
     }
 
+    /// The state that it shows its task in.
+    pub fn state(&self) -> Option<TaskState> {
+        match self {
+            Self::Task(Task { status, .. }) | Self::StatusUpdate(StatusUpdate { status, .. }) => {
+                Some(status.state)
+            }
+            Self::Message(_) | Self::ArtifactUpdate(_) => None,
+        }
+    }
+
     /// 1.0 wraps a result in an object that names its kind, and 0.3 names it inside.
     pub(crate) fn from_result(mut result: Value) -> Result<Self, Error> {
         let kind = match result.get("kind").and_then(Value::as_str) {
@@ -228,6 +259,7 @@ impl Event {
             Some("artifact-update") => "artifactUpdate",
             Some("message") => "message",
             Some("task") => "task",
+            None if result["id"].is_string() && result["status"].is_object() => "task",
             _ => {
                 let kinds = ["task", "message", "statusUpdate", "artifactUpdate"];
                 let kind =
@@ -266,6 +298,16 @@ pub struct StatusUpdate {
     pub status: TaskStatus,
 }
 
+impl StatusUpdate {
+    pub(crate) fn of(task: &Task) -> Self {
+        Self {
+            task_id: task.id.clone(),
+            context_id: task.context_id.clone(),
+            status: task.status.clone(),
+        }
+    }
+}
+
 /// An artifact of a task, or a chunk of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -284,4 +326,16 @@ pub struct ArtifactUpdate {
     /// Whether the artifact is now whole.
     #[serde(default, deserialize_with = "or_default")]
     pub last_chunk: bool,
+}
+
+impl ArtifactUpdate {
+    pub(crate) fn of(task: &Task, artifact: Artifact, append: bool, last_chunk: bool) -> Self {
+        Self {
+            task_id: task.id.clone(),
+            context_id: task.context_id.clone(),
+            artifact,
+            append,
+            last_chunk,
+        }
+    }
 }

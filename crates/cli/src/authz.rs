@@ -1,18 +1,20 @@
 //! `meshling authz check`: one decision, offline.
 
 use std::{
+    collections::BTreeMap,
     io::{self, BufRead, Read},
     process::ExitCode,
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
 use meshling::json;
-use meshling_authz::{Action, Authorizer, Policy, Request, Rfc3339, Token};
+use meshling_authz::{Action, Authorizer, Denial, Policy, Request, Rfc3339, Token};
 use meshling_identity::{PeerId, PublicKey};
 use meshling_wire::names::{HTTP_PROTOCOL, MCP_PROTOCOL};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::output::Output;
 
@@ -22,14 +24,15 @@ const INPUT_HELP: &str = "\
 The request is a JSON object on stdin:
   biscuit, own_biscuit  the caller's token and the provider's, in standard base64
   peer_id               the caller
-  trusted_keys          the control plane's keys, in hex
-  policy_rules          the mesh's Datalog rules [default: none]
+  trusted_keys          a list of the control plane's keys, in hex or base64
+  policy_rules          a list of the mesh's Datalog rules [default: none]
   target_service        such as mcp://calc, or empty for the catalog
   protocol              [default: /libp2p-http with a method, else /mesh/mcp/1.0.0]
   method, path          for HTTP; the path is the one after /<type>/<name>
   mcp_tool              for a tool call
   now                   in RFC 3339 [default: the present]
 
+Members from `method` on may be left out. A member's credential.json has its token and the keys.
 The exit code is 0 if it is allowed, and 1 if not.";
 
 #[derive(Subcommand)]
@@ -37,13 +40,12 @@ pub(crate) enum Command {
     /// Decide one request offline, and explain the decision
     #[command(after_help = INPUT_HELP)]
     Check {
-        /// Answer each line of input with a line of JSON, and exit 0
+        /// Answer each request, one to a line, with a line of JSON, and exit 0
         #[arg(long)]
         jsonl: bool,
     },
 }
 
-/// Other members are passed over, so that a file of cases may carry its expected answers.
 #[derive(Deserialize)]
 struct Case {
     biscuit: String,
@@ -57,6 +59,9 @@ struct Case {
     path: Option<String>,
     mcp_tool: Option<String>,
     now: Option<jiff::Timestamp>,
+    /// No error, so that a file of cases may carry its expected answers.
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 pub(crate) fn run(Command::Check { jsonl }: Command, output: Output) -> Result<ExitCode> {
@@ -96,7 +101,24 @@ fn decide(request: &[u8]) -> Result<String> {
         .trim_start_matches('\u{feff}');
     let case: Case = serde_json::from_str(text)
         .context("the request is not valid; see `meshling authz check --help`")?;
-    let key = |text: &String| anyhow::Ok(PublicKey::from_raw(&hex::decode(text.trim())?)?);
+    let stray_path = (case.method.is_none()
+        && case.path.as_ref().is_some_and(|path| !path.is_empty()))
+    .then_some("path, which needs a method");
+    let ignored: Vec<_> = case
+        .unknown
+        .keys()
+        .map(String::as_str)
+        .filter(|&name| name != "allowed")
+        .chain(stray_path)
+        .collect();
+    if !ignored.is_empty() {
+        eprintln!("warning: ignored in the request: {}", ignored.join(", "));
+    }
+    let key = |text: &String| {
+        let raw = hex::decode(text.trim()).or_else(|_| STANDARD.decode(text.trim()));
+        anyhow::Ok(PublicKey::from_raw(&raw.ok().context("a key is neither hex nor base64")?)?)
+    };
+    let has_own_token = case.own_biscuit.as_ref().is_some_and(|token| !token.trim().is_empty());
     let keys: Vec<_> =
         case.trusted_keys.iter().map(key).collect::<Result<_>>().context("trusted_keys")?;
     let own_token =
@@ -115,10 +137,17 @@ fn decide(request: &[u8]) -> Result<String> {
 
     let authorizer =
         Authorizer::new(&keys, &own_token, Policy::parse(case.policy_rules.unwrap_or_default())?);
-    let caller = authorizer.authorize(
-        &Request::new(&Token::from_base64(case.biscuit.trim())?, case.peer_id, action.clone()),
-        now,
-    )?;
+    let caller = authorizer
+        .authorize(
+            &Request::new(&Token::from_base64(case.biscuit.trim())?, case.peer_id, action.clone()),
+            now,
+        )
+        .map_err(|denial| match denial {
+            Denial::NoTargetGrant(_) if !has_own_token => {
+                anyhow!("own_biscuit is missing, so no grant of a target can match")
+            }
+            denial => denial.into(),
+        })?;
     Ok(format!(
         "{} may use {action}, with the roles {:?}, until {}",
         caller.peer_id(),

@@ -1,112 +1,44 @@
 //! `meshling dev`: stand-ins that keep running, with an operator at stdin.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+mod mesh;
+mod swarmd;
 
-use anyhow::{Context, Result, bail};
-use clap::{Subcommand, ValueEnum};
-use meshling::{Mesh, PeerId, json};
-use meshling_dev::{DevMesh, PolicyConfig, Transport};
-use meshling_wire::names::ROUTER_ROLE;
+use anyhow::Result;
+use clap::Subcommand;
+use meshling::json;
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{output::Output, shutdown};
-
-const OPERATOR_LINES: &str =
-    "approve PEER, ban PEER, unban PEER, rotate, drain ROUTER, router-token";
+use crate::output::Output;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a mesh on loopback, with a provider of mcp://calc, and print how to join it
-    #[command(after_help = format!("Each line on stdin gets one line in answer: {OPERATOR_LINES}"))]
-    Mesh {
-        /// How many routers to run; with 0, bring your own
-        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=32))]
-        routers: u8,
-        /// What the routers listen on
-        #[arg(long, value_enum, default_value = "tcp")]
-        transport: Listening,
-        /// Hold each enrollment until `approve PEER` is typed
-        #[arg(long)]
-        manual_approval: bool,
-        /// A PolicyConfig in YAML or JSON, instead of allowing everything
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
-    },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Listening {
-    Tcp,
-    Ws,
+    #[command(after_help = help(mesh::OPERATOR_LINES))]
+    Mesh(mesh::Args),
+    /// Run a stand-in for Swarmd on loopback, with the agent echo and the MCP server calc
+    #[command(after_help = help(swarmd::OPERATOR_LINES))]
+    Swarmd,
 }
 
 pub(crate) async fn run(command: Command, output: Output) -> Result<()> {
-    let Command::Mesh { routers, transport, manual_approval, policy } = command;
-    let stop = shutdown::requested()?;
-    let mut builder = DevMesh::builder().routers(routers.into()).transport(match transport {
-        Listening::Tcp => Transport::Tcp,
-        Listening::Ws => Transport::WebSocket,
-    });
-    if let Some(path) = policy {
-        builder = builder.policy(read_policy(&path).with_context(|| path.display().to_string())?);
+    match command {
+        Command::Mesh(args) => mesh::run(args, output).await,
+        Command::Swarmd => swarmd::run(output).await,
     }
-    let dev = if manual_approval { builder.manual_approval() } else { builder }.start().await?;
-
-    let secrets = tempfile::Builder::new().prefix("meshling-dev-").tempdir()?;
-    let operator = Operator { dev: &dev, secrets: secrets.path(), output };
-    operator.announce()?;
-    tokio::select! {
-        () = stop => {}
-        failed = operator.obey() => failed?,
-    }
-    if let Some(provider) = dev.provider() {
-        provider.close().await;
-    }
-    Ok(())
 }
 
-fn read_policy(path: &Path) -> Result<PolicyConfig> {
-    Ok(fs::read_to_string(path)?.parse()?)
+fn help(lines: &str) -> String {
+    format!("Each command on stdin gets one line in answer: {lines}")
 }
 
-struct Operator<'a> {
-    dev: &'a DevMesh,
-    secrets: &'a Path,
+/// Answers the operator until `stop`. The end of input does not stop it.
+async fn obey(
     output: Output,
-}
-
-impl Operator<'_> {
-    fn announce(&self) -> Result<()> {
-        let token_path = self.write_secret(self.dev.bootstrap_token())?;
-        let (url, provider) = (self.dev.url(), self.dev.provider().map(Mesh::peer_id));
-        let ready = json!({
-            "control_plane_url": url,
-            "bootstrap_token_path": token_path,
-            "router_addresses": self.dev.router_addresses(),
-            "provider_peer_id": provider,
-        });
-        let routers =
-            self.dev.router_addresses().into_iter().map(|address| format!("# Router: {address}\n"));
-        let about: String =
-            routers.chain(provider.map(|id| format!("# Provider of mcp://calc: {id}\n"))).collect();
-        // Its own state directory, so that trying this mesh cannot replace a real credential.
-        let text = format!(
-            "# The mesh is running. To join it from another shell:\n\
-             export AGENTMESH_CONTROL_PLANE_URL={url}\n\
-             export AGENTMESH_BOOTSTRAP_TOKEN_PATH={}\n\
-             export AGENTMESH_STATE_DIR={}\n\
-             {about}# Type here: {OPERATOR_LINES}. Ctrl-C stops the mesh.",
-            shell_word(&token_path),
-            shell_word(&self.secrets.join("member")),
-        );
-        Ok(self.output.result(&ready, text)?)
-    }
-
-    /// Returns only on failure: the end of input does not stop the mesh.
-    async fn obey(&self) -> Result<()> {
+    stop: impl Future<Output = ()>,
+    carry_out: impl AsyncFn(&[&str]) -> Result<Value>,
+) -> Result<()> {
+    let obeying = async {
         let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
         while let Ok(Some(line)) = lines.next_segment().await {
             let line = String::from_utf8_lossy(&line);
@@ -114,53 +46,21 @@ impl Operator<'_> {
             if words.is_empty() {
                 continue;
             }
-            match self.carry_out(&words).await {
-                Ok(result) => self
-                    .output
-                    .result(&json!({"ok": true, "result": result}), format!("ok: {result}"))?,
-                Err(error) => self.output.result(
+            match carry_out(&words).await {
+                Ok(result) => {
+                    let text = result.as_str().map_or_else(|| result.to_string(), Into::into);
+                    output.result(&json!({"ok": true, "result": result}), format!("ok: {text}"))?;
+                }
+                Err(error) => output.result(
                     &json!({"ok": false, "error": error.to_string()}),
                     format!("error: {error}"),
                 )?,
             }
         }
         std::future::pending().await
+    };
+    tokio::select! {
+        () = stop => Ok(()),
+        failed = obeying => failed,
     }
-
-    async fn carry_out(&self, words: &[&str]) -> Result<String> {
-        match *words {
-            ["approve", peer] => self.dev.approve(peer.parse()?)?,
-            ["ban", peer] => self.dev.ban(peer.parse()?).await,
-            ["unban", peer] => self.dev.unban(peer.parse()?).await,
-            ["rotate"] => self.dev.rotate().await,
-            ["drain", router] => self.dev.drain(router_id(router)?).await?,
-            ["router-token"] => {
-                return Ok(self
-                    .write_secret(&self.dev.issue_token(ROUTER_ROLE))?
-                    .display()
-                    .to_string());
-            }
-            _ => bail!("the commands are: {OPERATOR_LINES}"),
-        }
-        Ok(words.join(" "))
-    }
-
-    /// Tokens go to a file that only this user can read, never to the terminal.
-    fn write_secret(&self, token: &str) -> Result<PathBuf> {
-        let (_, path) =
-            tempfile::Builder::new().prefix("token-").tempfile_in(self.secrets)?.keep()?;
-        fs::write(&path, token)?;
-        Ok(path)
-    }
-}
-
-/// A router's peer ID, or the address that was printed for it.
-fn router_id(text: &str) -> Result<PeerId> {
-    Ok(text.parse::<meshling::Peer>()?.id())
-}
-
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -9,7 +9,7 @@ mod output;
 mod shutdown;
 mod status;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
@@ -61,21 +61,28 @@ fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .init();
 
+    let output = Output { json: cli.json };
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli));
+        let result = runtime.block_on(run(cli.command, output));
         // A read of stdin cannot be cancelled, and must not keep the process alive.
         runtime.shutdown_background();
         result
     });
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // A reader that has gone, such as `head`, wants no more.
+        if error
+            .downcast_ref()
+            .is_none_or(|error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            eprintln!("error: {error:#}");
+            output.failure(&error).ok();
+        }
         ExitCode::FAILURE
     })
 }
 
-async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    let output = Output { json: cli.json };
-    match cli.command {
+async fn run(command: Command, output: Output) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Demo => demo::run(output).await?,
         Command::Dev(command) => dev::run(command, output).await?,
         Command::Enroll(args) => enroll::run(args, output).await?,

@@ -16,6 +16,11 @@ impl Output {
         if self.json { line(json) } else { line(text) }
     }
 
+    /// Gives a script its one value when there is no result.
+    pub(crate) fn failure(self, error: &anyhow::Error) -> io::Result<()> {
+        if self.json { line(serde_json::json!({"error": format!("{error:#}")})) } else { Ok(()) }
+    }
+
     /// Text that only a person needs.
     pub(crate) fn narrate(self, text: impl Display) -> io::Result<()> {
         if self.json { Ok(()) } else { line(text) }

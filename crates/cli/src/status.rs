@@ -5,7 +5,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use meshling::{
     PeerId, json,
     mesh::{Builder, EnrollError, Enrollment, Error, Labels},
@@ -15,7 +15,6 @@ use serde::Serialize;
 
 use crate::output::Output;
 
-/// Joining can wait without end, for the approval of a member that has to enroll again.
 const PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Default, Serialize)]
@@ -43,13 +42,12 @@ pub(crate) async fn run(output: Output) -> Result<ExitCode> {
 
 impl Report {
     async fn fill(&mut self) -> Result<()> {
-        let enrollment = Enrollment::from_env()?;
+        // Looking must not replace what is saved.
+        let enrollment = Enrollment::from_env()?.without_token();
         self.read_saved(&enrollment).await?;
         let joining =
             tokio::time::timeout(PATIENCE, Builder::from(enrollment.clone()).calls_only().join());
-        let mesh = match joining.await.context(
-            "the mesh did not answer in time; `meshling enroll` shows a pending approval",
-        )? {
+        let mesh = match joining.await.context("the mesh did not answer in time")? {
             Err(Error::Enroll(EnrollError::StateInUse(_))) => {
                 self.in_use = true;
                 return Ok(());
@@ -74,8 +72,16 @@ impl Report {
     async fn read_saved(&mut self, enrollment: &Enrollment) -> Result<()> {
         let saved = enrollment.saved_state().await?;
         self.peer_id = saved.identity.map(|identity| identity.peer_id());
-        let (peer, credential) =
-            self.peer_id.zip(saved.credential).context("not enrolled: run `meshling enroll`")?;
+        let (peer, credential) = match (self.peer_id, saved.credential) {
+            (Some(peer), Some(credential)) => (peer, credential),
+            (Some(_), None) => {
+                bail!("not enrolled, perhaps for want of approval: run `meshling enroll`")
+            }
+            (None, Some(_)) => bail!(
+                "the credential's identity.key is missing: restore it, or enroll as a new peer"
+            ),
+            (None, None) => bail!("not enrolled: run `meshling enroll`"),
+        };
         self.control_plane_url = Some(credential.control_plane_url().into());
         self.expires_at = Some(Rfc3339(credential.expires_at()).to_string());
         if let Ok(attested) = credential.token().verify(peer, credential.trusted_keys(), UNIX_EPOCH)

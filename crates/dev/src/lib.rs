@@ -1,9 +1,12 @@
-//! A whole Agent Mesh inside one process, for demos and tests: a control plane, routers and a
-//! provider of `mcp://calc`. They speak the real protocol on loopback sockets, and verify
-//! challenges and credentials as the real ones do, so any SDK can join.
+//! Stand-ins for demos and tests, each started with one call. They speak the real protocols on
+//! loopback sockets, and check credentials and grants as the real ones do, so any SDK can use them.
 //!
-//! It keeps nothing and binds nothing but loopback. Production meshes run Agent Mesh's own
-//! control plane and routers.
+//! | Feature | Stand-in |
+//! |---|---|
+//! | `mesh` | `DevMesh`: a control plane, routers and a provider of `mcp://calc` |
+//! | `swarmd` | `DevSwarmd`: a token endpoint, registry, relay and LLM gateway |
+//!
+//! They keep nothing, bind nothing but loopback, and are not for production.
 //!
 //! ```
 //! use meshling_dev::{DevMesh, echo_agent};
@@ -17,14 +20,16 @@
 //! # Ok(()) }
 //! ```
 
-#[cfg(feature = "mesh")]
 mod calc;
 mod echo;
 #[cfg(feature = "mesh")]
 mod mesh;
+#[cfg(feature = "swarmd")]
+mod swarmd;
 
-#[cfg(feature = "mesh")]
 pub use calc::Calc;
 pub use echo::echo_agent;
 #[cfg(feature = "mesh")]
-pub use mesh::{Claims, DevMesh, DevMeshBuilder, Error, PolicyConfig, Transport};
+pub use mesh::{Claims, DevMesh, DevMeshBuilder, Error as MeshError, PolicyConfig, Transport};
+#[cfg(feature = "swarmd")]
+pub use swarmd::{DevSwarmd, RecordedCall, SwarmdError};

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use meshling_carrier::with_causes;
 use meshling_identity::{Challenge, ChallengeError};
-use meshling_outcome::with_causes;
 use meshling_wire::names::{
     CHALLENGE_SIGNATURE_HEADER, CHALLENGE_TIME_HEADER, PROTOBUF_MEDIA_TYPE,
 };
@@ -168,7 +168,7 @@ fn checked_url(text: &str, allow_insecure: bool) -> Result<Url, Error> {
         Ok(url) if url.scheme() == "http" => invalid(&format!(
             "{text} would send tokens in the clear: use https://, or opt in with AGENTMESH_INSECURE_CONTROL_PLANE=true"
         )),
-        _ => invalid("must look like https://mesh.example.com"),
+        _ => invalid("must look like https://mesh.example.com, or http://127.0.0.1:PORT"),
     }
 }
 

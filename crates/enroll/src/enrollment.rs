@@ -98,6 +98,11 @@ impl Enrollment {
         self.proof(Proof::BootstrapToken(Source::Value(token.into().into())))
     }
 
+    /// Forgets any token or JWT, so that this can only resume.
+    pub fn without_token(self) -> Self {
+        Self { proof: None, ..self }
+    }
+
     /// Enrolls with the bootstrap token in a file, which is read only if it is needed.
     pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
         self.proof(Proof::BootstrapToken(Source::File(path.into())))
@@ -191,7 +196,7 @@ impl Enrollment {
         let dir = StateDir::claim(path.clone(), self.holds_dir_alone).await?;
         let writer = dir.lock().await?;
         let saved = writer.read().await?;
-        let is_new = saved.identity.is_none();
+        let (is_new, has_credential) = (saved.identity.is_none(), saved.credential.is_some());
         let enroller =
             Enroller::new(saved.identity.unwrap_or_else(Identity::generate), plane, self);
         let why = match resumable(saved.credential, &enroller) {
@@ -203,6 +208,9 @@ impl Enrollment {
             }
             Err(why) => format!("{} {why}", path.display()),
         };
+        if has_credential && enroller.has_proof() {
+            tracing::warn!("{why}; enrolling will replace it");
+        }
         if is_new && enroller.has_proof() {
             writer.save_identity(enroller.identity()).await?;
         }

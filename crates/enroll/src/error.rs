@@ -19,7 +19,9 @@ pub enum Error {
     #[error(transparent)]
     Labels(#[from] LabelError),
     /// There is nothing to resume, and nothing to enroll with.
-    #[error("{why}, so a token is needed to enroll: give a bootstrap token or a JWT")]
+    #[error(
+        "{why}, so a token is needed to enroll: give a bootstrap token or a JWT, as AGENTMESH_BOOTSTRAP_TOKEN_PATH and AGENTMESH_JWT_PATH do"
+    )]
     TokenNeeded { why: String },
     /// The bootstrap token or JWT could not be had.
     #[error("could not read the token from {from}: {reason}")]
@@ -28,7 +30,7 @@ pub enum Error {
     #[error("could not reach the control plane at {url}: {cause}")]
     Unreachable { url: String, cause: String },
     /// The control plane answered with an HTTP error.
-    #[error("the control plane refused {endpoint} with status {status}: {message}")]
+    #[error("the control plane refused {endpoint} with status {status}: {}", if message.is_empty() && *status == 404 { "check its URL" } else { message })]
     Refused { endpoint: &'static str, status: u16, message: String },
     /// The control plane, or its operator, turned the enrollment down.
     #[error("the control plane rejected the enrollment: {0}")]

@@ -46,6 +46,14 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Value(_) => f.write_str("the value given"),
+            // A long bare name is most likely the token itself.
+            Self::File(path) if path.as_os_str().len() > 32 && path.components().count() == 1 => {
+                write!(
+                    f,
+                    "{:.8}… (this setting takes a file's path, not the token)",
+                    path.to_string_lossy()
+                )
+            }
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Callback(_) => f.write_str("the callback"),
         }

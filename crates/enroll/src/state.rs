@@ -95,7 +95,14 @@ impl StateDir {
         let path = self.path.join(WRITE_LOCK);
         let file = blocking(move || open_lock(&path)).await?;
         let deadline = tokio::time::Instant::now() + LOCK_PATIENCE;
+        let mut say_at = Some(tokio::time::Instant::now() + Duration::from_secs(2));
         while !acquired(file.try_lock(), &self.path)? {
+            if say_at.take_if(|at| tokio::time::Instant::now() > *at).is_some() {
+                tracing::warn!(
+                    "waiting for another process that is enrolling in {}",
+                    self.path.display()
+                );
+            }
             if tokio::time::Instant::now() > deadline {
                 return Err(Error::StateInUse(self.path.clone()));
             }

@@ -1,7 +1,8 @@
 //! Meshling lets a Rust program be an agent among agents: it calls MCP tools, A2A agents and
 //! models, and answers other agents, under its operator's policy and with no sidecar.
 //!
-//! Start from [`Mesh`].
+//! Start from [`Mesh`] on an Agent Mesh, or from [`Swarmd`] on that platform. Both give the same
+//! [`mcp::Client`] and [`a2a::Client`], and serve the same [`a2a::Agent`].
 //!
 //! ```
 //! use meshling::{Mesh, json};
@@ -31,22 +32,24 @@
 
 #[cfg(feature = "mesh")]
 pub use mesh::{Caller, Mesh, Peer, PeerId};
-pub use meshling_outcome::{CarrierError, Outcome};
+pub use meshling_carrier::{CarrierError, Outcome, Turn};
 pub use serde_json::json;
+#[cfg(feature = "swarmd")]
+pub use swarmd::Swarmd;
 
-/// Talking to A2A agents, in version 1.0 or 0.3.
+/// Talking to A2A agents and being one, in version 1.0 or 0.3.
 pub mod a2a {
     pub use meshling_a2a_http::{
-        AgentCard, Artifact, ArtifactUpdate, Client, Content, Dialect, Error, Event, Events,
-        Interface, Message, Part, Reply, Role, Skill, StatusUpdate, Task, TaskState, TaskStatus,
+        Agent, AgentCard, Answer, Artifact, ArtifactUpdate, Client, Content, Dialect, Error, Event,
+        Events, Interface, Job, MemoryStore, Message, Part, Reply, Requester, Role, Skill,
+        StatusUpdate, StoredTask, Task, TaskState, TaskStatus, TaskStore, TaskTooLarge,
     };
 }
 
-/// Bodies and backends, to go with the `http` and `tower` crates.
+/// Bodies, backends and ports, to go with the `http` and `tower` crates.
 pub mod http {
-    pub use meshling_a2a_http::{
-        Backend, Body, BodyError, BoxError, IntoBackend, http1::HeadTimeout,
-    };
+    pub use meshling_a2a_http::{Backend, IntoBackend, Listening};
+    pub use meshling_carrier::{Body, BodyError, BoxError, HeadTimeout, HttpService};
 }
 
 /// Calling MCP tools. To serve some, implement [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
@@ -58,4 +61,10 @@ pub mod mcp {
 #[cfg(feature = "mesh")]
 pub mod mesh {
     pub use meshling_session::*;
+}
+
+/// Being an agent on Swarmd.
+#[cfg(feature = "swarmd")]
+pub mod swarmd {
+    pub use meshling_swarmd::*;
 }

@@ -2,7 +2,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, ListToolsRequest,
+    CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ListToolsRequest,
     PaginatedRequestParams, ServerResult, Tool,
 };
 use serde::Serialize;
@@ -15,13 +15,17 @@ use crate::{
 
 const CALL_TIMEOUT: Duration = Duration::from_mins(30);
 const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
-const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 50_000;
 
 /// Finds a server, vouches for it, and keeps sessions with it.
 pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     /// A session that may be used now. It is asked for every request, so it should reuse them.
     fn session(&self) -> BoxFuture<'_, Result<Session, Error>>;
+
+    /// How many pages a list of tools may have.
+    fn max_pages(&self) -> usize {
+        1000
+    }
 }
 
 /// One session is the simplest carrier: it is never replaced.
@@ -79,13 +83,23 @@ impl Client {
                     "its list of tools repeats a cursor, and would never end".into(),
                 ));
             }
-            if cursors.len() >= MAX_PAGES {
+            let max_pages = self.0.max_pages();
+            if cursors.len() >= max_pages {
                 return Err(Error::BadAnswer(format!(
-                    "its list of tools is over the limit of {MAX_PAGES} pages"
+                    "its list of tools is over the limit of {max_pages} pages"
                 )));
             }
             cursor = Some(next);
         }
+    }
+
+    /// Sends any other request, such as `resources/list`, and returns its result. `params` is an
+    /// object, or null for none.
+    pub async fn raw(&self, method: &str, params: Value) -> Result<Value, Error> {
+        let request = CustomRequest::new(method, Some(params).filter(|params| !params.is_null()));
+        let result =
+            self.request(ClientRequest::CustomRequest(request), CALL_TIMEOUT, None).await?;
+        serde_json::to_value(result).map_err(|error| Error::BadAnswer(error.to_string()))
     }
 
     async fn request(

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use meshling_outcome::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome};
 
 use crate::{
     MAX_MESSAGE,
@@ -34,6 +34,9 @@ pub enum Error {
     /// The server answered with a JSON-RPC error.
     #[error("the server answered with error {code}: {message}")]
     Rpc { code: i32, message: String, data: Option<serde_json::Value> },
+    /// The server answered with an HTTP error.
+    #[error("the server answered with status {status}: {text}")]
+    Status { status: u16, text: String },
     /// The request left, and the session ended before its answer came.
     #[error("outcome unknown: the call was sent, but {0}")]
     Interrupted(CarrierError),
@@ -57,6 +60,7 @@ impl Error {
                 Outcome::NeverSent
             }
             Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
+            Self::Status { status, .. } => Outcome::of_status(*status),
             Self::Rpc {
                 code: DENIED | BUSY | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,
                 ..

@@ -6,7 +6,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use meshling_outcome::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome};
 use rmcp::{
     ErrorData,
     model::JsonRpcMessage,
@@ -99,7 +99,7 @@ impl fmt::Debug for FramedTransport {
     }
 }
 
-fn encode<R: ServiceRole>(message: TxJsonRpcMessage<R>) -> Result<Bytes, Error> {
+pub(crate) fn encode<R: ServiceRole>(message: TxJsonRpcMessage<R>) -> Result<Bytes, Error> {
     let json = serde_json::to_vec(&message).map_err(|error| Error::Arguments(error.to_string()))?;
     match message {
         _ if json.len() <= MAX_MESSAGE => Ok(json.into()),

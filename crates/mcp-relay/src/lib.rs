@@ -27,6 +27,7 @@
 mod client;
 mod error;
 mod framed;
+mod http;
 mod result;
 mod server;
 mod session;
@@ -35,6 +36,7 @@ mod tracking;
 pub use client::{Call, Carrier, Client};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
+pub use http::HttpTransport;
 pub use result::{Progress, ToolResult};
 pub use rmcp::{self, model::Tool};
 pub use server::{Gate, Refusal, Step, serve};

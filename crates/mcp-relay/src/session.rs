@@ -1,29 +1,26 @@
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use meshling_outcome::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome};
 use rmcp::{
     RoleClient, ServiceError, ServiceExt,
     model::{
         CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, GetExtensions,
         Implementation, ProtocolVersion, RequestId, ServerResult,
     },
-    service::{PeerRequestOptions, RunningService},
+    service::{ClientInitializeError, PeerRequestOptions, RunningService},
+    transport::Transport,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, FramedTransport,
+    Error, FramedTransport, HttpTransport,
     framed::Fault,
     tracking::{Tracked, Tracker},
 };
 
-const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(15);
+const FRAMED_START: Duration = Duration::from_secs(15);
+/// Over HTTP, this may include getting a token, and retries.
+const HTTP_START: Duration = Duration::from_mins(1);
 
 /// One initialized MCP conversation. Any number of calls share it, and it ends with its last clone.
 #[derive(Clone)]
@@ -31,37 +28,65 @@ pub struct Session(Arc<Shared>);
 
 struct Shared {
     service: RunningService<RoleClient, ClientConfig>,
-    ended: Arc<AtomicBool>,
+    ended: CancellationToken,
+    closed: CancellationToken,
     fault: Fault,
 }
 
 impl Session {
-    /// Opens with `initialize`, which every server behind a mesh or a relay understands.
+    /// Opens with `initialize`, which every server behind a mesh understands.
     pub async fn over_frames(transport: FramedTransport) -> Result<Self, Error> {
-        let (ended, fault) = (Arc::<AtomicBool>::default(), transport.fault.clone());
-        let name = Implementation::new("meshling", env!("CARGO_PKG_VERSION"));
-        let config = ClientConfig::new(ClientCapabilities::default(), name)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let started = tokio::time::timeout(
-            INITIALIZE_TIMEOUT,
-            config.serve(Tracked::new(transport, ended.clone())),
-        );
-        match started.await {
-            Ok(Ok(service)) => Ok(Self(Arc::new(Shared { service, ended, fault }))),
-            Ok(Err(error)) => Err(Error::Initialize(match fault.get() {
-                Some(fault) => fault.to_string(),
-                None if ended.load(Ordering::Acquire) => {
-                    "the server closed the stream; it may not have this service".into()
-                }
-                None => error.to_string(),
-            })),
-            Err(_) => Err(Error::Initialize(format!("no answer within {INITIALIZE_TIMEOUT:?}"))),
-        }
+        let fault = transport.fault.clone();
+        Self::start(transport, CancellationToken::new(), fault, FRAMED_START).await
+    }
+
+    /// Opens with `initialize`, over Streamable HTTP.
+    pub async fn over_http(transport: HttpTransport) -> Result<Self, Error> {
+        let ended = transport.forgotten();
+        Self::start(transport, ended, Fault::default(), HTTP_START).await
     }
 
     /// Whether it can still take calls, as far as is known.
     pub fn is_open(&self) -> bool {
-        !self.0.ended.load(Ordering::Acquire) && !self.0.service.is_transport_closed()
+        !self.0.ended.is_cancelled() && !self.0.service.is_transport_closed()
+    }
+
+    /// Ends it for every clone, and waits until the server has been told.
+    pub async fn close(&self) {
+        self.0.service.cancellation_token().cancel();
+        self.0.closed.cancelled().await;
+    }
+
+    async fn start(
+        transport: impl Transport<RoleClient> + 'static,
+        ended: CancellationToken,
+        fault: Fault,
+        limit: Duration,
+    ) -> Result<Self, Error> {
+        let name = Implementation::new("meshling", env!("CARGO_PKG_VERSION"));
+        let config = ClientConfig::new(ClientCapabilities::default(), name)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let closed = CancellationToken::new();
+        let starting = config.serve(Tracked::new(transport, ended.clone(), closed.clone()));
+        let reason = match tokio::time::timeout(limit, starting).await {
+            Ok(Ok(service)) => return Ok(Self(Arc::new(Shared { service, ended, closed, fault }))),
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
+                match error.error.downcast::<Error>() {
+                    Ok(error) if !error.may_have_run() => return Err(*error),
+                    Ok(error) => error.to_string(),
+                    Err(error) => error.to_string(),
+                }
+            }
+            Ok(Err(error)) => match fault.get() {
+                Some(fault) => fault.to_string(),
+                None if ended.is_cancelled() => {
+                    "the server closed the stream; it may not have this service".into()
+                }
+                None => error.to_string(),
+            },
+            Err(_) => format!("no answer within {limit:?}"),
+        };
+        Err(Error::Initialize(reason))
     }
 
     /// Dropping the future cancels the request at the server.

@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use meshling_carrier::Turn;
 use rmcp::{
     RoleClient,
     model::{GetExtensions, GetMeta, JsonRpcMessage, ProgressToken, ServerNotification},
@@ -16,20 +17,23 @@ use rmcp::{
     transport::Transport,
 };
 
+use tokio_util::sync::{CancellationToken, DropGuard};
+
 use crate::Progress;
 
 pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// Travels with a request, in its extensions.
-#[derive(Default)]
 pub(crate) struct Tracker {
+    /// The caller's, since rmcp sends from a task of its own.
+    turn: Turn,
     sent: AtomicBool,
     on_progress: Option<OnProgress>,
 }
 
 impl Tracker {
     pub(crate) fn new(on_progress: Option<OnProgress>) -> Arc<Self> {
-        Arc::new(Self { sent: AtomicBool::new(false), on_progress })
+        Arc::new(Self { turn: Turn::current(), sent: AtomicBool::new(false), on_progress })
     }
 
     pub(crate) fn was_sent(&self) -> bool {
@@ -40,13 +44,15 @@ impl Tracker {
 pub(crate) struct Tracked<T> {
     transport: T,
     listening: HashMap<ProgressToken, Weak<Tracker>>,
-    ended: Arc<AtomicBool>,
+    ended: CancellationToken,
+    _dropped: DropGuard,
 }
 
 impl<T> Tracked<T> {
-    /// Sets `ended` the moment that the peer's messages end, well before rmcp has wound down.
-    pub(crate) fn new(transport: T, ended: Arc<AtomicBool>) -> Self {
-        Self { transport, listening: HashMap::new(), ended }
+    /// Sets `ended` the moment that the peer's messages end, well before rmcp has wound down and
+    /// `dropped` is set.
+    pub(crate) fn new(transport: T, ended: CancellationToken, dropped: CancellationToken) -> Self {
+        Self { transport, listening: HashMap::new(), ended, _dropped: dropped.drop_guard() }
     }
 }
 
@@ -57,9 +63,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tracked<T> {
         &mut self,
         message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        let mut turn = Turn::current();
         if let JsonRpcMessage::Request(call) = &message
             && let Some(tracker) = call.request.extensions().get::<Arc<Tracker>>()
         {
+            turn = tracker.turn.clone();
             tracker.sent.store(true, Ordering::Release);
             if tracker.on_progress.is_some() {
                 self.listening.retain(|_, tracker| tracker.strong_count() > 0);
@@ -67,13 +75,13 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tracked<T> {
                 self.listening.extend(token.map(|token| (token, Arc::downgrade(tracker))));
             }
         }
-        self.transport.send(message)
+        turn.scope(self.transport.send(message))
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
         let message = self.transport.receive().await;
         if message.is_none() {
-            self.ended.store(true, Ordering::Release);
+            self.ended.cancel();
         }
         if let Some(JsonRpcMessage::Notification(notice)) = &message
             && let ServerNotification::ProgressNotification(progress) = &notice.notification

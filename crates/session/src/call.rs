@@ -11,7 +11,11 @@ use meshling_identity::PeerId;
 use meshling_wire::{Labels, Service};
 
 pub use self::http::HttpClient;
-use crate::{Error, flights::Flights, node::Node, trust::Vouched};
+use crate::{
+    Error,
+    node::{Flights, Node},
+    trust::Vouched,
+};
 
 const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const KEPT_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();

@@ -55,7 +55,7 @@ impl Node {
     pub(crate) async fn check_connections(&self) {
         let direct =
             self.host.connections().into_iter().filter(|connection| !connection.is_relayed());
-        let checks = direct.map(async |connection| {
+        let checks = direct.map(|connection| async move {
             if !connection.is_alive(PING_TIMEOUT).await {
                 connection.close();
             }

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use meshling_authz::{Denial, TaskError};
+use meshling_carrier::{CarrierError, Outcome};
 use meshling_identity::PeerId;
-use meshling_outcome::{CarrierError, Outcome};
 use meshling_wire::{LabelError, Service, ServiceError, frame::FrameError, path::PathError};
 
 /// Why something on the mesh did not work.
@@ -52,6 +52,9 @@ pub enum Error {
     /// A router's directory gave an error.
     #[error("the directory refused: {0}")]
     Directory(String),
+    /// The control plane has banned this very member.
+    #[error("this member, {0}, is banned; an operator must lift the ban")]
+    Banned(PeerId),
     /// A step before the request took too long.
     #[error("could not {step} within {limit:?}")]
     TimedOut { step: &'static str, limit: Duration },

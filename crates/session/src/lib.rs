@@ -24,7 +24,6 @@ mod dial;
 mod directory;
 mod error;
 mod events;
-mod flights;
 mod handshake;
 mod limits;
 mod mesh;

@@ -11,11 +11,12 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     Error, Status, Tuning, announce::Announcer, builder::Settings, call::Providers,
-    flights::Flights, limits::Limiter, routers::Routers, serve::Services, sync::Puller,
-    trust::Trust,
+    limits::Limiter, routers::Routers, serve::Services, sync::Puller, trust::Trust,
 };
 
 const CONCURRENT_DIALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+pub(crate) type Flights<K, V> = meshling_carrier::Flights<K, V, Error>;
 
 pub(crate) struct Node {
     pub(crate) member: Member,
@@ -73,8 +74,10 @@ impl Node {
                 .map_err(|_| Error::Invalid(format!("{text:?} is not a multiaddr to listen on")))?;
             self.host.listen(&address).await?;
         }
-        // When the control plane is away too, that is the likelier cause, and the one to fix.
-        self.join_routers().await.map_err(|error| unreachable.unwrap_or(error))?;
+        // A ban, or a control plane that is away too, is the likelier cause, and the one to fix.
+        let own_id = self.member.peer_id();
+        let ban = self.trust.check_ban(own_id).err().map(|_| Error::Banned(own_id));
+        self.join_routers().await.map_err(|error| ban.or(unreachable).unwrap_or(error))?;
         self.start_announcing().await;
         self.start_following();
         Ok(())

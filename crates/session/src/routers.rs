@@ -27,7 +27,10 @@ use self::{
     admission::Admission,
     plan::{Plan, Step},
 };
-use crate::{Error, Peer, RouterStatus, flights::Flights, node::Node};
+use crate::{
+    Error, Peer, RouterStatus,
+    node::{Flights, Node},
+};
 
 const CONCURRENT_ADMISSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// How long `join` waits for further routers once it holds one.
@@ -209,6 +212,7 @@ impl Node {
             // After a go-away, the same router may be held again on a newer connection.
             if state.admitted.get(&id).is_none_or(|admitted| admitted.connection == connection)
                 && state.plan.holds(id)
+                && !self.routers.planning.is_cancelled()
             {
                 tracing::warn!(router = %id, "lost the connection to a router");
                 state.failures.insert(id, meshling_host::Error::Closed.into());

@@ -18,6 +18,7 @@ from agent_mesh.libp2p_http import mesh_interface_url
 from authz_cases import CALLER, EXPIRY, KEY, OTHER_KEY, PROVIDER, encode, expiration, generate
 from authz_cases import mint as mint_facts
 from authz_cases import raw as raw_key
+from swarmd_cases import swarmd_vectors
 
 
 def identities() -> dict[str, Any]:
@@ -104,6 +105,7 @@ def main(folder: Path) -> None:
         ("service_keys", service_keys()),
         ("biscuit_vectors", biscuits()),
         ("interface_urls", interface_urls()),
+        ("swarmd", swarmd_vectors()),
     ]:
         (folder / f"{name}.json").write_text(json.dumps(document, indent=2) + "\n")
     cases = ",\n".join(json.dumps(case) for case in generate(seed=1, count=200))

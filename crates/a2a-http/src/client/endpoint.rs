@@ -2,27 +2,19 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{Method, Request, Response, header};
+use meshling_carrier::{HeadTimeout, Http, excerpt, retry::Harmless, sse, urls};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tower::ServiceExt;
 use url::Url;
 
-use super::{Carrier, events};
 use crate::{
-    AgentCard, Body, CARD_PATH, Dialect, Error, MAX_CARD,
+    AgentCard, Body, CARD_PATH, Dialect, Error, Interface, MAX_CARD, MAX_MESSAGE,
     card::{HTTP_JSON, JSON_RPC, text},
-    dialect::Operation,
-    direct::{http_url, without_secrets},
-    http1::HeadTimeout,
+    dialect::{Operation, VERSION_HEADER},
+    error::code,
 };
-
-/// The largest answer, and the largest event of a streamed one.
-pub(super) const MAX_ANSWER: usize = 8 * 1024 * 1024;
-const MAX_QUOTED: usize = 300;
-const METHOD_NOT_FOUND: i64 = -32601;
-const VERSION_NOT_SUPPORTED: i64 = -32009;
 
 pub(super) struct Endpoint {
     card: AgentCard,
@@ -48,19 +40,28 @@ impl Answer {
     }
 }
 
-pub(super) async fn fetch_card(carrier: &Carrier, agent_url: &str) -> Result<AgentCard, Error> {
+pub(super) async fn fetch_card(carrier: &Http, agent_url: &str) -> Result<AgentCard, Error> {
     let mut url = http_url(agent_url)?;
     if !url.path().ends_with(".json") {
         url.set_path(&format!("{}{CARD_PATH}", url.path().trim_end_matches('/')));
     }
-    let response = carrier.clone().oneshot(request(Method::GET, &url, Dialect::V1, None)?).await?;
+    let response = carrier.send(request(Method::GET, &url, Dialect::V1, None)?).await?;
     let (status, body) = (response.status(), response.into_body().bytes(MAX_CARD).await?);
     if status.is_success() { AgentCard::from_json(&body) } else { Err(status_error(status, &body)) }
 }
 
 impl Endpoint {
-    pub(super) fn choose(card: AgentCard, agent_url: &str) -> Result<Self, Error> {
-        let usable = card.interfaces().into_iter().filter(|interface| {
+    pub(super) fn choose(
+        card: AgentCard,
+        agent_url: &str,
+        is_relayed: bool,
+    ) -> Result<Self, Error> {
+        let mut offered = card.interfaces();
+        // A relay may leave the agent's own addresses in the rest of the card.
+        if let Some(main) = card.old_interfaces().next().filter(|_| is_relayed) {
+            offered = vec![Interface { dialect: Dialect::V0_3, binding: JSON_RPC.into(), ..main }];
+        }
+        let usable = offered.into_iter().filter(|interface| {
             interface.binding == JSON_RPC
                 || (interface.binding == HTTP_JSON && interface.dialect == Dialect::V1)
         });
@@ -71,8 +72,7 @@ impl Endpoint {
         let mut base = http_url(agent_url)?;
         let root = base.path().strip_suffix(CARD_PATH).unwrap_or(base.path()).trim_end_matches('/');
         base.set_path(&format!("{root}/"));
-        let url =
-            base.join(&best.url).map_err(|_| Error::InvalidUrl(without_secrets(&best.url)))?;
+        let url = base.join(&best.url).map_err(|_| Error::invalid_url(&best.url))?;
         let is_json_rpc = best.binding == JSON_RPC;
         Ok(Self {
             card,
@@ -91,7 +91,7 @@ impl Endpoint {
     /// other dialect gets one try, and is kept if the agent understands it.
     pub(super) async fn ask(
         &self,
-        carrier: &Carrier,
+        carrier: &Http,
         operation: Operation<'_>,
         patience: Duration,
     ) -> Result<Answer, Error> {
@@ -99,7 +99,10 @@ impl Endpoint {
             self.is_json_rpc
                 && matches!(
                     answer,
-                    Err(Error::Rpc { code: METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED, .. })
+                    Err(Error::Rpc {
+                        code: code::METHOD_NOT_FOUND | code::VERSION_NOT_SUPPORTED,
+                        ..
+                    })
                 )
         };
         let dialect = *self.dialect.lock();
@@ -119,7 +122,7 @@ impl Endpoint {
 
     async fn exchange(
         &self,
-        carrier: &Carrier,
+        carrier: &Http,
         operation: Operation<'_>,
         dialect: Dialect,
         patience: Duration,
@@ -129,13 +132,15 @@ impl Endpoint {
         } else {
             self.rest(operation)
         }?;
-        if matches!(operation, Operation::Stream(_)) {
-            request
-                .headers_mut()
-                .insert(header::ACCEPT, header::HeaderValue::from_static("text/event-stream"));
+        match operation {
+            Operation::Stream(_) | Operation::Subscribe(_) => {
+                request.headers_mut().insert(header::ACCEPT, sse::MEDIA_TYPE);
+            }
+            Operation::Get(_) => drop(request.extensions_mut().insert(Harmless)),
+            Operation::Send { .. } | Operation::Cancel(_) => {}
         }
         request.extensions_mut().insert(HeadTimeout(patience));
-        self.read(carrier.clone().oneshot(request).await?).await
+        self.read(carrier.send(request).await?).await
     }
 
     fn json_rpc(&self, operation: Operation<'_>, dialect: Dialect) -> Result<Request<Body>, Error> {
@@ -144,7 +149,7 @@ impl Endpoint {
             params["tenant"] = tenant.as_str().into();
         }
         let id = uuid::Uuid::new_v4().to_string();
-        let call = json!({"jsonrpc": "2.0", "id": id, "method": dialect.method(operation), "params": params});
+        let call = json!({"jsonrpc": "2.0", "id": id, "method": operation.method().name(dialect), "params": params});
         request(Method::POST, &self.url, dialect, Some(call))
     }
 
@@ -153,6 +158,9 @@ impl Endpoint {
             Operation::Send { .. } => (Method::POST, vec!["message:send".to_owned()]),
             Operation::Stream(_) => (Method::POST, vec!["message:stream".to_owned()]),
             Operation::Get(id) => (Method::GET, vec!["tasks".to_owned(), id.to_owned()]),
+            Operation::Subscribe(id) => {
+                (Method::POST, vec!["tasks".to_owned(), format!("{id}:subscribe")])
+            }
             Operation::Cancel(id) => {
                 (Method::POST, vec!["tasks".to_owned(), format!("{id}:cancel")])
             }
@@ -169,18 +177,15 @@ impl Endpoint {
 
     async fn read(&self, response: Response<Body>) -> Result<Answer, Error> {
         let (status, is_json_rpc) = (response.status(), self.is_json_rpc);
-        let media_type = response.headers().get(header::CONTENT_TYPE);
-        if status.is_success()
-            && media_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
-        {
-            let mut results = events::parse(response.into_body())
+        if status.is_success() && sse::is_announced(response.headers()) {
+            let mut results = json_events(response.into_body())
                 .map(move |json| result_of(json?, is_json_rpc))
                 .boxed();
             // Some servers send a refusal as the first event.
             let first = results.try_next().await?;
             return Ok(Answer::Events(futures::stream::iter(first.map(Ok)).chain(results).boxed()));
         }
-        let body = response.into_body().bytes(MAX_ANSWER).await?;
+        let body = response.into_body().bytes(MAX_MESSAGE).await?;
         match serde_json::from_slice::<Value>(&body) {
             Ok(json) if status.is_success() || json["jsonrpc"].is_string() => {
                 result_of(json, is_json_rpc).map(Answer::Whole)
@@ -203,19 +208,31 @@ fn request(
         .method(method)
         .uri(url.as_str())
         .header(header::ACCEPT, "application/json")
-        .header("a2a-version", dialect.as_str());
+        .header(VERSION_HEADER, dialect.as_str());
     if body.is_some() {
         request = request.header(header::CONTENT_TYPE, "application/json");
     }
     request
         .body(body.map(|json| json.to_string().into()).unwrap_or_default())
-        .map_err(|_| Error::InvalidUrl(without_secrets(url.as_str())))
+        .map_err(|_| Error::invalid_url(url.as_str()))
+}
+
+pub(super) fn http_url(text: &str) -> Result<Url, Error> {
+    urls::http_url(text).ok_or_else(|| Error::invalid_url(text))
+}
+
+fn json_events(body: Body) -> impl Stream<Item = Result<Value, Error>> {
+    sse::read(body, MAX_MESSAGE).err_into().try_filter_map(async |event| {
+        let data = event.data.filter(|data| !data.trim().is_empty());
+        data.map(|data| serde_json::from_str(&data).map_err(Error::bad_answer)).transpose()
+    })
 }
 
 fn result_of(mut json: Value, is_json_rpc: bool) -> Result<Value, Error> {
     if let Some(error) = json.get("error").filter(|error| error.is_object()) {
-        let message = quoted(text(error.get("message")));
-        return Err(Error::Rpc { code: error["code"].as_i64().unwrap_or_default(), message });
+        let message = excerpt(text(error.get("message")));
+        let code = error["code"].as_i64().unwrap_or(code::INTERNAL);
+        return Err(Error::Rpc { code, message, data: error.get("data").cloned() });
     }
     match json.get_mut("result") {
         Some(result) if is_json_rpc => Ok(result.take()),
@@ -225,9 +242,5 @@ fn result_of(mut json: Value, is_json_rpc: bool) -> Result<Value, Error> {
 }
 
 fn status_error(status: http::StatusCode, body: &[u8]) -> Error {
-    Error::Status { status: status.as_u16(), text: quoted(&String::from_utf8_lossy(body)) }
-}
-
-fn quoted(text: &str) -> String {
-    text.trim().chars().take(MAX_QUOTED).collect()
+    Error::Status { status: status.as_u16(), text: excerpt(body) }
 }

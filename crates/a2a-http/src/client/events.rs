@@ -1,25 +1,26 @@
 //! A streamed answer.
 
 use std::{
+    collections::VecDeque,
     fmt,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
     task::{Context, Poll},
-    time::Duration,
 };
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use serde_json::Value;
-use sse_stream::SseStream;
 
-use super::endpoint::MAX_ANSWER;
-use crate::{Body, BodyError, Error, Event};
+use super::{Client, endpoint::Answer};
+use crate::{BodyError, Error, Event, Task, delivered::Delivered, dialect::Operation};
+
+/// After this many cuts, the task is polled instead.
+const MAX_RESUBSCRIPTIONS: u32 = 3;
+
+type Results = BoxStream<'static, Result<Value, Error>>;
 
 /// The pieces of a streamed answer, as a [`Stream`] or through [`next`](Self::next). It ends when
-/// the task has ended or needs the caller. Any earlier end is an error.
+/// the task has ended or needs the caller. If it is cut before that, what was missed is fetched
+/// from the agent, and any failure to do so is an error.
 #[must_use]
 pub struct Events(BoxStream<'static, Result<Event, Error>>);
 
@@ -30,19 +31,20 @@ impl Events {
     }
 
     pub(super) fn once(event: Event) -> Self {
-        Self(futures::stream::iter([Ok(event)]).boxed())
+        Self(stream::iter([Ok(event)]).boxed())
     }
 
-    pub(super) fn new(
-        results: BoxStream<'static, Result<Value, Error>>,
-        patience: Duration,
-    ) -> Self {
-        let reading = Reading { results, patience, task_id: None, is_whole: false };
-        Self(
-            futures::stream::unfold(Some(reading), async |reading| reading?.next().await)
-                .fuse()
-                .boxed(),
-        )
+    pub(super) fn new(client: Client, results: Results) -> Self {
+        let reading = Reading {
+            client,
+            results,
+            missed: VecDeque::new(),
+            delivered: Delivered::default(),
+            task_id: None,
+            resubscriptions: 0,
+            is_whole: false,
+        };
+        Self(stream::unfold(Some(reading), async |reading| reading?.step().await).fuse().boxed())
     }
 }
 
@@ -61,31 +63,24 @@ impl fmt::Debug for Events {
 }
 
 struct Reading {
-    results: BoxStream<'static, Result<Value, Error>>,
-    patience: Duration,
+    client: Client,
+    results: Results,
+    missed: VecDeque<Event>,
+    delivered: Delivered,
     task_id: Option<String>,
+    resubscriptions: u32,
     /// Whether the stream may end here.
     is_whole: bool,
 }
 
 impl Reading {
-    async fn next(mut self) -> Option<(Result<Event, Error>, Option<Self>)> {
-        let event = match tokio::time::timeout(self.patience, self.results.next()).await {
-            Ok(Some(result)) => result.and_then(Event::from_result),
-            Ok(None) if self.is_whole => return None,
-            Ok(None) => Err(BodyError::Cut("the stream ended before the task did".into()).into()),
-            Err(_) => Err(Error::TimedOut(self.patience)),
+    async fn step(mut self) -> Option<(Result<Event, Error>, Option<Self>)> {
+        let event = match self.next().await.transpose()? {
+            Ok(event) => event,
+            Err(error) => return Some((Err(error), None)),
         };
-        let event = match (event, self.task_id.take()) {
-            (Ok(event), known) => {
-                self.task_id = known.or_else(|| event.task_id().map(Into::into));
-                event
-            }
-            (Err(cause), Some(task_id)) => {
-                return Some((Err(Error::Unfinished { task_id, cause: cause.into() }), None));
-            }
-            (Err(cause), None) => return Some((Err(cause), None)),
-        };
+        self.task_id = self.task_id.or_else(|| event.task_id().map(Into::into));
+        self.delivered.note(&event);
         let is_last;
         (self.is_whole, is_last) = match &event {
             Event::Message(_) => (true, false),
@@ -98,29 +93,57 @@ impl Reading {
         };
         Some((Ok(event), (!is_last).then_some(self)))
     }
-}
 
-/// The JSON of each server-sent event in `body`.
-pub(super) fn parse(body: Body) -> impl Stream<Item = Result<Value, Error>> + Send {
-    // The parser would buffer a line without end.
-    let buffered = Arc::new(AtomicUsize::new(0));
-    let since_last_event = buffered.clone();
-    let chunks = body.into_stream().map(move |chunk| {
-        let chunk = chunk?;
-        let total = since_last_event.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
-        if total > MAX_ANSWER { Err(BodyError::TooLarge(MAX_ANSWER)) } else { Ok(chunk) }
-    });
-    SseStream::from_bytes_stream(chunks).filter_map(move |event| {
-        buffered.store(0, Ordering::Relaxed);
-        std::future::ready(match event {
-            Ok(event) => {
-                let data = event.data.filter(|data| !data.trim().is_empty());
-                data.map(|data| serde_json::from_str(&data).map_err(Error::bad_answer))
+    async fn next(&mut self) -> Result<Option<Event>, Error> {
+        loop {
+            if let Some(event) = self.missed.pop_front() {
+                return Ok(Some(event));
             }
-            Err(sse_stream::Error::Body(cause)) => Some(Err(cause
-                .downcast::<BodyError>()
-                .map_or_else(Error::bad_answer, |cause| Error::Body(*cause)))),
-            Err(other) => Some(Err(Error::bad_answer(other))),
-        })
-    })
+            let cause = match self.read().await {
+                Ok(None) if !self.is_whole => {
+                    BodyError::Cut("the stream ended before the task did".into()).into()
+                }
+                Ok(event) => return Ok(event),
+                Err(cause) => cause,
+            };
+            let Some(task_id) = self.task_id.clone() else { return Err(cause) };
+            if !matches!(cause, Error::Body(BodyError::Cut(_))) {
+                return Err(Error::Unfinished { task_id, latest: None, cause: cause.into() });
+            }
+            let task = match self.resubscribe(&task_id).await {
+                Some(task) => task,
+                None => self.fetch_end(&task_id).await?,
+            };
+            self.missed = self.delivered.missed(&task).into();
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Event>, Error> {
+        let result = self.client.bounded(async { self.results.next().await.transpose() }).await?;
+        result.map(Event::from_result).transpose()
+    }
+
+    /// Only a stream that starts with the task as it stands can show what was missed.
+    async fn resubscribe(&mut self, task_id: &str) -> Option<Task> {
+        self.resubscriptions += 1;
+        if self.resubscriptions > MAX_RESUBSCRIPTIONS {
+            return None;
+        }
+        let Ok(Answer::Events(results)) = self.client.ask(Operation::Subscribe(task_id)).await
+        else {
+            return None;
+        };
+        self.results = results;
+        if let Ok(Some(Event::Task(task))) = self.read().await { Some(task) } else { None }
+    }
+
+    async fn fetch_end(&mut self, task_id: &str) -> Result<Task, Error> {
+        self.results = stream::empty().boxed();
+        let task = self.client.wait(task_id).await?;
+        if task.status.state.is_settled() {
+            Ok(task)
+        } else {
+            Err(Error::bad_answer("its task's state is unknown"))
+        }
+    }
 }

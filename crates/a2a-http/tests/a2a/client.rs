@@ -8,7 +8,7 @@ use http::{Request, Response};
 use meshling_a2a_http::{
     Body, BodyError, Client, Content, Error, Event, Message, Part, Role, TaskState,
 };
-use meshling_outcome::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome};
 use serde_json::{Value, json};
 
 const URL: &str = "http://agent.test/t/x/";
@@ -185,9 +185,9 @@ async fn a_task_that_never_ends_is_named_in_the_timeout_and_a_lost_message_is_no
             json!({"task": task("working")})
         })
     });
-    let error = client.with_timeout(Duration::from_mins(1)).send("go").await.unwrap_err();
+    let error = client.with_wait_limit(Duration::from_mins(1)).send("go").await.unwrap_err();
     assert!(
-        matches!(&error, Error::Unfinished { task_id, .. } if task_id == "t1")
+        matches!(&error, Error::Unfinished { task_id, latest: Some(_), .. } if task_id == "t1")
             && error.may_have_run()
     );
 
@@ -198,7 +198,7 @@ async fn a_task_that_never_ends_is_named_in_the_timeout_and_a_lost_message_is_no
 }
 
 #[tokio::test]
-async fn a_stream_ends_with_its_task_and_any_earlier_end_is_an_error() {
+async fn a_stream_ends_with_its_task_and_an_earlier_end_that_cannot_be_mended_is_an_error() {
     let event = |value| format!(": ping\r\n\r\ndata: {}\r\n\r\n", envelope("result", value));
     let working = event(json!({"task": task("TASK_STATE_WORKING")}));
     let done = event(
@@ -221,6 +221,54 @@ async fn a_stream_ends_with_its_task_and_any_earlier_end_is_an_error() {
         stream(format!("data: {}", "x".repeat(8 << 20))).await,
         Err(Error::Body(BodyError::TooLarge(_)))
     ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_stream_is_completed_from_its_task_with_no_chunk_lost_or_repeated() {
+    let event = |value| format!("data: {}\n\n", envelope("result", value));
+    let chunk = move |n: u8| {
+        let artifact = json!({"artifactId": "a", "parts": [{"text": n.to_string()}]});
+        event(json!({"artifactUpdate": {"taskId": "t1", "artifact": artifact, "append": n > 1}}))
+    };
+    let up_to = |last: u8, state: &str| {
+        let mut task = task(state);
+        task["artifacts"][0]["parts"] =
+            (1..=last).map(|n| json!({"text": n.to_string()})).collect();
+        task
+    };
+    let done = event(json!({"statusUpdate": {"taskId": "t1", "status": {"state": "completed"}}}));
+    let refusal = |code: i64| envelope("error", json!({"code": code, "message": "no"}));
+    for (resubscribed, is_fetched) in [
+        (refusal(-32001), true),
+        (refusal(-32004), true),
+        // With no snapshot first, nothing would show that chunk 3 was missed.
+        (chunk(4) + &chunk(5) + &done, true),
+        (event(json!({"task": up_to(4, "working")})) + &chunk(5) + &done, false),
+    ] {
+        let (client, calls) =
+            agent(new_card(), move |call| match call["method"].as_str().unwrap() {
+                "SendStreamingMessage" => events(chunk(1) + &chunk(2)),
+                "SubscribeToTask" if resubscribed.starts_with("data") => {
+                    events(resubscribed.clone())
+                }
+                "SubscribeToTask" => Ok(Response::new(resubscribed.clone().into())),
+                _ => result(up_to(5, "completed")),
+            });
+        let events: Vec<_> = client.stream("go").await.unwrap().try_collect().await.unwrap();
+        let text = |event: &Event| {
+            if let Event::ArtifactUpdate(update) = event {
+                update.artifact.text()
+            } else {
+                String::new()
+            }
+        };
+        assert_eq!(events.iter().map(text).collect::<String>(), "12345");
+        assert_eq!(events.last().unwrap().state(), Some(TaskState::Completed));
+        assert_eq!(
+            methods(&calls)[1..],
+            ["1.0 SubscribeToTask", "1.0 GetTask"][..1 + usize::from(is_fetched)]
+        );
+    }
 }
 
 #[tokio::test]

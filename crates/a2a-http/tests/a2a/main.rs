@@ -1,6 +1,7 @@
-//! HTTP on a byte stream, cards, and the A2A client.
+//! HTTP on a byte stream, cards, and the A2A client and agent.
 #![allow(clippy::unwrap_used)]
 
+mod agent;
 mod cards;
 mod client;
 mod http1;

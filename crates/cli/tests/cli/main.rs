@@ -144,6 +144,16 @@ async fn enrolling_shows_progress_until_the_operator_approves_and_status_follows
     assert_eq!(runner.tell(json!({"cmd": "quit"})).await, json!({"cmd": "quit", "ok": true}));
     assert!(runner.child.wait().await.unwrap().success());
 
+    let saved = || fs::read(dev.dir.path().join("state/credential.json")).unwrap();
+    let (before, other) = (saved(), Dev::start("--routers 1").await);
+    let mut elsewhere = other.member("status");
+    let (code, text, _) =
+        run(elsewhere.env("AGENTMESH_STATE_DIR", dev.dir.path().join("state")), "").await;
+    assert!(code == 1 && text.contains("holds a credential for") && saved() == before, "{text}");
+
+    dev.process.tell(format!("ban {}", healthy["mesh"]["peer_id"].as_str().unwrap())).await;
+    assert!(status(&dev).await["mesh"]["problems"][0].as_str().unwrap().contains("is banned"));
+
     dev.process.child.kill().await.unwrap();
     let broken = status(&dev).await;
     assert!(

@@ -22,7 +22,7 @@ use super::Error;
 ///     allowed_targets: ['*']
 ///     allowed_publish: [a2a://agent]
 /// ".parse()?;
-/// # Ok::<(), meshling_dev::Error>(())
+/// # Ok::<(), meshling_dev::MeshError>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct PolicyConfig {
@@ -114,6 +114,7 @@ impl FromStr for PolicyConfig {
     fn from_str(text: &str) -> Result<Self, Error> {
         let document: Document =
             serde_saphyr::from_str(text).map_err(|error| Error::Policy(error.to_string()))?;
+        document.oddities().for_each(|oddity| tracing::warn!("the policy {oddity}"));
         let rules = render::rules(&document).map_err(Error::Policy)?;
         let rendered = Policy::parse(rules).map_err(|error| Error::Policy(error.to_string()))?;
         Ok(Self { document: Arc::new(document), rendered })
@@ -126,6 +127,29 @@ struct Document {
     roles: Vec<Role>,
     bindings: Vec<Binding>,
     egress: Vec<Egress>,
+}
+
+impl Document {
+    /// What is valid, but likely a slip.
+    fn oddities(&self) -> impl Iterator<Item = String> {
+        let count = |name: &str| self.roles.iter().filter(|role| role.name == name).count();
+        let needed = self
+            .bindings
+            .iter()
+            .map(|binding| binding.role.as_str())
+            .chain([meshling_wire::names::NODE_ROLE]);
+        let undefined = needed
+            .filter(move |name| count(name) == 0)
+            .map(|name| format!("does not define the role {name}"));
+        let repeated = self.roles.iter().filter(move |role| count(&role.name) > 1);
+        let labels = self.roles.iter().flat_map(|role| &role.allowed_labels);
+        let bare = labels.filter(|entry| *entry != "*" && !entry.contains('='));
+        undefined
+            .chain(repeated.map(|role| format!("defines the role {} more than once", role.name)))
+            .chain(bare.map(|entry| {
+                format!("has the label {entry}, which matches nothing: write {entry}=*")
+            }))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -6,12 +6,9 @@ use std::{
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
-use meshling_a2a_http::{
-    Body, BoxError,
-    http1::{self, HeadTimeout},
-};
+use meshling_a2a_http::{Body, BoxError, http1};
+use meshling_carrier::{CarrierError, HeadTimeout, Outcome};
 use meshling_identity::PeerId;
-use meshling_outcome::{CarrierError, Outcome};
 use meshling_wire::{
     Service,
     names::{BISCUIT_HEADER, HTTP_PROTOCOL, REQUIRED_LABELS_HEADER},

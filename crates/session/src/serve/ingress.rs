@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use meshling_a2a_http::{
-    AgentCard, Backend, Body, CARD_PATH, MAX_CARD,
+    AgentCard, Backend, Body, CARD_PATH, MAX_CARD, Requester,
     headers::remove_hop_by_hop,
     http1::{self, text_response},
     rewrite,
@@ -79,6 +79,7 @@ impl Node {
         };
 
         describe_caller(request.headers_mut(), &caller, &route);
+        request.extensions_mut().insert(Requester(peer.to_string()));
         request.extensions_mut().insert(caller);
         let is_card = route.kind == ServiceType::A2a
             && request.method() == Method::GET

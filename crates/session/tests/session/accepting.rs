@@ -10,9 +10,10 @@ use std::{
 use axum::{Extension, Router, extract::Request, routing};
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc, future::join_all};
-use meshling_a2a_http::{Body, BodyError, http1::HeadTimeout};
+use meshling_a2a_http::{Body, BodyError};
+use meshling_carrier::HeadTimeout;
+use meshling_carrier::Outcome;
 use meshling_dev::Claims;
-use meshling_outcome::Outcome;
 use meshling_session::{Caller, Error};
 use meshling_wire::{frame::FrameError, names, path::PathError};
 use serde_json::{Value, json};

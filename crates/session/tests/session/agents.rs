@@ -1,7 +1,9 @@
 use std::sync::{Arc, Mutex};
 
 use axum::{Json, Router, http::HeaderMap, routing};
-use meshling_a2a_http::{CARD_PATH, Client, MAX_CARD};
+use meshling_a2a_http::{Agent, AgentCard, CARD_PATH, Client, Job, MAX_CARD};
+use meshling_dev::DevMesh;
+use meshling_session::Caller;
 use serde_json::{Value, json};
 
 use crate::support::{agent_url, bare_mesh, get, text, two_members};
@@ -76,4 +78,18 @@ async fn a_card_is_fetched_at_the_root_too_and_an_unusable_one_is_a_bad_gateway(
         let response = get(&caller, id, CARD_PATH).await.unwrap();
         assert!(response.status() == 502 && text(response).await.starts_with("Bad Gateway: "));
     }
+}
+
+#[tokio::test]
+async fn an_agent_on_the_mesh_knows_its_caller_and_shows_a_task_to_no_other() {
+    let dev = DevMesh::start().await.unwrap();
+    let (host, asker, other) = tokio::try_join!(dev.join(), dev.join(), dev.join()).unwrap();
+    let name_caller =
+        async |job: Job| Ok(job.extensions().get::<Caller>().unwrap().peer_id().to_string());
+    host.accept_a2a("agent", Agent::new(AgentCard::new("Mirror", ""), name_caller)).await.unwrap();
+
+    let reply = asker.agent(host.peer_id()).send("who am I?").await.unwrap();
+    assert_eq!(reply.text(), asker.peer_id().to_string());
+    let peek = other.agent(host.peer_id()).get(&reply.task().unwrap().id).await;
+    assert!(peek.unwrap_err().to_string().contains("no such task"));
 }

@@ -58,7 +58,7 @@ async fn by_default_a_member_publishes_and_serves_nothing() {
     let (caller, member) = two_members(&dev).await;
     assert_eq!(
         get(&caller, member.peer_id(), "/x").await.unwrap_err().outcome(),
-        meshling_outcome::Outcome::Refused
+        meshling_carrier::Outcome::Refused
     );
 
     member.accept_a2a("agent", echo_agent()).await.unwrap();

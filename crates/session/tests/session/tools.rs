@@ -4,9 +4,9 @@ use std::sync::{
 };
 
 use futures::{SinkExt, StreamExt, future::join_all};
+use meshling_carrier::Outcome;
 use meshling_dev::{Calc, Claims, DevMesh};
 use meshling_mcp_relay::{Client, Error as McpError, MAX_MESSAGE};
-use meshling_outcome::Outcome;
 use meshling_session::{Denial, Error, Task, TaskRule};
 use meshling_wire::{
     frame::{Codec, FrameError},

@@ -19,7 +19,7 @@ use super::{
     Authority, State, Subject,
     mint::{Minted, Standing},
 };
-use crate::Error;
+use crate::mesh::Error;
 
 /// The real control plane says 30, which is a long time at a terminal.
 const POLL_INTERVAL_SECONDS: i32 = 1;

@@ -7,7 +7,7 @@ use meshling_wire::time::{from_unix_seconds, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use super::Authority;
-use crate::Error;
+use crate::mesh::Error;
 
 pub(super) const AUDIENCE: &str = "agentmesh-audience";
 const LIFETIME: Duration = Duration::from_hours(1);

@@ -15,7 +15,7 @@ use meshling_wire::{
 };
 
 use super::{Authority, Claims, State};
-use crate::{Error, mesh::policy::Grant};
+use crate::{mesh::Error, mesh::policy::Grant};
 
 const DELEGATED_LIFETIME: Duration = Duration::from_hours(1);
 const MESH_ROLE_PREFIX: &str = "mesh:role:";

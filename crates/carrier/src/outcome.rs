@@ -1,15 +1,3 @@
-//! The question that every failed call must answer: did it run?
-//!
-//! Meshling never resends a call that may have run. Each of its errors has an [`Outcome`], so
-//! that a program can follow the same rule.
-//!
-//! ```
-//! use meshling_outcome::{CarrierError, Outcome};
-//!
-//! let error = CarrierError::new(Outcome::NeverSent, "no route to the provider");
-//! assert!(!error.outcome().may_have_run());
-//! ```
-
 use std::{error::Error, fmt, sync::Arc};
 
 /// How far a failed call got.
@@ -25,6 +13,10 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// What an HTTP status that is not a success says of its request.
+    pub fn of_status(status: u16) -> Self {
+        if matches!(status, 300..=407 | 409..=499) { Self::Refused } else { Self::MayHaveRun }
+    }
     /// Whether sending the request again could make it run twice.
     pub fn may_have_run(self) -> bool {
         self == Self::MayHaveRun
@@ -35,13 +27,25 @@ impl Outcome {
 #[derive(Clone, Debug)]
 pub struct CarrierError {
     outcome: Outcome,
+    is_lasting: bool,
     cause: Arc<dyn Error + Send + Sync>,
 }
 
 impl CarrierError {
     /// Wraps a carrier's own error.
     pub fn new(outcome: Outcome, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { outcome, cause: cause.into().into() }
+        Self { outcome, is_lasting: false, cause: cause.into().into() }
+    }
+
+    /// Marks a failure that waiting will not mend, such as a wrong setting.
+    #[must_use]
+    pub fn lasting(self) -> Self {
+        Self { is_lasting: true, ..self }
+    }
+
+    /// Whether trying again soon is pointless.
+    pub fn is_lasting(&self) -> bool {
+        self.is_lasting || self.outcome == Outcome::Refused
     }
 
     /// How far the call got.
@@ -65,6 +69,11 @@ impl Error for CarrierError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.cause.source()
     }
+}
+
+/// The start of a peer's text, short enough for an error's message.
+pub fn excerpt(text: impl AsRef<[u8]>) -> String {
+    String::from_utf8_lossy(text.as_ref()).trim().chars().take(300).collect()
 }
 
 /// An error's message followed by those of its sources. HTTP libraries keep the useful part,

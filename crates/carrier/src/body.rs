@@ -1,7 +1,8 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -10,8 +11,10 @@ use http_body::{Frame, SizeHint};
 use http_body_util::{
     BodyExt, Full, LengthLimitError, Limited, StreamBody, combinators::UnsyncBoxBody,
 };
-use meshling_outcome::with_causes;
 use parking_lot::Mutex;
+use tokio::time::{Sleep, sleep};
+
+use crate::with_causes;
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -64,6 +67,39 @@ impl Body {
             let _held = &guard;
             error
         }))
+    }
+
+    pub(crate) fn with_patience(self, patience: Duration) -> Self {
+        Self::new(Impatient { body: self, patience, waiting: None })
+    }
+}
+
+/// A body that fails when a chunk is too long in coming.
+struct Impatient {
+    body: Body,
+    patience: Duration,
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+impl http_body::Body for Impatient {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.waiting = None;
+            return Poll::Ready(frame);
+        }
+        let patience = self.patience;
+        ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(cx));
+        Poll::Ready(Some(Err(format!("nothing came for {patience:?}").into())))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 

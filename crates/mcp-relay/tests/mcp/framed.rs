@@ -1,5 +1,4 @@
 //! The client and the server, each against a script at the other end of a pipe.
-#![allow(clippy::unwrap_used)]
 
 use std::{
     sync::{Arc, Mutex},
@@ -8,10 +7,10 @@ use std::{
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt};
+use meshling_carrier::Outcome;
 use meshling_mcp_relay::{
     Client, Error, FramedTransport, Gate, MAX_MESSAGE, Refusal, Session, Step, rmcp, serve,
 };
-use meshling_outcome::Outcome;
 use serde_json::{Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};

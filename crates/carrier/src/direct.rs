@@ -1,17 +1,16 @@
 use std::{
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use futures::future::BoxFuture;
 use http::{Request, Response, uri::Scheme};
-use meshling_outcome::{CarrierError, Outcome, with_causes};
-use std::sync::Arc;
 use tokio::sync::OnceCell;
 
-use crate::Body;
+use crate::{Body, CarrierError, Outcome, with_causes};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Ordinary HTTP and HTTPS as a carrier, with connections reused. It follows no redirect and
 /// retries nothing, so a request goes once, to the place that it names.
@@ -38,6 +37,7 @@ impl Direct {
         let build = async || {
             let builder = reqwest::Client::builder()
                 .connect_timeout(CONNECT_TIMEOUT)
+                .tcp_nodelay(true)
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never());
             let builder = if secure { builder } else { builder.tls_certs_only([]).no_proxy() };
@@ -77,17 +77,4 @@ fn failure(error: reqwest::Error) -> CarrierError {
         outcome,
         format!("the request{origin} failed: {}", with_causes(&error.without_url())),
     )
-}
-
-/// `text` as an `http` or `https` URL.
-pub(crate) fn http_url(text: &str) -> Result<url::Url, crate::Error> {
-    let url =
-        url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| crate::Error::InvalidUrl(without_secrets(text)))
-}
-
-/// What may be shown of a URL, valid or not: neither its user and password nor its query.
-pub(crate) fn without_secrets(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    url.rsplit_once('@').map_or_else(|| url.into(), |(_, rest)| format!("…@{rest}"))
 }

@@ -1,0 +1,175 @@
+//! One JSON-RPC request to an agent, in either version.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream, stream::BoxStream};
+use http::{Request, Response, StatusCode, header, request::Parts};
+use meshling_carrier::sse;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::tasks::{Accepted, Found, Tasks};
+use crate::{
+    Body, BodyError, Dialect, Event, MAX_MESSAGE, Message, Task,
+    dialect::{Method, VERSION_HEADER},
+    error::code,
+    http1::{json_response, text_response},
+};
+
+/// A JSON-RPC error.
+pub(super) struct Refusal {
+    code: i64,
+    message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(code: i64, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+}
+
+enum Outcome {
+    Whole(Value),
+    Stream(BoxStream<'static, Value>),
+}
+
+#[derive(Deserialize)]
+struct SendParams {
+    message: Message,
+    configuration: Option<Configuration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Configuration {
+    blocking: Option<bool>,
+    return_immediately: Option<bool>,
+    history_length: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TaskParams {
+    id: String,
+    history_length: Option<usize>,
+}
+
+pub(super) async fn answer(tasks: Arc<Tasks>, request: Request<Body>) -> Response<Body> {
+    let (request, body) = request.into_parts();
+    // A page on another site can post any other type without the browser asking first.
+    let media_type =
+        request.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let essence = media_type.and_then(|value| value.split(';').next()).unwrap_or_default();
+    if !essence.trim().to_ascii_lowercase().ends_with("json") {
+        return text_response(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Send Content-Type: application/json",
+        );
+    }
+    let body = match body.bytes(MAX_MESSAGE).await {
+        Ok(body) => body,
+        Err(error @ BodyError::TooLarge(_)) => {
+            return text_response(StatusCode::PAYLOAD_TOO_LARGE, &error.to_string());
+        }
+        Err(error) => return text_response(StatusCode::BAD_REQUEST, &error.to_string()),
+    };
+    let (id, outcome) = match serde_json::from_slice::<Value>(&body) {
+        Ok(call) => (call["id"].clone(), carry_out(&tasks, call, request).await),
+        Err(error) => (
+            Value::Null,
+            Err(Refusal::new(code::PARSE, format!("the request is not JSON: {error}"))),
+        ),
+    };
+    let envelope =
+        move |member: &str, value: Value| json!({"jsonrpc": "2.0", "id": id, member: value});
+    match outcome {
+        Ok(Outcome::Whole(result)) => json_response(StatusCode::OK, &envelope("result", result)),
+        Ok(Outcome::Stream(results)) => sse::respond(results.map(move |result| {
+            // The agent's tasks stop with its last handle, and this stream is one.
+            let _held = &tasks;
+            envelope("result", result).to_string()
+        })),
+        Err(Refusal { code, message }) => json_response(
+            StatusCode::OK,
+            &envelope("error", json!({"code": code, "message": message})),
+        ),
+    }
+}
+
+async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Outcome, Refusal> {
+    let (dialect, method) = identify(&call, &request)?;
+    let params = call["params"].take();
+    let follow = |events: BoxStream<'static, Event>| {
+        Outcome::Stream(events.map(move |event| dialect.event(&event)).boxed())
+    };
+    Ok(match method {
+        Method::Send | Method::Stream => {
+            let SendParams { message, configuration } = parse(params)?;
+            if message.parts.is_empty() {
+                return Err(Refusal::new(code::INVALID_PARAMS, "the message has no parts"));
+            }
+            let Accepted { running, go } = tasks.accept(message, request).await?;
+            if method == Method::Stream {
+                return Ok(follow(running.follow().boxed()));
+            }
+            drop(go);
+            let wishes = configuration.unwrap_or_default();
+            let is_hasty =
+                wishes.blocking == Some(false) || wishes.return_immediately == Some(true);
+            let task = if is_hasty { running.snapshot() } else { running.settled().await };
+            Outcome::Whole(dialect.event(&Event::Task(with_history(task, wishes.history_length))))
+        }
+        Method::Get => {
+            let TaskParams { id, history_length } = parse(params)?;
+            let task = match tasks.find(&id, &request).await? {
+                Found::Running(running) => running.snapshot(),
+                Found::Stored(stored) => stored.task,
+            };
+            Outcome::Whole(dialect.task(&with_history(task, history_length)))
+        }
+        Method::Cancel => Outcome::Whole(
+            dialect.task(&tasks.cancel(&parse::<TaskParams>(params)?.id, &request).await?),
+        ),
+        Method::Subscribe => match tasks.find(&parse::<TaskParams>(params)?.id, &request).await? {
+            Found::Running(running) => follow(running.follow().boxed()),
+            Found::Stored(stored) if stored.task.status.state.is_terminal() => {
+                return Err(Refusal::new(code::UNSUPPORTED_OPERATION, "the task has ended"));
+            }
+            Found::Stored(stored) => follow(stream::iter([Event::Task(stored.task)]).boxed()),
+        },
+    })
+}
+
+fn identify(call: &Value, request: &Parts) -> Result<(Dialect, Method), Refusal> {
+    let is_call = call["jsonrpc"] == "2.0" && (call["id"].is_string() || call["id"].is_number());
+    let Some(name) = call["method"].as_str().filter(|_| is_call) else {
+        return Err(Refusal::new(
+            code::INVALID_REQUEST,
+            "send one JSON-RPC 2.0 request, with an id and a method",
+        ));
+    };
+    let version =
+        request.headers.get(VERSION_HEADER).map(|value| value.as_bytes()).unwrap_or_default();
+    if !(version.is_empty() || version.starts_with(b"0.3") || version.starts_with(b"1.")) {
+        return Err(Refusal::new(code::VERSION_NOT_SUPPORTED, "this agent speaks A2A 1.0 and 0.3"));
+    }
+    Method::named(name).ok_or_else(|| match name {
+        _ if name.contains("ushNotificationConfig") => {
+            Refusal::new(code::NO_PUSH, "this agent sends no push notifications")
+        }
+        "ListTasks" | "GetExtendedAgentCard" | "agent/getAuthenticatedExtendedCard" => {
+            Refusal::new(code::UNSUPPORTED_OPERATION, "this agent does not offer that")
+        }
+        _ => Refusal::new(code::METHOD_NOT_FOUND, "there is no such method"),
+    })
+}
+
+fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
+    serde_json::from_value(params)
+        .map_err(|error| Refusal::new(code::INVALID_PARAMS, format!("invalid params: {error}")))
+}
+
+fn with_history(mut task: Task, length: Option<usize>) -> Task {
+    task.history.drain(..task.history.len().saturating_sub(length.unwrap_or(usize::MAX)));
+    task
+}

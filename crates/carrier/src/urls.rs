@@ -1,0 +1,22 @@
+//! URLs that come from outside.
+
+use url::Url;
+
+/// `text`, if it is an `http` or `https` URL.
+pub fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// `text`, if it is an `http` or `https` URL that paths can be put under: it has no user, query
+/// or fragment.
+pub fn base_url(text: &str) -> Option<Url> {
+    http_url(text).filter(|url| {
+        url.query().or(url.fragment()).or(url.password()).is_none() && url.username().is_empty()
+    })
+}
+
+/// What may be shown of a URL, valid or not: neither its user and password nor its query.
+pub fn without_secrets(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    url.rsplit_once('@').map_or_else(|| url.into(), |(_, rest)| format!("…@{rest}"))
+}

@@ -1,0 +1,5 @@
+//! MCP on frames, and over HTTP.
+#![allow(clippy::unwrap_used)]
+
+mod framed;
+mod streamable;

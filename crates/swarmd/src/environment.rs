@@ -1,0 +1,123 @@
+use std::{collections::HashMap, fmt, fs, path::Path, str::FromStr};
+
+use crate::{Credentials, Error};
+
+const BASE_URL: &str = "https://api.dev.swarmd.ai";
+const TOKEN_URL: &str = "https://auth.dev.swarmd.ai/realms/swarmd/protocol/openid-connect/token";
+
+/// The variables that settings are read from. Space around a value is dropped, and an empty one
+/// counts as unset.
+#[derive(Clone)]
+pub struct Environment {
+    prefix: String,
+    values: HashMap<String, String>,
+}
+
+impl Environment {
+    /// This process's variables.
+    pub fn process() -> Self {
+        let variables = std::env::vars_os();
+        variables
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .collect()
+    }
+
+    /// Adds the variables of a `.env` file, where they are not set already.
+    pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let problem =
+            |cause: String| Error::Config(format!("{}: {cause}", path.as_ref().display()));
+        let text = fs::read_to_string(&path).map_err(|error| problem(error.to_string()))?;
+        let lines = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
+        // The parser's own message would quote the line, and with it a secret.
+        let unreadable = |index: usize| {
+            problem(format!(
+                "setting {} is not NAME=value; quote a value that has spaces",
+                index + 1
+            ))
+        };
+        let file: Result<Self, _> =
+            lines.enumerate().map(|(index, line)| line.map_err(|_| unreadable(index))).collect();
+        self.values = file?.values.into_iter().chain(self.values).collect();
+        Ok(self)
+    }
+
+    /// Reads `<prefix>_AGENT_ID` and so on, instead of `SWARMD_AGENT_ID`.
+    #[must_use]
+    pub fn with_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Whether it has any part of an agent's credentials.
+    pub fn has_credentials(&self) -> bool {
+        self.own("AGENT_ID").or(self.own("CLIENT_SECRET")).is_some()
+    }
+
+    pub(crate) fn credentials(&self) -> Result<Credentials, Error> {
+        let required = ["AGENT_ID", "CLIENT_SECRET"];
+        let [Some(id), Some(secret)] = required.map(|name| self.own(name)) else {
+            let missing = required.into_iter().filter(|name| self.own(name).is_none());
+            return Err(Error::Config(format!(
+                "set {}",
+                missing.map(|name| self.name(name)).collect::<Vec<_>>().join(" and ")
+            )));
+        };
+        let credentials = match (self.own("BASE_URL"), self.own("TOKEN_URL")) {
+            (None, None) => Credentials::new(id, secret).urls(BASE_URL, TOKEN_URL),
+            (Some(base), Some(token)) => Credentials::new(id, secret).urls(base, token),
+            _ => {
+                let (base, token) = (self.name("BASE_URL"), self.name("TOKEN_URL"));
+                return Err(Error::Config(format!(
+                    "set both {base} and {token}, or neither: they must be of one environment"
+                )));
+            }
+        };
+        Ok(self.own("WEBHOOK_SECRET").into_iter().fold(credentials, Credentials::webhook_secret))
+    }
+
+    /// The variable `name`, with the prefix.
+    pub(crate) fn own(&self, name: &str) -> Option<&str> {
+        self.get(&self.name(name))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn parse<T: FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>, Error> {
+        let parse = |value: &str| {
+            value
+                .parse()
+                .map_err(|_| Error::Config(format!("{name} must be {expected}, not {value:?}")))
+        };
+        self.get(name).map(parse).transpose()
+    }
+
+    pub(crate) fn name(&self, name: &str) -> String {
+        format!("{}_{name}", self.prefix)
+    }
+}
+
+impl<N: Into<String>, V: AsRef<str>> FromIterator<(N, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
+        let trimmed = variables
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.as_ref().trim().to_owned()));
+        Self {
+            prefix: "SWARMD".into(),
+            values: trimmed.filter(|(_, value)| !value.is_empty()).collect(),
+        }
+    }
+}
+
+impl Default for Environment {
+    /// No variables at all.
+    fn default() -> Self {
+        Self::from_iter(None::<(String, String)>)
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Environment").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

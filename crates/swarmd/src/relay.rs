@@ -1,0 +1,140 @@
+//! The relay, as a carrier for the MCP and A2A clients.
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use futures::future::{BoxFuture, join_all};
+use http::{Response, StatusCode};
+use lru::LruCache;
+use meshling_a2a_http as a2a;
+use meshling_carrier::{Body, CarrierError, Flights};
+use meshling_mcp_relay::{self as mcp, HttpTransport, Session};
+use parking_lot::Mutex;
+use tower::ServiceExt;
+use uuid::Uuid;
+
+use crate::{Api, Error, McpRelay, McpServer, Subscription, Swarmd, api::PATIENCE};
+
+const KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_TOOL_PAGES: usize = 100;
+
+/// What is worth keeping from one call to the next.
+#[derive(Debug)]
+pub(crate) struct Relay {
+    /// By platform, agent and server, so that a session outlasts a new secret but no other change.
+    sessions: Flights<(String, String, Uuid), Session, mcp::Error>,
+    /// By the card's URL. Each client keeps its card.
+    agents: Mutex<LruCache<String, a2a::Client>>,
+}
+
+impl Relay {
+    pub(crate) fn forget_cards(&self) {
+        self.agents.lock().clear();
+    }
+}
+
+impl Default for Relay {
+    fn default() -> Self {
+        Self { sessions: Flights::new(KEPT), agents: Mutex::new(LruCache::sparse(KEPT)) }
+    }
+}
+
+impl Swarmd {
+    /// The tools of the granted MCP server with this name or ID.
+    pub async fn mcp(&self, name: &str) -> Result<mcp::Client, Error> {
+        let describe = |server: &McpServer| (server.name.clone(), server.mcp_server_id);
+        Ok(self
+            .mcp_at(find("MCP server", name, self.mcp_servers().await?, describe)?.mcp_server_id))
+    }
+
+    /// The tools of an MCP server, without asking the registry. All its clients share one session.
+    pub fn mcp_at(&self, server: Uuid) -> mcp::Client {
+        mcp::Client::new(Server { api: self.relay(), kept: self.kept.clone(), id: server })
+    }
+
+    /// The subscribed agent with this name or ID.
+    pub async fn agent(&self, name: &str) -> Result<a2a::Client, Error> {
+        let describe = |agent: &Subscription| (agent.name.clone(), agent.agent_id);
+        Ok(self.agent_at(
+            &find("subscription", name, self.subscriptions().await?, describe)?.agent_card_url,
+        ))
+    }
+
+    /// The agent whose card is at this URL of the relay.
+    ///
+    /// Its tasks are polled every 5 s for up to 10 minutes, and through any question, which an
+    /// operator may answer. The client has a method to change each of those.
+    pub fn agent_at(&self, card_url: &str) -> a2a::Client {
+        let connect = || {
+            let client = a2a::Client::relayed(self.platform(), card_url).with_timeout(PATIENCE);
+            client.with_poll_interval(POLL_INTERVAL).waiting_through_questions(true)
+        };
+        self.kept.agents.lock().get_or_insert_ref(card_url, connect).clone()
+    }
+
+    /// Ends every MCP session. A later call opens a new one.
+    pub async fn close(&self) {
+        join_all(self.kept.sessions.take_all().iter().map(Session::close)).await;
+    }
+}
+
+impl Api<McpRelay> {
+    /// Opens a session of your own with an MCP server, beside the one that [`Swarmd::mcp`] shares.
+    pub async fn session(&self, server: Uuid) -> Result<mcp::Client, Error> {
+        Ok(mcp::Client::new(self.open(server).await?))
+    }
+
+    async fn open(&self, server: Uuid) -> Result<Session, mcp::Error> {
+        let identity = self.access.identity().map_err(Error::carried)?;
+        let url = identity.url(&["relay", "v1", "mcp-servers", &server.to_string(), "mcp"]);
+        let url = url
+            .as_str()
+            .parse()
+            .map_err(|error| Error::Config(format!("base_url: {error}")).carried())?;
+        let service = self.clone().map_result(
+            move |result: Result<Response<Body>, CarrierError>| match result {
+                Ok(response) if response.status() == StatusCode::FORBIDDEN => {
+                    Err(Error::NotSubscribed(server).carried())
+                }
+                other => other,
+            },
+        );
+        Session::over_http(HttpTransport::new(service, url)).await
+    }
+}
+
+#[derive(Debug)]
+struct Server {
+    api: Api<McpRelay>,
+    kept: Arc<Relay>,
+    id: Uuid,
+}
+
+impl mcp::Carrier for Server {
+    fn session(&self) -> BoxFuture<'_, Result<Session, mcp::Error>> {
+        Box::pin(async {
+            let identity = self.api.access.identity().map_err(Error::carried)?;
+            let key = (identity.base_url.clone(), identity.agent_id.clone(), self.id);
+            self.kept.sessions.get(key, Session::is_open, || self.api.open(self.id)).await
+        })
+    }
+
+    fn max_pages(&self) -> usize {
+        MAX_TOOL_PAGES
+    }
+}
+
+/// The first of `granted` with this exact name, or this ID.
+fn find<T>(
+    kind: &'static str,
+    name: &str,
+    mut granted: Vec<T>,
+    describe: impl Fn(&T) -> (String, Uuid),
+) -> Result<T, Error> {
+    let (known, ids): (Vec<_>, Vec<_>) = granted.iter().map(describe).unzip();
+    let by_id = || ids.iter().position(|&id| name.parse() == Ok(id));
+    match known.iter().position(|known| known == name).or_else(by_id) {
+        Some(index) => Ok(granted.swap_remove(index)),
+        None => Err(Error::Unknown { kind, name: name.into(), known }),
+    }
+}
