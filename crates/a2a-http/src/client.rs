@@ -119,8 +119,8 @@ impl Client {
         self.deliver(&message.into(), false).await
     }
 
-    /// Sends a message, and gives the answer piece by piece. From an agent that does not stream,
-    /// the whole answer is the one piece.
+    /// Sends a message, and gives the answer piece by piece. From an agent or a relay that does
+    /// not stream, the whole answer is the one piece.
     pub async fn stream(&self, message: impl Into<Message>) -> Result<Events, Error> {
         let message = message.into();
         if self.is_relayed || !self.endpoint().await?.card().streams() {

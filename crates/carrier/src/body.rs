@@ -7,14 +7,17 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
+use http::StatusCode;
 use http_body::{Frame, SizeHint};
 use http_body_util::{
     BodyExt, Full, LengthLimitError, Limited, StreamBody, combinators::UnsyncBoxBody,
 };
 use parking_lot::Mutex;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Sleep, sleep, timeout};
 
 use crate::with_causes;
+
+const ARRIVAL: Duration = Duration::from_mins(1);
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -56,6 +59,19 @@ impl Body {
             Ok(collected) => Ok(collected.to_bytes()),
             Err(error) if error.is::<LengthLimitError>() => Err(BodyError::TooLarge(limit)),
             Err(error) => Err(BodyError::Cut(with_causes(&*error))),
+        }
+    }
+
+    /// The same for a request that has just arrived, which gets a minute to do so in full.
+    pub async fn received(self, limit: usize) -> Result<Bytes, (StatusCode, BodyError)> {
+        match timeout(ARRIVAL, self.bytes(limit)).await {
+            Ok(Ok(bytes)) => Ok(bytes),
+            Ok(Err(error @ BodyError::TooLarge(_))) => Err((StatusCode::PAYLOAD_TOO_LARGE, error)),
+            Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error)),
+            Err(_) => Err((
+                StatusCode::REQUEST_TIMEOUT,
+                BodyError::Cut(format!("it took over {ARRIVAL:?}")),
+            )),
         }
     }
 

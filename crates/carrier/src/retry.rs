@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, Request, Response, StatusCode, header};
 
-use crate::{Body, CarrierError, Outcome};
+use crate::{CarrierError, Outcome};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
@@ -22,13 +22,13 @@ pub fn is_harmless<B>(request: &Request<B>) -> bool {
 /// Calls `send` up to `attempts` times, waiting 1 s, 2 s, 4 s and so on, or as `Retry-After`
 /// asks, but never over a minute. Any request is repeated if it was never sent. A harmless one is
 /// also repeated after a lost response, a 429 or a 5xx.
-pub async fn with_retries<F>(
+pub async fn with_retries<B, F>(
     attempts: u32,
     is_harmless: bool,
     mut send: impl FnMut() -> F,
-) -> Result<Response<Body>, CarrierError>
+) -> Result<Response<B>, CarrierError>
 where
-    F: Future<Output = Result<Response<Body>, CarrierError>>,
+    F: Future<Output = Result<Response<B>, CarrierError>>,
 {
     let mut backoff = FIRST_WAIT;
     for _ in 1..attempts {
@@ -45,6 +45,11 @@ where
         backoff = (backoff * 2).min(LONGEST_WAIT);
     }
     send().await
+}
+
+/// The longest that [`with_retries`] can take, if each attempt takes up to `each`.
+pub fn longest(attempts: u32, each: Duration) -> Duration {
+    each.saturating_add(LONGEST_WAIT).saturating_mul(attempts)
 }
 
 fn is_passing(status: StatusCode) -> bool {

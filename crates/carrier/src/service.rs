@@ -1,6 +1,8 @@
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{Request, Response};
+use tokio::time::timeout;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{Body, BoxError, CarrierError, Direct, Outcome};
@@ -54,11 +56,32 @@ impl Http {
         patience: Duration,
         request: Request<Body>,
     ) -> Result<Response<Body>, CarrierError> {
-        let late =
-            |_| CarrierError::new(Outcome::MayHaveRun, format!("no answer within {patience:?}"));
-        let response = tokio::time::timeout(patience, self.send(request)).await.map_err(late)??;
+        let response =
+            timeout(patience, self.send(request)).await.map_err(|_| late(patience))??;
         Ok(response.map(|body| body.with_patience(patience)))
     }
+
+    /// The whole response, which must arrive within `time` and have at most `limit` bytes.
+    pub async fn fetch(
+        &self,
+        time: Duration,
+        limit: usize,
+        request: Request<Body>,
+    ) -> Result<Response<Bytes>, CarrierError> {
+        let fetching = async {
+            let (head, body) = self.send(request).await?.into_parts();
+            let body = body
+                .bytes(limit)
+                .await
+                .map_err(|error| CarrierError::new(Outcome::MayHaveRun, error))?;
+            Ok(Response::from_parts(head, body))
+        };
+        timeout(time, fetching).await.map_err(|_| late(time))?
+    }
+}
+
+fn late(limit: Duration) -> CarrierError {
+    CarrierError::new(Outcome::MayHaveRun, format!("no answer within {limit:?}"))
 }
 
 impl Default for Http {

@@ -8,6 +8,7 @@ use meshling::{
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    tracing_subscriber::fmt().init(); // A handler's errors are logged, not sent.
     let swarmd = Swarmd::from_env()?;
 
     let calc = swarmd.mcp("calc").await?;

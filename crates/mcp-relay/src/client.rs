@@ -13,18 +13,34 @@ use crate::{
     tracking::{OnProgress, Tracker},
 };
 
-const CALL_TIMEOUT: Duration = Duration::from_mins(30);
-const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_TOOLS: usize = 50_000;
+
+/// How much a [`Client`] allows a server.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// For a call: 30 minutes.
+    pub call: Duration,
+    /// For a page of tools: a minute.
+    pub page: Duration,
+    /// How many such pages: 1,000.
+    pub pages: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { call: Duration::from_mins(30), page: Duration::from_mins(1), pages: 1000 }
+    }
+}
 
 /// Finds a server, vouches for it, and keeps sessions with it.
 pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     /// A session that may be used now. It is asked for every request, so it should reuse them.
     fn session(&self) -> BoxFuture<'_, Result<Session, Error>>;
 
-    /// How many pages a list of tools may have.
-    fn max_pages(&self) -> usize {
-        1000
+    /// The limits for its server.
+    fn limits(&self) -> Limits {
+        Limits::default()
     }
 }
 
@@ -55,7 +71,7 @@ impl Client {
             Ok(_) => Err(Error::Arguments("pass a struct or a map".into())),
             Err(error) => Err(Error::Arguments(error.to_string())),
         };
-        Call { client: self.clone(), params, limit: CALL_TIMEOUT, on_progress: None }
+        Call { client: self.clone(), params, limit: self.0.limits().call, on_progress: None }
     }
 
     /// Every tool, from every page.
@@ -65,7 +81,7 @@ impl Client {
             let request =
                 ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
             let ServerResult::ListToolsResult(page) =
-                self.request(request.into(), PAGE_TIMEOUT, None).await?
+                self.request(request.into(), self.0.limits().page, None).await?
             else {
                 return Err(Error::BadAnswer("it is not a list of tools".into()));
             };
@@ -83,7 +99,7 @@ impl Client {
                     "its list of tools repeats a cursor, and would never end".into(),
                 ));
             }
-            let max_pages = self.0.max_pages();
+            let max_pages = self.0.limits().pages;
             if cursors.len() >= max_pages {
                 return Err(Error::BadAnswer(format!(
                     "its list of tools is over the limit of {max_pages} pages"
@@ -98,7 +114,7 @@ impl Client {
     pub async fn raw(&self, method: &str, params: Value) -> Result<Value, Error> {
         let request = CustomRequest::new(method, Some(params).filter(|params| !params.is_null()));
         let result =
-            self.request(ClientRequest::CustomRequest(request), CALL_TIMEOUT, None).await?;
+            self.request(ClientRequest::CustomRequest(request), self.0.limits().call, None).await?;
         serde_json::to_value(result).map_err(|error| Error::BadAnswer(error.to_string()))
     }
 
@@ -134,7 +150,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// Gives up after `limit`, instead of 30 minutes.
+    /// Gives up after `limit`, instead of the carrier's own, which is 30 minutes at most.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { limit, ..self }
     }
@@ -157,6 +173,7 @@ impl IntoFuture for Call {
                 .await?
             {
                 ServerResult::CallToolResult(result) => Ok(result.into()),
+                ServerResult::CustomResult(result) => ToolResult::from_json(result.0),
                 _ => Err(Error::BadAnswer("it is not a tool's result".into())),
             }
         })

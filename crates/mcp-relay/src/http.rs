@@ -152,7 +152,7 @@ impl Call {
     fn of(id: RequestId, request: &ClientRequest) -> Self {
         let kind = match request {
             ClientRequest::InitializeRequest(_) => Kind::Initialize,
-            ClientRequest::CustomRequest(_) => Kind::Raw,
+            ClientRequest::CustomRequest(_) | ClientRequest::CallToolRequest(_) => Kind::Raw,
             _ => Kind::Other,
         };
         let method = request.method();

@@ -33,7 +33,7 @@ mod server;
 mod session;
 mod tracking;
 
-pub use client::{Call, Carrier, Client};
+pub use client::{Call, Carrier, Client, Limits};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
 pub use http::HttpTransport;

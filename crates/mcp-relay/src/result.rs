@@ -1,12 +1,16 @@
-use rmcp::model::CallToolResult;
-use serde::{Serialize, de::DeserializeOwned};
+use rmcp::model::{CallToolResult, ContentBlock};
+use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::Error;
 
 /// What a tool answered. It serializes as MCP's `CallToolResult`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(transparent)]
-pub struct ToolResult(CallToolResult);
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolResult {
+    known: CallToolResult,
+    /// As it came, with the members and kinds of content that this version does not know.
+    whole: Option<Value>,
+}
 
 impl ToolResult {
     /// The structured content as a `T`, or else the text read as JSON. A failure that the tool
@@ -15,7 +19,7 @@ impl ToolResult {
         if self.is_error() {
             return Err(Error::Tool(self.text()));
         }
-        let parsed = match &self.0.structured_content {
+        let parsed = match &self.known.structured_content {
             Some(content) => T::deserialize(content),
             None => serde_json::from_str(&self.text()),
         };
@@ -31,23 +35,46 @@ impl ToolResult {
 
     /// Each text block.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.0.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()))
+        self.known.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()))
     }
 
     /// Whether the tool reports a failure.
     pub fn is_error(&self) -> bool {
-        self.0.is_error == Some(true)
+        self.known.is_error == Some(true)
     }
 
     /// The whole result, images and resources included.
     pub fn into_raw(self) -> CallToolResult {
-        self.0
+        self.known
+    }
+
+    pub(crate) fn from_json(whole: Value) -> Result<Self, Error> {
+        let (blocks, structured) = (whole["content"].as_array(), whole.get("structuredContent"));
+        if blocks.is_none() && structured.is_none() {
+            return Err(Error::BadAnswer("it is not a tool's result".into()));
+        }
+        let blocks =
+            blocks.into_iter().flatten().filter_map(|block| ContentBlock::deserialize(block).ok());
+        let mut known = CallToolResult::success(blocks.collect());
+        known.structured_content = structured.filter(|content| !content.is_null()).cloned();
+        known.is_error = whole["isError"].as_bool();
+        known.meta = Deserialize::deserialize(&whole["_meta"]).unwrap_or_default();
+        Ok(Self { known, whole: Some(whole) })
+    }
+}
+
+impl Serialize for ToolResult {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.whole {
+            Some(whole) => whole.serialize(serializer),
+            None => self.known.serialize(serializer),
+        }
     }
 }
 
 impl From<CallToolResult> for ToolResult {
     fn from(result: CallToolResult) -> Self {
-        Self(result)
+        Self { known: result, whole: None }
     }
 }
 

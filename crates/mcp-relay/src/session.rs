@@ -19,8 +19,6 @@ use crate::{
 };
 
 const FRAMED_START: Duration = Duration::from_secs(15);
-/// Over HTTP, this may include getting a token, and retries.
-const HTTP_START: Duration = Duration::from_mins(1);
 
 /// One initialized MCP conversation. Any number of calls share it, and it ends with its last clone.
 #[derive(Clone)]
@@ -40,10 +38,10 @@ impl Session {
         Self::start(transport, CancellationToken::new(), fault, FRAMED_START).await
     }
 
-    /// Opens with `initialize`, over Streamable HTTP.
-    pub async fn over_http(transport: HttpTransport) -> Result<Self, Error> {
+    /// Opens with `initialize`, over Streamable HTTP, within `limit`.
+    pub async fn over_http(transport: HttpTransport, limit: Duration) -> Result<Self, Error> {
         let ended = transport.forgotten();
-        Self::start(transport, ended, Fault::default(), HTTP_START).await
+        Self::start(transport, ended, Fault::default(), limit).await
     }
 
     /// Whether it can still take calls, as far as is known.

@@ -19,7 +19,7 @@ use axum::{
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderMap, StatusCode, header};
-use meshling_carrier::{Body, BodyError, BoxError, Turn};
+use meshling_carrier::{Body, BoxError, Turn};
 use meshling_webhook::Replays;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -182,10 +182,7 @@ async fn refresh(State(admin): State<Arc<Admin>>, request: Request) -> Answer {
 }
 
 async fn read(body: axum::body::Body) -> Result<Bytes, Problem> {
-    Body::new(body).bytes(MAX_BODY).await.map_err(|error| match error {
-        BodyError::TooLarge(_) => problem(StatusCode::PAYLOAD_TOO_LARGE, error),
-        _ => problem(StatusCode::BAD_REQUEST, error),
-    })
+    Body::new(body).received(MAX_BODY).await.map_err(|(status, error)| problem(status, error))
 }
 
 fn problem(status: StatusCode, detail: impl ToString) -> Problem {

@@ -43,6 +43,10 @@ impl Audience for McpRelay {
     const SCOPE: &str = "mcp:call";
 }
 
+/// In a request's extensions: its response, of at most this size, is read within the attempt.
+#[derive(Clone, Copy)]
+pub(crate) struct Whole(pub(crate) usize);
+
 /// Picks an audience's tokens.
 type Pick<A> = fn(&Identity) -> &Tokens<A>;
 
@@ -80,7 +84,7 @@ impl Access {
 /// HTTP to the platform as a [`tower::Service`], with tokens for the audience `A`, the
 /// correlation ID and retries. It follows [`Swarmd::configure`](crate::Swarmd::configure).
 ///
-/// Only the relay's tokens open an MCP session:
+/// Only the relay's audience has a method for MCP:
 ///
 /// ```
 /// # async fn open(swarmd: meshling_swarmd::Swarmd, server: meshling_swarmd::Uuid) {
@@ -105,7 +109,8 @@ impl<A: Audience> Api<A> {
 
     /// A fresh token, for a client of your own.
     pub async fn token(&self) -> Result<Token<A>, Error> {
-        self.token_for(None).await
+        let first = self.access.identity()?;
+        self.token_like(&first).await
     }
 
     /// Sends a request to a URL of the platform. Any status but 401 is a response, not an error.
@@ -115,10 +120,8 @@ impl<A: Audience> Api<A> {
     }
 
     async fn exchange(self, request: Request<Body>) -> Result<Response<Body>, CarrierError> {
-        let url = request.uri().to_string();
-        let origin = http_url(&url)
-            .ok_or_else(|| Error::ForeignOrigin(without_secrets(&url)).carried())?
-            .origin();
+        let first = self.access.identity().map_err(Error::carried)?;
+        self.check_origin(&request.uri().to_string(), &first).map_err(Error::carried)?;
         let (mut request, turn) = (buffered(request).await?, Turn::current());
         turn.mark(request.headers_mut());
 
@@ -126,10 +129,26 @@ impl<A: Audience> Api<A> {
         let is_harmless = is_harmless(&request);
         let asked = request.extensions().get().map(|&HeadTimeout(limit)| limit);
         let patience = asked.unwrap_or(if is_harmless { *timeout } else { PATIENCE });
-        let source = Destination { api: &self, origin };
-        let attempt =
-            || send_authorized(&source, &request, |request| http.send_within(patience, request));
-        let response = with_retries(attempts.get(), is_harmless, attempt).await?;
+        let send = |request: Request<Body>| async move {
+            match request.extensions().get() {
+                Some(&Whole(limit)) => {
+                    Ok(http.fetch(patience, limit, request).await?.map(Body::from))
+                }
+                None => http.send_within(patience, request).await,
+            }
+        };
+        let source = Caller { api: &self, first };
+        let attempt = || send_authorized(&source, &request, send);
+        let response =
+            with_retries(attempts.get(), is_harmless, attempt).await.map_err(|error| {
+                match error.downcast_ref() {
+                    // It has had its retries here, but a longer wait, such as for a task, may outlast it.
+                    Some(token @ Error::Token(_)) => {
+                        CarrierError::new(token.outcome(), token.clone())
+                    }
+                    _ => error,
+                }
+            })?;
         turn.adopt(response.headers());
         if response.status() == StatusCode::UNAUTHORIZED {
             Err(Error::Authentication.carried())
@@ -138,18 +157,29 @@ impl<A: Audience> Api<A> {
         }
     }
 
-    async fn token_for(&self, origin: Option<&Origin>) -> Result<Token<A>, Error> {
-        loop {
-            let identity = self.access.identity()?;
-            let is_trusted = |origin| {
-                origin == &identity.origin || self.access.settings.origins.contains(origin)
-            };
-            if let Some(foreign) = origin.filter(|origin| !is_trusted(origin)) {
-                return Err(Error::ForeignOrigin(foreign.ascii_serialization()));
+    fn check_origin(&self, url: &str, identity: &Identity) -> Result<(), Error> {
+        match http_url(url).map(|url| url.origin()) {
+            Some(origin)
+                if origin == identity.origin || self.access.settings.origins.contains(&origin) =>
+            {
+                Ok(())
             }
+            _ => Err(Error::ForeignOrigin(without_secrets(url))),
+        }
+    }
+
+    /// A token for the agent and platform of `first`, from their newest secret.
+    async fn token_like(&self, first: &Arc<Identity>) -> Result<Token<A>, Error> {
+        let newest = || {
+            let current =
+                self.access.identity().ok().filter(|current| current.grantee() == first.grantee());
+            current.unwrap_or_else(|| first.clone())
+        };
+        loop {
+            let identity = newest();
             let token = (self.pick)(&identity).get().await;
             // Otherwise the secret was replaced while it was being shown.
-            if token.is_ok() || Arc::ptr_eq(&identity, &self.access.identity()?) {
+            if token.is_ok() || Arc::ptr_eq(&identity, &newest()) {
                 return Ok(token?);
             }
         }
@@ -182,17 +212,17 @@ impl<A: Audience> fmt::Debug for Api<A> {
     }
 }
 
-/// Tokens for one request. The origin is checked against the very credentials that issue each.
-struct Destination<'a, A> {
+/// Tokens for one request, which finishes as the agent that began it.
+struct Caller<'a, A> {
     api: &'a Api<A>,
-    origin: Origin,
+    first: Arc<Identity>,
 }
 
-impl<A: Audience> BearerSource for Destination<'_, A> {
+impl<A: Audience> BearerSource for Caller<'_, A> {
     type Lease = Token<A>;
 
     async fn lease(&self) -> Result<Token<A>, CarrierError> {
-        self.api.token_for(Some(&self.origin)).await.map_err(Error::carried)
+        self.api.token_like(&self.first).await.map_err(Error::carried)
     }
 
     fn refused(&self, token: &Token<A>) {

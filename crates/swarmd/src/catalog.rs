@@ -10,6 +10,7 @@ use meshling_mcp_relay::{self as mcp, Tool, ToolResult};
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 
+pub use self::agent_tool::reply_text;
 use self::discovery::Discovered;
 use crate::{Error, McpServer, Subscription, Swarmd};
 

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::{Origin, Url};
 
-use crate::{Error, McpRelay, Platform, api::Settings};
+use crate::{Environment, Error, McpRelay, Platform, api::Settings};
 
 /// Who an agent is, and on which Swarmd. It reads the JSON that `POST /admin/configure` takes.
 #[derive(Clone, Debug, Deserialize)]
@@ -37,6 +37,19 @@ impl Credentials {
     #[must_use]
     pub fn webhook_secret(self, secret: impl Into<String>) -> Self {
         Self { webhook_secret: Some(secret.into().into()), ..self }
+    }
+
+    /// Fills the gaps of a runtime's first credentials.
+    pub(crate) fn completed(mut self, environment: &Environment) -> Result<Self, Error> {
+        if self.base_url.is_none()
+            && self.token_url.is_none()
+            && let Some((base, token)) = environment.urls()?
+        {
+            self = self.urls(base, token);
+        }
+        self.webhook_secret =
+            self.webhook_secret.or_else(|| environment.own("WEBHOOK_SECRET").map(Into::into));
+        Ok(self)
     }
 
     /// The first member that is there but empty.
@@ -98,6 +111,11 @@ impl Identity {
             base_url,
             token_url,
         }))
+    }
+
+    /// The platform and the agent, which is all that a new secret leaves the same.
+    pub(crate) fn grantee(&self) -> (&str, &str) {
+        (&self.base_url, &self.agent_id)
     }
 
     /// The URL with these path segments under the base.

@@ -1,3 +1,5 @@
+mod env_file;
+
 use std::{collections::HashMap, fmt, fs, path::Path, str::FromStr};
 
 use crate::{Credentials, Error};
@@ -26,17 +28,9 @@ impl Environment {
     pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let problem =
             |cause: String| Error::Config(format!("{}: {cause}", path.as_ref().display()));
-        let text = fs::read_to_string(&path).map_err(|error| problem(error.to_string()))?;
-        let lines = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
-        // The parser's own message would quote the line, and with it a secret.
-        let unreadable = |index: usize| {
-            problem(format!(
-                "setting {} is not NAME=value; quote a value that has spaces",
-                index + 1
-            ))
-        };
-        let file: Result<Self, _> =
-            lines.enumerate().map(|(index, line)| line.map_err(|_| unreadable(index))).collect();
+        let bytes = fs::read(&path).map_err(|error| problem(error.to_string()))?;
+        let text = str::from_utf8(&bytes).map_err(|_| problem("save it as UTF-8 text".into()))?;
+        let file = env_file::parse(text).map(Self::from_iter).map_err(problem);
         self.values = file?.values.into_iter().chain(self.values).collect();
         Ok(self)
     }
@@ -61,17 +55,20 @@ impl Environment {
                 missing.map(|name| self.name(name)).collect::<Vec<_>>().join(" and ")
             )));
         };
-        let credentials = match (self.own("BASE_URL"), self.own("TOKEN_URL")) {
-            (None, None) => Credentials::new(id, secret).urls(BASE_URL, TOKEN_URL),
-            (Some(base), Some(token)) => Credentials::new(id, secret).urls(base, token),
-            _ => {
+        let (base, token) = self.urls()?.unwrap_or((BASE_URL, TOKEN_URL));
+        Ok(Credentials::new(id, secret).urls(base, token))
+    }
+
+    pub(crate) fn urls(&self) -> Result<Option<(&str, &str)>, Error> {
+        match (self.own("BASE_URL"), self.own("TOKEN_URL")) {
+            (Some(_), None) | (None, Some(_)) => {
                 let (base, token) = (self.name("BASE_URL"), self.name("TOKEN_URL"));
-                return Err(Error::Config(format!(
+                Err(Error::Config(format!(
                     "set both {base} and {token}, or neither: they must be of one environment"
-                )));
+                )))
             }
-        };
-        Ok(self.own("WEBHOOK_SECRET").into_iter().fold(credentials, Credentials::webhook_secret))
+            (base, token) => Ok(base.zip(token)),
+        }
     }
 
     /// The variable `name`, with the prefix.

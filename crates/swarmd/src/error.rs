@@ -15,7 +15,9 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
     /// The runtime has no credentials yet.
-    #[error("this agent has no Swarmd credentials yet: call configure, or POST /admin/configure")]
+    #[error(
+        "this agent has no Swarmd credentials yet: start it with its AGENT_ID and CLIENT_SECRET variables, or configure it"
+    )]
     NotConfigured,
     /// No token could be had.
     #[error(transparent)]
@@ -25,7 +27,7 @@ pub enum Error {
     Authentication,
     /// The URL is not the platform's, so it gets no token.
     #[error(
-        "{0} is not Swarmd's origin, and gets no token; to send it one, use Builder::trust_origin"
+        "{0} is not at Swarmd's origin, and gets no token; to send it one, use Builder::trust_origin"
     )]
     ForeignOrigin(String),
     /// The registry answered with an HTTP error.

@@ -34,7 +34,7 @@ mod serve;
 pub use admin::{Admin, correlate};
 pub use api::{Api, McpRelay, Platform};
 pub use builder::Builder;
-pub use catalog::{Catalog, Entry, Failure, Source};
+pub use catalog::{Catalog, Entry, Failure, Source, reply_text};
 pub use credentials::Credentials;
 pub use directory::{AgentDirectory, Change};
 pub use environment::Environment;

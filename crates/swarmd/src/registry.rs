@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{Api, Audience, Error, Swarmd};
+use crate::{Api, Audience, Error, Swarmd, api::Whole};
 
 const PAGE_SIZE: usize = 100;
 const MAX_PAGES: u64 = 100;
@@ -157,11 +157,8 @@ impl<A: Audience> Api<A> {
         let identity = self.access.identity()?;
         let mut url = identity.url(&["registry", "v1", "agents", &identity.agent_id, name]);
         url.set_query(query);
-        let request = Request::builder()
-            .method(method)
-            .uri(url.as_str())
-            .extension(Harmless)
-            .body(Body::default());
+        let request = Request::builder().method(method).uri(url.as_str()).extension(Harmless);
+        let request = request.extension(Whole(MAX_ANSWER)).body(Body::default());
         let response =
             self.send(request.map_err(|error| Error::Config(error.to_string()))?).await?;
 

@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, join_all};
 use http::{Response, StatusCode};
 use lru::LruCache;
 use meshling_a2a_http as a2a;
-use meshling_carrier::{Body, CarrierError, Flights};
+use meshling_carrier::{Body, CarrierError, Flights, retry};
 use meshling_mcp_relay::{self as mcp, HttpTransport, Session};
 use parking_lot::Mutex;
 use tower::ServiceExt;
@@ -99,7 +99,12 @@ impl Api<McpRelay> {
                 other => other,
             },
         );
-        Session::over_http(HttpTransport::new(service, url)).await
+        Session::over_http(HttpTransport::new(service, url), self.longest_read()).await
+    }
+
+    /// Each request has its own timeout and attempts, which this must not cut short.
+    fn longest_read(&self) -> Duration {
+        retry::longest(self.access.settings.attempts.get(), self.access.settings.timeout)
     }
 }
 
@@ -119,8 +124,10 @@ impl mcp::Carrier for Server {
         })
     }
 
-    fn max_pages(&self) -> usize {
-        MAX_TOOL_PAGES
+    fn limits(&self) -> mcp::Limits {
+        let mut limits = mcp::Limits::default();
+        (limits.pages, limits.page) = (MAX_TOOL_PAGES, self.api.longest_read());
+        limits
     }
 }
 

@@ -32,7 +32,12 @@ impl Swarmd {
     /// Swaps the credentials in one step, and drops the tokens of the old ones. Calls under way
     /// finish. After an error, nothing has changed.
     pub fn configure(&self, credentials: Credentials) -> Result<(), Error> {
-        self.access.configure(credentials)
+        let is_first = self.access.identity().is_err();
+        self.access.configure(if is_first {
+            credentials.completed(&self.environment)?
+        } else {
+            credentials
+        })
     }
 
     /// Who the agent is, once it has credentials.

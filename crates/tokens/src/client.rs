@@ -57,14 +57,12 @@ impl Client {
         let form_type = HeaderValue::from_static("application/x-www-form-urlencoded");
         request.headers_mut().insert(header::CONTENT_TYPE, form_type);
 
-        let send = || self.http.send_within(self.timeout, request.clone().map(Into::into));
+        let send = || self.http.fetch(self.timeout, MAX_ANSWER, request.clone().map(Into::into));
         let response = with_retries(self.attempts, true, send).await.map_err(Error::Unreachable)?;
-        let (status, body) = (response.status(), response.into_body().bytes(MAX_ANSWER).await);
-        let answer = body
-            .as_ref()
-            .ok()
-            .and_then(|body| serde_json::from_slice::<Value>(body).ok())
-            .unwrap_or_default();
+        let (status, answer) = (
+            response.status(),
+            serde_json::from_slice::<Value>(response.body()).unwrap_or_default(),
+        );
         if !status.is_success() {
             // Any more of the answer could repeat the secret.
             let code = answer["error"]
@@ -73,7 +71,6 @@ impl Client {
             let code = code.filter(|code| !code.contains(self.secret.expose_secret())).map(excerpt);
             return Err(Error::Refused { status: status.as_u16(), code });
         }
-        body.map_err(|error| Error::BadAnswer(error.to_string()))?;
 
         let seconds =
             answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
@@ -95,7 +92,12 @@ pub enum Error {
     #[error(
         "the token endpoint answered with status {status}{}{}",
         code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default(),
-        if matches!(status, 400 | 401) { "; check the client's ID and secret" } else { "" }
+        match (status, code.as_deref()) {
+            (_, Some("invalid_target")) => "; check the URL that the token is for",
+            (400 | 401, _) => "; check the client's ID and secret",
+            (404 | 405, _) => "; check the token URL",
+            _ => "",
+        }
     )]
     Refused { status: u16, code: Option<String> },
     /// The answer is not a token.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::tasks::{Accepted, Found, Tasks};
 use crate::{
-    Body, BodyError, Dialect, Event, MAX_MESSAGE, Message, Task,
+    Body, Dialect, Event, MAX_MESSAGE, Message, Task,
     dialect::{Method, VERSION_HEADER},
     error::code,
     http1::{json_response, text_response},
@@ -66,12 +66,9 @@ pub(super) async fn answer(tasks: Arc<Tasks>, request: Request<Body>) -> Respons
             "Send Content-Type: application/json",
         );
     }
-    let body = match body.bytes(MAX_MESSAGE).await {
+    let body = match body.received(MAX_MESSAGE).await {
         Ok(body) => body,
-        Err(error @ BodyError::TooLarge(_)) => {
-            return text_response(StatusCode::PAYLOAD_TOO_LARGE, &error.to_string());
-        }
-        Err(error) => return text_response(StatusCode::BAD_REQUEST, &error.to_string()),
+        Err((status, error)) => return text_response(status, &error.to_string()),
     };
     let (id, outcome) = match serde_json::from_slice::<Value>(&body) {
         Ok(call) => (call["id"].clone(), carry_out(&tasks, call, request).await),

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{BoxError, Task};
 
 /// Where an [`Agent`](crate::Agent) keeps its tasks. It saves each one as it starts, and again when
-/// it has ended or needs the caller.
+/// it has ended or needs the caller. One agent owns a store: a task there that it is not running
+/// counts as failed.
 pub trait TaskStore: Send + Sync + 'static {
     /// Adds a task, or replaces the one with its ID.
     fn save(&self, task: StoredTask) -> impl Future<Output = Result<(), BoxError>> + Send;

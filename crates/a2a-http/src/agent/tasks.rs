@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(super) use self::running::{MAX_TASK, Running};
 use super::{Answer, Job, Requester, StoredTask, rpc::Refusal, store::AnyStore};
-use crate::{BoxError, Message, Task, TaskState, TaskStatus, error::code};
+use crate::{BoxError, Message, Role, Task, TaskState, TaskStatus, error::code};
 
 const MAX_RUNNING: usize = 4096;
 
@@ -97,18 +97,13 @@ impl Tasks {
 
     /// Another requester's task is as good as absent.
     pub(super) async fn find(&self, id: &str, request: &Parts) -> Result<Found, Refusal> {
-        let running = self.shared.running.lock().get(id).cloned();
-        let found = match running {
-            Some(running) => {
-                Some(running).filter(|running| running.owner == owner(request)).map(Found::Running)
-            }
-            None => {
-                let stored = self.shared.store.get(id).await.map_err(store_failure)?;
-                stored
-                    .filter(|stored| stored.owner == owner(request))
-                    .map(|stored| Found::Stored(stored.into()))
-            }
-        };
+        let found = self.shared.find(id).await.map_err(store_failure)?.filter(|found| {
+            let started_by = match found {
+                Found::Running(running) => &running.owner,
+                Found::Stored(stored) => &stored.owner,
+            };
+            *started_by == owner(request)
+        });
         found.ok_or_else(|| Refusal::new(code::TASK_NOT_FOUND, "there is no such task"))
     }
 
@@ -133,6 +128,24 @@ impl Tasks {
 }
 
 impl Shared {
+    async fn find(&self, id: &str) -> Result<Option<Found>, BoxError> {
+        let mut stored = None;
+        // Twice, since a task may begin or end between the two looks.
+        for _ in 0..2 {
+            if let Some(running) = self.running.lock().get(id) {
+                return Ok(Some(Found::Running(running.clone())));
+            }
+            stored = self.store.get(id).await?.map(Box::new);
+            if stored.as_ref().is_none_or(|stored| stored.task.status.state.is_settled()) {
+                return Ok(stored.map(Found::Stored));
+            }
+        }
+        Ok(stored.map(|mut orphan| {
+            let why = Message::new(Role::Agent, ["The agent stopped before the task had ended."]);
+            orphan.task.status = TaskStatus::now(TaskState::Failed, Some(why));
+            Found::Stored(orphan)
+        }))
+    }
     async fn run(self: Arc<Self>, job: Job, go: oneshot::Receiver<()>) {
         let running = job.running.clone();
         go.await.ok();

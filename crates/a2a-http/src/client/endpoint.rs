@@ -20,6 +20,8 @@ pub(super) struct Endpoint {
     card: AgentCard,
     url: Url,
     is_json_rpc: bool,
+    /// A relay may pass on another agent's "method not found", after work has been done.
+    is_relayed: bool,
     tenant: Option<String>,
     /// What the card claims, until the agent shows otherwise.
     dialect: Mutex<Dialect>,
@@ -78,6 +80,7 @@ impl Endpoint {
             card,
             url: http_url(url.as_str())?,
             is_json_rpc,
+            is_relayed,
             tenant: best.tenant,
             dialect: Mutex::new(best.dialect),
         })
@@ -97,6 +100,7 @@ impl Endpoint {
     ) -> Result<Answer, Error> {
         let is_foreign = |answer: &Result<Answer, Error>| {
             self.is_json_rpc
+                && !self.is_relayed
                 && matches!(
                     answer,
                     Err(Error::Rpc {
@@ -187,7 +191,13 @@ impl Endpoint {
         }
         let body = response.into_body().bytes(MAX_MESSAGE).await?;
         match serde_json::from_slice::<Value>(&body) {
-            Ok(json) if status.is_success() || json["jsonrpc"].is_string() => {
+            // Any other status says more about what happened than its body can.
+            Ok(json)
+                if status.is_success()
+                    || (matches!(status.as_u16(), 400 | 404)
+                        && json["jsonrpc"].is_string()
+                        && json["error"].is_object()) =>
+            {
                 result_of(json, is_json_rpc).map(Answer::Whole)
             }
             Err(error) if status.is_success() => {

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use meshling_carrier::Outcome;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Client;
@@ -82,7 +81,7 @@ impl Client {
 
 fn is_passing(error: &Error) -> bool {
     match error {
-        Error::Carrier(error) => error.outcome() != Outcome::Refused,
+        Error::Carrier(error) => !error.is_lasting(),
         Error::Body(crate::BodyError::Cut(_)) | Error::TimedOut(_) => true,
         Error::Status { status: 429 | 500.., .. } | Error::Rpc { code: code::INTERNAL, .. } => true,
         _ => false,

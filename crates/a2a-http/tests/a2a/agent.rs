@@ -171,6 +171,26 @@ async fn a_task_is_its_requesters_alone_and_the_oldest_makes_room() {
 }
 
 #[tokio::test]
+async fn a_task_that_was_left_working_in_the_store_has_failed() {
+    let store = MemoryStore::default();
+    let task = json!({"task": {"id": "t", "status": {"state": "working"}}});
+    meshling_a2a_http::TaskStore::save(&store, serde_json::from_value(task).unwrap())
+        .await
+        .unwrap();
+    assert_eq!(
+        client_of(agent().with_store(store)).wait("t").await.unwrap().status.state,
+        TaskState::Failed
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_never_arrives_in_full_is_given_up() {
+    let stalled = Body::from_stream(futures::stream::pending::<std::io::Result<_>>());
+    let request = Request::post("/").header("content-type", "application/json").body(stalled);
+    assert_eq!(agent().oneshot(request.unwrap()).await.unwrap().status(), 408);
+}
+
+#[tokio::test]
 async fn a_handler_and_what_it_spawns_run_in_the_requests_turn() {
     let message = json!({"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "turn"}]});
     let call =

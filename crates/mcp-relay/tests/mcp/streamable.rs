@@ -35,7 +35,14 @@ async fn server(ends: bool, accepted: impl FnMut(&mut TcpStream) + Send + 'stati
         axum::serve(listener.tap_io(accepted), Router::new().route("/", post(answer)))
             .into_future(),
     );
-    Client::new(Session::over_http(HttpTransport::new(Direct::default(), url)).await.unwrap())
+    Client::new(
+        Session::over_http(
+            HttpTransport::new(Direct::default(), url),
+            std::time::Duration::from_mins(1),
+        )
+        .await
+        .unwrap(),
+    )
 }
 
 #[tokio::test]

@@ -38,9 +38,10 @@ pub(super) async fn receive(State(admin): State<Arc<Admin>>, request: Request) -
     if seen != Seen::Never {
         return Ok(Json(json!({"status": "ignored", "reason": "duplicate"})));
     }
-    if !refresher.run().await {
-        return Err(refresh_failed());
-    }
-    admin.replays.lock().remember(&delivery, (admin.clock)());
-    Ok(Json(json!({"status": "ack", "event_type": event.name()})))
+    let (ack, refresh) = (json!({"status": "ack", "event_type": event.name()}), refresher.run());
+    // In a task of its own, since a sender that hangs up will deliver again.
+    let acted = tokio::spawn(async move {
+        refresh.await.then(|| admin.replays.lock().remember(&delivery, (admin.clock)()))
+    });
+    acted.await.ok().flatten().map(|()| Json(ack)).ok_or_else(refresh_failed)
 }

@@ -22,7 +22,7 @@ pub(super) async fn call(agent: &Client, arguments: impl Serialize) -> Result<To
     let no_prompt = || mcp::Error::Arguments("an agent takes one string, `prompt`".into());
     let reply = agent.send(arguments["prompt"].as_str().ok_or_else(no_prompt)?).await?;
 
-    let content = vec![ContentBlock::text(text(&reply))];
+    let content = vec![ContentBlock::text(reply_text(&reply))];
     let mut result = match reply.state() {
         TaskState::Completed => CallToolResult::success(content),
         _ => CallToolResult::error(content),
@@ -31,8 +31,9 @@ pub(super) async fn call(agent: &Client, arguments: impl Serialize) -> Result<To
     Ok(result.into())
 }
 
-/// As Swarmd's own wrappers put it to a model.
-fn text(reply: &Reply) -> String {
+/// A reply as Swarmd's own wrappers put it to a model: every text part on a line of its own, or
+/// else the status message, or else a sentence that names the state.
+pub fn reply_text(reply: &Reply) -> String {
     let Some(task) = reply.task() else { return reply.text() };
     let produced: Vec<_> =
         task.artifacts.iter().flat_map(|artifact| &artifact.parts).filter_map(Part::text).collect();

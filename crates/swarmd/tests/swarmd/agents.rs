@@ -97,6 +97,23 @@ async fn the_limit_is_elapsed_time_and_its_error_holds_the_task_while_a_refusal_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_json_rpc_error_neither_repeats_a_message_nor_outweighs_its_status() {
+    for (status, may_have_run) in [(200, false), (504, true)] {
+        let (swarmd, fake) = Fake::start(move |seen| {
+            let mut reply =
+                seen.error(json!({"code": -32601})).filter(|_| !seen.json.is_null())?.unwrap();
+            *reply.status_mut() = status.try_into().unwrap();
+            Some(Ok(reply))
+        });
+        assert_eq!(
+            swarmd.agent_at(CARD).send("hi").await.unwrap_err().may_have_run(),
+            may_have_run
+        );
+        assert_eq!(fake.count("message/send") + fake.count("SendMessage"), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_token_goes_to_another_origin_only_if_that_was_listed() {
     for is_listed in [false, true] {
         let (builder, fake) = Fake::builder(|seen| {

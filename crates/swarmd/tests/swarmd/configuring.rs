@@ -30,6 +30,9 @@ fn the_environment_gives_settings_or_an_error_that_names_the_variable() {
     ] {
         assert!(built(&[WHO[0], WHO[1], wrong]).unwrap_err().contains(wrong.0));
     }
+    let waiting = built(&[("SWARMD_BASE_URL", BASE), ("SWARMD_TOKEN_URL", BASE)]).unwrap();
+    waiting.configure(Credentials::new("me", "s")).unwrap();
+    assert_eq!(waiting.base_url().unwrap(), BASE);
     let renamed = Environment::from_iter([("ACME_AGENT_ID", "other"), ("ACME_CLIENT_SECRET", "s")])
         .with_prefix("ACME");
     assert_eq!(
@@ -53,8 +56,20 @@ fn an_env_file_reads_the_same_however_it_was_saved_and_its_errors_quote_no_secre
     ] {
         assert_eq!(read(text).unwrap(), "me");
     }
-    let error = read("A=1\nSWARMD_CLIENT_SECRET: hunter2").unwrap_err().to_string();
-    assert!(error.contains("setting 2") && !error.contains("hunter2"), "{error}");
+    for (text, id) in [
+        ("A=My App\rKEY='1\r2'\rSWARMD_AGENT_ID=a$b#c\\d # e", "a$b#c\\d"),
+        ("SWARMD_AGENT_ID='${a} '", "${a}"),
+    ] {
+        assert_eq!(read(text).unwrap(), id);
+    }
+    for line in [
+        "SWARMD_CLIENT_SECRET: hunter2",
+        "SWARMD_CLIENT_SECRET='hunter2",
+        "SWARMD_CLIENT_SECRET=${hunter2}",
+    ] {
+        let error = read(&format!("A=1\r\n\r\n{line}")).unwrap_err().to_string();
+        assert!(error.contains("line 3") && !error.contains("hunter2"), "{error}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,6 +123,21 @@ async fn a_call_whose_secret_is_replaced_while_it_asks_for_a_token_goes_on_with_
         swarmd.configure(Credentials::new("me", "rotated"))
     };
     tokio::try_join!(swarmd.subscriptions(), rotate).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_under_way_finishes_as_the_agent_that_began_it() {
+    let (swarmd, fake) = Fake::start(|seen| {
+        after(2, status(503)).filter(|_| seen.name() == "subscriptions" && seen.nth == 0)
+    });
+    let replace = async {
+        pass(1).await;
+        swarmd.configure(
+            Credentials::new("other", "s").urls("https://new.test", "https://new.test/token"),
+        )
+    };
+    tokio::try_join!(swarmd.subscriptions(), replace).unwrap();
+    assert_eq!(fake.headers("subscriptions", "authorization"), ["Bearer api-0"; 2]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Tokens, retries, and what is never repeated.
 
 use futures::future::join_all;
-use meshling_carrier::Outcome;
+use meshling_carrier::{Body, Outcome};
 use meshling_swarmd::{Error, TokenError};
 use serde_json::json;
 
@@ -119,6 +119,10 @@ async fn reading_is_retried_with_backoff_or_as_asked_and_a_redirect_is_final() {
     assert_eq!(times(|| with_header(status(429), "retry-after", "86400")).await, [0, 60, 120]);
     assert_eq!(times(|| with_header(status(302), "location", "/elsewhere")).await, [0]);
     assert_eq!(times(|| status(404)).await, [0]);
+    fn cut() -> Body {
+        Body::from_stream(futures::stream::iter([Err(std::io::Error::other("reset"))]))
+    }
+    assert_eq!(times(|| Some(Ok(http::Response::new(cut())))).await, [0, 1, 3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -27,6 +27,9 @@ async fn one_session_follows_pages_reads_events_and_is_ended_at_close() {
                     "text/event-stream",
                 )
             }
+            ("tools/call", _) => seen.result(
+                json!({"content": [{"type": "hologram"}, {"type": "text", "text": "t"}], "new": 1}),
+            ),
             ("x/custom", _) => {
                 seen.result(json!({"content": [], "echo": seen.json["params"]["n"]}))
             }
@@ -36,7 +39,12 @@ async fn one_session_follows_pages_reads_events_and_is_ended_at_close() {
     let names: Vec<_> =
         swarmd.mcp_at(id(1)).tools().await.unwrap().into_iter().map(|tool| tool.name).collect();
     assert_eq!(names, ["a", "b"]);
-    swarmd.mcp_at(id(1)).call("a", ()).await.unwrap();
+    let result = swarmd.mcp_at(id(1)).call("a", ()).await.unwrap();
+    let whole = json!(result);
+    assert_eq!(
+        (result.text(), &whole["new"], &whole["content"][0]["type"]),
+        ("t".into(), &json!(1), &json!("hologram"))
+    );
     assert_eq!(
         swarmd.mcp_at(id(1)).raw("x/custom", json!({"n": 7})).await.unwrap(),
         json!({"content": [], "echo": 7})
