@@ -13,6 +13,7 @@ const PYTHON_PEERS: &str = "testdata/peers/python";
 pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     let python = install_python("requirements")?;
     let old_a2a = install_python("requirements-a2a-0.3")?;
+    let swarmkit = install_python("requirements-swarmkit")?;
     let in_peers = |arguments| {
         let mut command = command(&python, arguments);
         command.current_dir(PYTHON_PEERS);
@@ -40,6 +41,7 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
         ("SWARMD_RUNNER", target_dir().join("debug/swarmd-runner")),
         ("PYTHON_A2A_0_3", old_a2a),
         ("GO_PEER", go_peer),
+        ("PYTHON_SWARMKIT", swarmkit),
     ];
     shell::run(in_peers("-m pytest").args(pytest_arguments).envs(peers))
 }

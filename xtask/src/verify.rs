@@ -13,12 +13,19 @@ pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
     shell::run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))?;
     // A workspace build unites all features, and hides one that does not stand alone.
-    for features in ["", "--features mesh", "--features quic", "--features swarmd"] {
+    for features in [
+        "",
+        "--features mesh",
+        "--features quic",
+        "--features swarmd",
+        "--features connections",
+        "--features postgres",
+    ] {
         let alone =
             format!("check --locked -p meshling -p meshling-dev --no-default-features {features}");
         shell::run(&mut cargo(&alone))?;
     }
-    for package in ["meshling-swarmd", "meshling-webhook"] {
+    for package in ["meshling-connections", "meshling-swarmd", "meshling-webhook"] {
         check_stays_light(package)?;
     }
     Ok(())

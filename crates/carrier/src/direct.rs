@@ -1,4 +1,5 @@
 use std::{
+    error::Error,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -8,7 +9,7 @@ use futures::future::BoxFuture;
 use http::{Request, Response, uri::Scheme};
 use tokio::sync::OnceCell;
 
-use crate::{Body, CarrierError, Outcome, with_causes};
+use crate::{Body, CarrierError, Outcome, PrivateAddress, guard, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,15 +20,25 @@ pub struct Direct(Arc<Clients>);
 
 #[derive(Debug, Default)]
 struct Clients {
+    is_guarded: bool,
     plain: OnceCell<reqwest::Client>,
     secure: OnceCell<reqwest::Client>,
 }
 
 impl Direct {
+    /// For URLs that a stranger supplies: it dials only public addresses, and through no proxy.
+    /// Any other is a [`PrivateAddress`] error.
+    pub fn public_only() -> Self {
+        Self(Arc::new(Clients { is_guarded: true, ..Clients::default() }))
+    }
+
     async fn send(self, request: Request<Body>) -> Result<Response<Body>, CarrierError> {
         let client = self.client(request.uri().scheme() == Some(&Scheme::HTTPS)).await?;
         let request =
             reqwest::Request::try_from(request.map(reqwest::Body::wrap)).map_err(failure)?;
+        if self.0.is_guarded {
+            guard::check_literal(request.url()).map_err(PrivateAddress::carried)?;
+        }
         Ok(Response::from(client.execute(request).await.map_err(failure)?).map(Body::new))
     }
 
@@ -41,6 +52,11 @@ impl Direct {
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never());
             let builder = if secure { builder } else { builder.tls_certs_only([]).no_proxy() };
+            let builder = if self.0.is_guarded {
+                builder.no_proxy().dns_resolver(guard::PublicNames)
+            } else {
+                builder
+            };
             let built = tokio::task::spawn_blocking(|| builder.build()).await;
             built.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?.map_err(failure)
         };
@@ -63,6 +79,10 @@ impl tower::Service<Request<Body>> for Direct {
 }
 
 fn failure(error: reqwest::Error) -> CarrierError {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(refusal) = causes.find_map(|cause| cause.downcast_ref::<PrivateAddress>()) {
+        return refusal.clone().carried();
+    }
     let outcome = if error.is_connect() || error.is_builder() {
         Outcome::NeverSent
     } else {

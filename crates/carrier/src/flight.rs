@@ -44,6 +44,13 @@ impl<V: Clone, E: Clone> Flight<V, E> {
     }
 }
 
+impl<V, E> Flight<V, E> {
+    /// Looks at the kept value, if there is one. `None` means that it is being made or handed out.
+    pub fn peek<T>(&self, look: impl FnOnce(Option<&V>) -> T) -> Option<T> {
+        Some(look(self.last.try_lock().ok()?.as_ref().and_then(|last| last.as_ref().ok())))
+    }
+}
+
 impl<V, E> Default for Flight<V, E> {
     fn default() -> Self {
         Self { last: Default::default(), attempts: AtomicU64::new(0) }

@@ -15,6 +15,7 @@
 mod body;
 mod direct;
 mod flight;
+mod guard;
 mod outcome;
 pub mod retry;
 mod service;
@@ -25,6 +26,7 @@ pub mod urls;
 pub use body::{Body, BodyError, BoxError};
 pub use direct::Direct;
 pub use flight::{Flight, Flights};
-pub use outcome::{CarrierError, Outcome, excerpt, with_causes};
+pub use guard::PrivateAddress;
+pub use outcome::{CarrierError, Outcome, excerpt, redacted, with_causes};
 pub use service::{HeadTimeout, Http, HttpService};
 pub use turn::{CORRELATION_ID, Turn};

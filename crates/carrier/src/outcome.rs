@@ -76,6 +76,14 @@ pub fn excerpt(text: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(text.as_ref()).trim().chars().take(300).collect()
 }
 
+/// A peer's text, without any of the `secrets` that it may quote.
+pub fn redacted(text: String, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    secrets
+        .into_iter()
+        .filter(|secret| !secret.as_ref().is_empty())
+        .fold(text, |text, secret| text.replace(secret.as_ref(), "***"))
+}
+
 /// An error's message followed by those of its sources. HTTP libraries keep the useful part,
 /// such as "connection refused", at the end of that chain.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {

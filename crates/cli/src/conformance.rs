@@ -2,6 +2,7 @@
 //! drive them all. They use only the API that programs get.
 
 mod commands;
+mod mcp_client;
 
 use std::{env, str::FromStr, time::Duration};
 
@@ -21,6 +22,8 @@ use crate::{output, shutdown};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Be the client of the official MCP conformance suite
+    McpClient { url: String },
     /// Enroll, reload, refresh, and print what is held
     Enroll,
     /// Join, then answer each line of JSON on stdin with one on stdout
@@ -31,6 +34,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
     match command {
         Command::Enroll => enroll().await,
         Command::Join => join().await,
+        Command::McpClient { url } => mcp_client::run(&url).await,
     }
 }
 

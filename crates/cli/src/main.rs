@@ -8,6 +8,7 @@ mod enroll;
 mod output;
 mod shutdown;
 mod status;
+mod workspace;
 
 use std::{io, process::ExitCode};
 
@@ -16,13 +17,15 @@ use tracing_subscriber::EnvFilter;
 
 use crate::output::Output;
 
-/// Call tools and agents on an Agent Mesh, and answer them, with no sidecar.
+/// Call tools and agents on an Agent Mesh, through Swarmd or directly, with no sidecar.
 #[derive(Parser)]
 #[command(name = "meshling", version, after_help = enroll::ENVIRONMENT_HELP)]
 struct Cli {
     /// Print the result as one line of JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    workspace: workspace::Workspace,
     #[command(subcommand)]
     command: Command,
 }
@@ -36,8 +39,14 @@ enum Command {
     Dev(dev::Command),
     /// Enroll with a mesh, or resume the saved credential
     Enroll(enroll::Args),
-    /// Show this member's identity, credential and routers, and what to fix
+    /// Show how the mesh, Swarmd and the workspace stand, and what to fix
     Status,
+    /// Serve the Connections page and its API
+    Serve(workspace::ServeArgs),
+    /// Log in to an OAuth credential of the workspace
+    Login(workspace::LoginArgs),
+    /// Remove a login, and revoke it at its provider
+    Logout(workspace::Whose),
     /// Work with authorization decisions
     #[command(subcommand)]
     Authz(authz::Command),
@@ -63,7 +72,7 @@ fn main() -> ExitCode {
 
     let output = Output { json: cli.json };
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli.command, output));
+        let result = runtime.block_on(run(cli.command, &cli.workspace, output));
         // A read of stdin cannot be cancelled, and must not keep the process alive.
         runtime.shutdown_background();
         result
@@ -81,12 +90,19 @@ fn main() -> ExitCode {
     })
 }
 
-async fn run(command: Command, output: Output) -> anyhow::Result<ExitCode> {
+async fn run(
+    command: Command,
+    workspace: &workspace::Workspace,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => demo::run(output).await?,
         Command::Dev(command) => dev::run(command, output).await?,
         Command::Enroll(args) => enroll::run(args, output).await?,
-        Command::Status => return status::run(output).await,
+        Command::Status => return status::run(workspace, output).await,
+        Command::Serve(args) => workspace::serve(workspace, args, output).await?,
+        Command::Login(args) => workspace::login(workspace, args, output).await?,
+        Command::Logout(whose) => workspace::logout(workspace, whose, output).await?,
         Command::Authz(command) => return authz::run(command, output),
         Command::Conformance(command) => conformance::run(command).await?,
     }

@@ -1,121 +1,134 @@
-//! `meshling status`: what is saved, and whether it still gets this member onto the mesh.
+//! `meshling status`: how each source that is set up stands, and what to fix.
 
-use std::{
-    process::ExitCode,
-    time::{Duration, UNIX_EPOCH},
-};
+mod mesh;
 
-use anyhow::{Context, Result, bail};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
 use meshling::{
-    PeerId, json,
-    mesh::{Builder, EnrollError, Enrollment, Error, Labels},
+    Swarmd,
+    connections::{Standing, Status},
+    json,
+    swarmd::Environment,
 };
-use meshling_authz::Rfc3339;
-use serde::Serialize;
+use serde_json::Value;
 
-use crate::output::Output;
+use crate::{output::Output, workspace::Workspace};
 
-const PATIENCE: Duration = Duration::from_secs(45);
-
-#[derive(Default, Serialize)]
-struct Report {
-    peer_id: Option<PeerId>,
-    control_plane_url: Option<String>,
-    expires_at: Option<String>,
-    roles: Vec<String>,
-    labels: Labels,
-    routers: Vec<String>,
-    /// Another process is this member, so nothing was tried.
-    in_use: bool,
+struct Section {
+    json: Value,
+    rows: Vec<(&'static str, String)>,
     problems: Vec<String>,
 }
 
-pub(crate) async fn run(output: Output) -> Result<ExitCode> {
-    let mut report = Report::default();
-    if let Err(error) = report.fill().await {
-        report.problems.push(error.to_string());
-    }
-    let is_healthy = report.problems.is_empty();
-    output.result(&json!({"ok": is_healthy, "mesh": report}), report.to_text())?;
+pub(crate) async fn run(workspace: &Workspace, output: Output) -> Result<ExitCode> {
+    let has_mesh =
+        std::env::var_os("AGENTMESH_CONTROL_PLANE_URL").is_some_and(|url| !url.is_empty());
+    let sections = tokio::join!(
+        if_set_up(has_mesh, mesh::check()),
+        if_set_up(Environment::process().has_credentials(), async {
+            swarmd().await.unwrap_or_else(Section::failed)
+        }),
+        if_set_up(workspace.is_present(), async {
+            connections(workspace).await.unwrap_or_else(Section::failed)
+        }),
+    );
+    let named = [("mesh", sections.0), ("swarmd", sections.1), ("connections", sections.2)];
+    let sections: Vec<_> =
+        named.into_iter().filter_map(|(name, section)| Some((name, section?))).collect();
+    ensure!(
+        !sections.is_empty(),
+        "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace"
+    );
+
+    let is_healthy = sections.iter().all(|(_, section)| section.problems.is_empty());
+    let text: Vec<_> = sections.iter().map(|(_, section)| section.to_text()).collect();
+    let members = sections.into_iter().map(|(name, section)| (name, section.json));
+    output.result(
+        &[("ok", json!(is_healthy))].into_iter().chain(members).collect(),
+        text.join("\n\n"),
+    )?;
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Report {
-    async fn fill(&mut self) -> Result<()> {
-        // Looking must not replace what is saved.
-        let enrollment = Enrollment::from_env()?.without_token();
-        self.read_saved(&enrollment).await?;
-        let joining =
-            tokio::time::timeout(PATIENCE, Builder::from(enrollment.clone()).calls_only().join());
-        let mesh = match joining.await.context("the mesh did not answer in time")? {
-            Err(Error::Enroll(EnrollError::StateInUse(_))) => {
-                self.in_use = true;
-                return Ok(());
-            }
-            joined => joined?,
-        };
-        let status = mesh.status();
-        mesh.close().await;
-        self.routers = status.routers.into_iter().map(|router| router.address).collect();
-        self.problems = status.control_plane_errors.iter().map(ToString::to_string).collect();
-        self.problems.dedup();
-        self.problems.extend(
-            status
-                .router_failures
-                .iter()
-                .map(|(router, error)| format!("router {router}: {error}")),
-        );
-        // Joining may have refreshed the credential.
-        self.read_saved(&enrollment).await
-    }
+async fn if_set_up(is_set_up: bool, check: impl Future<Output = Section>) -> Option<Section> {
+    if is_set_up { Some(check.await) } else { None }
+}
 
-    async fn read_saved(&mut self, enrollment: &Enrollment) -> Result<()> {
-        let saved = enrollment.saved_state().await?;
-        self.peer_id = saved.identity.map(|identity| identity.peer_id());
-        let (peer, credential) = match (self.peer_id, saved.credential) {
-            (Some(peer), Some(credential)) => (peer, credential),
-            (Some(_), None) => {
-                bail!("not enrolled, perhaps for want of approval: run `meshling enroll`")
-            }
-            (None, Some(_)) => bail!(
-                "the credential's identity.key is missing: restore it, or enroll as a new peer"
-            ),
-            (None, None) => bail!("not enrolled: run `meshling enroll`"),
-        };
-        self.control_plane_url = Some(credential.control_plane_url().into());
-        self.expires_at = Some(Rfc3339(credential.expires_at()).to_string());
-        if let Ok(attested) = credential.token().verify(peer, credential.trusted_keys(), UNIX_EPOCH)
-        {
-            (self.roles, self.labels) = (attested.roles().into(), attested.labels().clone());
+async fn swarmd() -> Result<Section> {
+    let swarmd = Swarmd::from_env()?;
+    let catalog = swarmd.refresh().await?;
+    swarmd.close().await;
+    let name = |failure: &meshling::swarmd::Failure| {
+        failure.server.as_ref().map(|server| server.name.clone()).unwrap_or_default()
+    };
+    let problems: Vec<_> = catalog
+        .failures()
+        .iter()
+        .map(|failure| format!("{}: {}", name(failure), failure.error))
+        .collect();
+    let (url, id, tools) = (
+        swarmd.base_url().unwrap_or_default(),
+        swarmd.agent_id().unwrap_or_default(),
+        catalog.entries().len(),
+    );
+    let json = json!({"base_url": url, "agent_id": id, "tools": tools, "problems": problems});
+    Ok(Section {
+        json,
+        rows: vec![("Swarmd", url), ("agent ID", id), ("tools", tools.to_string())],
+        problems,
+    })
+}
+
+async fn connections(workspace: &Workspace) -> Result<Section> {
+    let overview = workspace.open().await?.overview().await;
+    let kinds = [
+        ("server", &overview.servers),
+        ("agent", &overview.agents),
+        ("credential", &overview.credentials),
+    ];
+    let entries =
+        || kinds.iter().flat_map(|&(kind, entries)| entries.iter().map(move |entry| (kind, entry)));
+    let describe = |entry: &Standing| match entry.status {
+        Status::NeedsYourLogin => format!("{}: each user connects their own", entry.id),
+        Status::NeedsCredential if entry.detail.is_none() => {
+            format!("{}: has no credential", entry.id)
         }
-        Ok(())
+        status => format!("{}: {}", entry.id, json!(status).as_str().unwrap_or_default()),
+    };
+    let mut rows = vec![("workspace", overview.name.clone())];
+    rows.extend(entries().map(|(kind, entry)| (kind, describe(entry))));
+    rows.extend(overview.expiring.iter().map(|expiry| ("warning", expiry.to_string())));
+
+    let faulty = entries().filter(|&(kind, entry)| {
+        // A server that only repeats its credential's fault adds nothing.
+        entry.status != Status::NeedsYourLogin
+            && (kind == "credential"
+                || overview.credentials.iter().all(|credential| credential.detail != entry.detail))
+    });
+    let faults =
+        faulty.filter_map(|(_, entry)| Some(format!("{}: {}", entry.id, entry.detail.as_ref()?)));
+    let problems: Vec<_> = overview.problems.iter().cloned().chain(faults).collect();
+    let mut json = json!(overview);
+    json["problems"] = json!(problems);
+    Ok(Section { json, rows, problems })
+}
+
+impl Section {
+    fn failed(error: anyhow::Error) -> Self {
+        Self {
+            json: json!({"problems": [error.to_string()]}),
+            rows: Vec::new(),
+            problems: vec![error.to_string()],
+        }
     }
 
     fn to_text(&self) -> String {
-        let mut rows = vec![
-            ("peer ID", self.peer_id.map(|peer| peer.to_string()).unwrap_or_default()),
-            ("control plane", self.control_plane_url.clone().unwrap_or_default()),
-            ("expires", self.expires_at.clone().unwrap_or_default()),
-            ("roles", self.roles.join(", ")),
-            ("labels", self.labels.to_string()),
-        ];
-        rows.extend(self.routers.iter().map(|router| ("router", router.clone())));
-        rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
-        rows.extend(self.problems.is_empty().then(|| {
-            (
-                "health",
-                if self.in_use {
-                    "not checked: a running member holds the state directory"
-                } else {
-                    "ok"
-                }
-                .into(),
-            )
-        }));
-        let lines = rows
-            .iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| format!("{name:<14} {value}"));
-        lines.collect::<Vec<_>>().join("\n")
+        let problems = self.problems.iter().map(|problem| ("problem", problem.as_str()));
+        let rows = self.rows.iter().map(|(name, value)| (*name, value.as_str())).chain(problems);
+        let rows = rows
+            .chain(self.problems.is_empty().then_some(("health", "ok")))
+            .filter(|(_, value)| !value.is_empty());
+        rows.map(|(name, value)| format!("{name:<14} {value}")).collect::<Vec<_>>().join("\n")
     }
 }

@@ -1,8 +1,8 @@
 //! Meshling lets a Rust program be an agent among agents: it calls MCP tools, A2A agents and
 //! models, and answers other agents, under its operator's policy and with no sidecar.
 //!
-//! Start from [`Mesh`] on an Agent Mesh, or from [`Swarmd`] on that platform. Both give the same
-//! [`mcp::Client`] and [`a2a::Client`], and serve the same [`a2a::Agent`].
+//! Start from [`Mesh`] on an Agent Mesh, from [`Swarmd`] on that platform, or from [`Connections`]
+//! for servers that you reach yourself. All three give the same [`mcp::Client`] and [`a2a::Client`].
 //!
 //! ```
 //! use meshling::{Mesh, json};
@@ -30,6 +30,8 @@
 //! A call that may have run is never sent again. Every error has an [`Outcome`] that tells "never
 //! sent", "refused" and "may have run" apart.
 
+#[cfg(feature = "connections")]
+pub use connections::Connections;
 #[cfg(feature = "mesh")]
 pub use mesh::{Caller, Mesh, Peer, PeerId};
 pub use meshling_carrier::{CarrierError, Outcome, Turn};
@@ -54,7 +56,15 @@ pub mod http {
 
 /// Calling MCP tools. To serve some, implement [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
 pub mod mcp {
-    pub use meshling_mcp_relay::{Call, Client, Error, Progress, Tool, ToolResult, rmcp};
+    pub use meshling_mcp_relay::{
+        Call, Client, Elicitor, Error, Progress, Question, Tool, ToolResult, rmcp,
+    };
+}
+
+/// Reaching the servers and agents of a workspace directly.
+#[cfg(feature = "connections")]
+pub mod connections {
+    pub use meshling_connections::*;
 }
 
 /// Being a member of an Agent Mesh.

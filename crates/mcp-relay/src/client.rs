@@ -1,12 +1,13 @@
 use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use meshling_carrier::{CarrierError, Outcome};
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ListToolsRequest,
-    PaginatedRequestParams, ServerResult, Tool,
+    CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ErrorCode,
+    ListToolsRequest, PaginatedRequestParams, ServerResult, Tool,
 };
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Error, Progress, Session, ToolResult,
@@ -14,6 +15,9 @@ use crate::{
 };
 
 const MAX_TOOLS: usize = 50_000;
+const MAX_ROUNDS: u32 = 10;
+/// Grows with each round in which a server asks nothing but to be called again.
+const ROUND_PAUSE: Duration = Duration::from_millis(100);
 
 /// How much a [`Client`] allows a server.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,21 @@ impl Default for Limits {
 pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     /// A session that may be used now. It is asked for every request, so it should reuse them.
     fn session(&self) -> BoxFuture<'_, Result<Session, Error>>;
+
+    /// Whether this refusal of a request has made it ready to supply a better session, as with a
+    /// new token. The request then gets one more try.
+    fn is_mendable(&self, _refusal: &Error) -> bool {
+        false
+    }
+
+    /// Decides whether a tool may be called, before anything is sent.
+    fn permit<'a>(
+        &'a self,
+        _client: &'a Client,
+        _tool: &'a str,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
 
     /// The limits for its server.
     fn limits(&self) -> Limits {
@@ -81,7 +100,7 @@ impl Client {
             let request =
                 ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
             let ServerResult::ListToolsResult(page) =
-                self.request(request.into(), self.0.limits().page, None).await?
+                self.request(request.into(), self.0.limits().page).await?
             else {
                 return Err(Error::BadAnswer("it is not a list of tools".into()));
             };
@@ -112,9 +131,12 @@ impl Client {
     /// Sends any other request, such as `resources/list`, and returns its result. `params` is an
     /// object, or null for none.
     pub async fn raw(&self, method: &str, params: Value) -> Result<Value, Error> {
+        if method == "tools/call" {
+            self.0.permit(self, params["name"].as_str().unwrap_or_default()).await?;
+        }
         let request = CustomRequest::new(method, Some(params).filter(|params| !params.is_null()));
         let result =
-            self.request(ClientRequest::CustomRequest(request), self.0.limits().call, None).await?;
+            self.request(ClientRequest::CustomRequest(request), self.0.limits().call).await?;
         serde_json::to_value(result).map_err(|error| Error::BadAnswer(error.to_string()))
     }
 
@@ -122,21 +144,85 @@ impl Client {
         &self,
         request: ClientRequest,
         limit: Duration,
-        on_progress: Option<OnProgress>,
     ) -> Result<ServerResult, Error> {
-        let (tracker, mut handed_over) = (Tracker::new(on_progress), false);
-        let exchange = async {
-            let session = self.0.session().await?;
-            handed_over = true;
-            match session.request(request.clone(), &tracker).await {
-                // The session ended first, so this is still the request's first trip.
-                Err(Error::Closed) => self.0.session().await?.request(request, &tracker).await,
-                answer => answer,
-            }
-        };
-        let answer = tokio::time::timeout(limit, exchange).await;
-        answer.unwrap_or(Err(Error::TimedOut { limit, sent: handed_over }))
+        let tracker = Tracker::new(None);
+        within(limit, &tracker, async { Ok(self.send(request, &tracker).await?.1) }).await
     }
+
+    /// Sends it again only if the first session turned it away unread, and a new one may take it.
+    async fn send(
+        &self,
+        request: ClientRequest,
+        tracker: &Arc<Tracker>,
+    ) -> Result<(Session, ServerResult), Error> {
+        let session = self.0.session().await?;
+        match session.request(request.clone(), tracker).await {
+            Err(error) if matches!(error, Error::Closed) || self.0.is_mendable(&error) => {
+                let session = self.0.session().await?;
+                session.request(request, tracker).await.map(|answer| (session, answer))
+            }
+            // A tool's schema says which arguments go in headers too, and listing learns it.
+            Err(Error::Rpc { code, .. })
+                if code == ErrorCode::HEADER_MISMATCH.0
+                    && session.mirrors_arguments()
+                    && request.method() == "tools/call" =>
+            {
+                self.relist().await?;
+                session.request(request, tracker).await.map(|answer| (session, answer))
+            }
+            answer => answer.map(|answer| (session, answer)),
+        }
+    }
+
+    /// Boxed, because listing comes back through [`send`](Self::send).
+    fn relist(&self) -> BoxFuture<'_, Result<Vec<Tool>, Error>> {
+        Box::pin(self.tools())
+    }
+
+    /// Since 2026-07-28, a server may answer with questions, and expects the call again with them
+    /// answered.
+    async fn converse(
+        &self,
+        mut params: CallToolRequestParams,
+        tracker: &Arc<Tracker>,
+    ) -> Result<ToolResult, Error> {
+        self.0.permit(self, &params.name).await?;
+        for round in 0..MAX_ROUNDS {
+            let sent = self.send(CallToolRequest::new(params.clone()).into(), tracker).await;
+            let (session, answer) = sent.map_err(|error| match error {
+                // An earlier round has reached the tool.
+                _ if round > 0 && !error.may_have_run() => {
+                    Error::Interrupted(CarrierError::new(Outcome::MayHaveRun, error))
+                }
+                _ => error,
+            })?;
+            let answer = match answer {
+                ServerResult::CallToolResult(result) => return Ok(result.into()),
+                ServerResult::CustomResult(result) => result.0,
+                other => json!(other),
+            };
+            if answer["resultType"] != "input_required" {
+                return ToolResult::from_json(answer);
+            }
+            params.input_responses = session.answer_all(&answer["inputRequests"]).await?;
+            params.request_state = answer["requestState"].as_str().map(Into::into);
+            if params.input_responses.is_none() {
+                tokio::time::sleep(ROUND_PAUSE * round).await;
+            }
+        }
+        Err(Error::BadAnswer(format!(
+            "it asked for more than the limit of {MAX_ROUNDS} rounds of input"
+        )))
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    tracker: &Tracker,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let answer = tokio::time::timeout(limit, work).await;
+    answer.unwrap_or_else(|_| Err(Error::TimedOut { limit, sent: tracker.was_queued() }))
 }
 
 /// A tool call that has not been made yet. Awaiting it sends the request at most once, and
@@ -167,15 +253,8 @@ impl IntoFuture for Call {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            match self
-                .client
-                .request(CallToolRequest::new(self.params?).into(), self.limit, self.on_progress)
-                .await?
-            {
-                ServerResult::CallToolResult(result) => Ok(result.into()),
-                ServerResult::CustomResult(result) => ToolResult::from_json(result.0),
-                _ => Err(Error::BadAnswer("it is not a tool's result".into())),
-            }
+            let tracker = Tracker::new(self.on_progress);
+            within(self.limit, &tracker, self.client.converse(self.params?, &tracker)).await
         })
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome, redacted};
 
 use crate::{
     MAX_MESSAGE,
@@ -66,6 +66,21 @@ impl Error {
                 ..
             } => Outcome::Refused,
             _ => Outcome::MayHaveRun,
+        }
+    }
+
+    /// The same, with each of `secrets` taken out of what the server said.
+    #[must_use]
+    pub fn without(self, secrets: &[String]) -> Self {
+        let clean = |text: String| redacted(text, secrets);
+        match self {
+            Self::Rpc { code, message, data } => {
+                let data = data.and_then(|data| clean(data.to_string()).parse().ok());
+                Self::Rpc { code, message: clean(message), data }
+            }
+            Self::Initialize(reason) => Self::Initialize(clean(reason)),
+            Self::BadAnswer(reason) => Self::BadAnswer(clean(reason)),
+            other => other,
         }
     }
 

@@ -1,11 +1,12 @@
 use std::{
     fmt, io,
-    pin::Pin,
     sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
-use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{
+    FutureExt, Sink, SinkExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+};
 use meshling_carrier::{CarrierError, Outcome};
 use rmcp::{
     ErrorData,
@@ -25,11 +26,13 @@ const MAX_UNWRITTEN: usize = 64;
 /// Why a transport ended, if not cleanly. rmcp reports only that it did.
 pub(crate) type Fault = Arc<OnceLock<CarrierError>>;
 
-type FrameSink = Pin<Box<dyn Sink<Bytes, Error = CarrierError> + Send>>;
+/// Sends a frame, or with `None` says that there will be no more.
+pub(crate) type Outgoing =
+    Arc<dyn Fn(Option<Bytes>) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 /// An rmcp transport on which each frame is one JSON-RPC message.
 pub struct FramedTransport {
-    outgoing: Arc<Mutex<FrameSink>>,
+    outgoing: Outgoing,
     incoming: BoxStream<'static, Result<Bytes, CarrierError>>,
     /// Each message that has not been written yet holds a receiver.
     unwritten: watch::Sender<()>,
@@ -46,12 +49,26 @@ impl FramedTransport {
     {
         let (outgoing, incoming) = frames.split();
         let broken = |error| CarrierError::new(Outcome::MayHaveRun, error);
-        Self {
-            outgoing: Arc::new(Mutex::new(Box::pin(outgoing.sink_map_err(broken)))),
-            incoming: incoming.map_err(broken).boxed(),
-            unwritten: watch::Sender::new(()),
-            fault: Fault::default(),
-        }
+        let sink = Arc::new(Mutex::new(Box::pin(outgoing.sink_map_err(broken))));
+        let send = move |frame| {
+            let sink = sink.clone();
+            async move {
+                let mut sink = sink.lock().await;
+                match frame {
+                    Some(frame) => sink.send(frame).await.map_err(Error::Interrupted),
+                    None => sink.close().await.map_err(Error::Interrupted),
+                }
+            }
+            .boxed()
+        };
+        Self::from_halves(Arc::new(send), incoming.map_err(broken).boxed())
+    }
+
+    pub(crate) fn from_halves(
+        outgoing: Outgoing,
+        incoming: BoxStream<'static, Result<Bytes, CarrierError>>,
+    ) -> Self {
+        Self { outgoing, incoming, unwritten: watch::Sender::new(()), fault: Fault::default() }
     }
 }
 
@@ -66,7 +83,7 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
         let unwritten = self.unwritten.subscribe();
         async move {
             let _unwritten = unwritten;
-            outgoing.lock().await.send(frame?).await.map_err(Error::Interrupted)
+            outgoing(Some(frame?)).await
         }
     }
 
@@ -88,7 +105,7 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
 
     async fn close(&mut self) -> Result<(), Error> {
         // A stream that is already gone is as closed as it can be.
-        self.outgoing.lock().await.close().await.ok();
+        (self.outgoing)(None).await.ok();
         Ok(())
     }
 }

@@ -1,11 +1,16 @@
 //! MCP's Streamable HTTP, from the client's side.
 
 mod answer;
+mod events;
+mod mirrors;
 
 use std::{
     collections::HashMap,
     fmt,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,10 +25,16 @@ use rmcp::{
     },
     transport::Transport,
 };
+use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::answer::acknowledgement;
+use self::mirrors::Mirrors;
 use crate::{Error, framed::encode};
+
+const INITIALIZE: &str = "initialize";
+const DISCOVER: &str = "server/discover";
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -41,7 +52,11 @@ struct Link {
     http: Http,
     url: Uri,
     session_id: OnceLock<HeaderValue>,
+    /// What `initialize` agreed on. Without it, each request names its own.
     version: OnceLock<HeaderValue>,
+    mirrors: Mutex<Mirrors>,
+    /// Whether to open the stream on which a server speaks unasked.
+    listens: AtomicBool,
     incoming: mpsc::Sender<ServerJsonRpcMessage>,
     /// Each request whose answer is awaited, and the means to stop waiting.
     awaited: Mutex<HashMap<RequestId, CancellationToken>>,
@@ -60,6 +75,8 @@ impl HttpTransport {
             url,
             session_id: OnceLock::new(),
             version: OnceLock::new(),
+            mirrors: Mutex::default(),
+            listens: AtomicBool::new(false),
             incoming: sender,
             awaited: Mutex::default(),
             lingers: AtomicBool::new(false),
@@ -67,6 +84,10 @@ impl HttpTransport {
             closed: CancellationToken::new(),
         };
         Self { link: link.into(), incoming }
+    }
+
+    pub(crate) fn set_listening(&self, listens: bool) {
+        self.link.listens.store(listens, Ordering::Relaxed);
     }
 
     /// Set when the server no longer knows the session.
@@ -137,51 +158,59 @@ impl fmt::Debug for HttpTransport {
 /// What must be remembered of a request to read its answer.
 struct Call {
     id: RequestId,
-    kind: Kind,
-    is_harmless: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Initialize,
-    Raw,
-    Other,
+    method: String,
+    /// Whether its result is passed on as it came.
+    is_raw: bool,
 }
 
 impl Call {
     fn of(id: RequestId, request: &ClientRequest) -> Self {
-        let kind = match request {
-            ClientRequest::InitializeRequest(_) => Kind::Initialize,
-            ClientRequest::CustomRequest(_) | ClientRequest::CallToolRequest(_) => Kind::Raw,
-            _ => Kind::Other,
-        };
-        let method = request.method();
-        Self {
-            id,
-            kind,
-            is_harmless: matches!(method, "initialize" | "ping") || method.ends_with("/list"),
-        }
+        let is_raw =
+            matches!(request, ClientRequest::CustomRequest(_) | ClientRequest::CallToolRequest(_));
+        Self { id, method: request.method().into(), is_raw }
+    }
+
+    fn is_harmless(&self) -> bool {
+        matches!(&*self.method, INITIALIZE | DISCOVER | "ping") || self.method.ends_with("/list")
     }
 }
 
 impl Link {
     async fn exchange(
-        &self,
+        self: &Arc<Self>,
         message: ClientJsonRpcMessage,
         call: Option<&Call>,
     ) -> Result<(), Error> {
+        let (is_started, is_cancel) = match &message {
+            JsonRpcMessage::Notification(notice) => (
+                matches!(notice.notification, ClientNotification::InitializedNotification(_)),
+                matches!(notice.notification, ClientNotification::CancelledNotification(_)),
+            ),
+            _ => (false, false),
+        };
+        // With no session, hanging up is how a request is cancelled.
+        if is_cancel && self.version.get().is_none() {
+            return Ok(());
+        }
+        let mirrored =
+            self.version.get().is_none().then(|| self.mirrors.lock().headers(&json!(message)));
         let mut request = self.request(Method::POST, encode::<RoleClient>(message)?.into());
         request
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if call.is_none_or(|call| call.is_harmless) {
+        request.headers_mut().extend(mirrored.unwrap_or_default());
+        if call.is_none_or(Call::is_harmless) {
             request.extensions_mut().insert(Harmless);
         }
         let response = self.send(request).await?;
         match call {
-            Some(call) => self.read_answer(call, response).await,
-            None => answer::acknowledgement(response).await,
+            Some(call) => self.read_answer(call, response).await?,
+            None => answer::acknowledgement(response).await?,
         }
+        if is_started && self.listens.load(Ordering::Relaxed) {
+            self.clone().listen().await;
+        }
+        Ok(())
     }
 
     async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Error> {

@@ -25,18 +25,24 @@
 //! ```
 
 mod client;
+mod elicitation;
 mod error;
 mod framed;
 mod http;
+mod legacy_sse;
+mod pool;
 mod result;
 mod server;
 mod session;
+mod stdio;
 mod tracking;
 
+pub use self::http::HttpTransport;
 pub use client::{Call, Carrier, Client, Limits};
+pub use elicitation::{Elicitor, Question};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
-pub use http::HttpTransport;
+pub use pool::{Pool, PoolLimits, Seat};
 pub use result::{Progress, ToolResult};
 pub use rmcp::{self, model::Tool};
 pub use server::{Gate, Refusal, Step, serve};

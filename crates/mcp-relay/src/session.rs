@@ -1,47 +1,166 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use meshling_carrier::{CarrierError, Outcome};
+use http::Uri;
+use meshling_carrier::{CarrierError, Http, HttpService, Outcome};
 use rmcp::{
-    RoleClient, ServiceError, ServiceExt,
+    RoleClient, ServiceError,
     model::{
-        CancelledNotificationParam, ClientCapabilities, ClientConfig, ClientRequest, GetExtensions,
-        Implementation, ProtocolVersion, RequestId, ServerResult,
+        CancelledNotificationParam, ClientRequest, GetExtensions, InputResponses, ProtocolVersion,
+        RequestId, ServerResult,
     },
-    service::{ClientInitializeError, PeerRequestOptions, RunningService},
+    service::{
+        ClientInitializeError, ClientLifecycleMode, PeerRequestOptions, RunningService,
+        serve_client_with_lifecycle,
+    },
     transport::Transport,
 };
+use serde_json::Value;
+use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, FramedTransport, HttpTransport,
+    Elicitor, Error, FramedTransport, HttpTransport,
+    elicitation::Handler,
     framed::Fault,
+    legacy_sse, stdio,
     tracking::{Tracked, Tracker},
 };
 
 const FRAMED_START: Duration = Duration::from_secs(15);
+
+/// A child process may first have to be downloaded.
+const DIRECT_START: Duration = Duration::from_mins(1);
 
 /// One initialized MCP conversation. Any number of calls share it, and it ends with its last clone.
 #[derive(Clone)]
 pub struct Session(Arc<Shared>);
 
 struct Shared {
-    service: RunningService<RoleClient, ClientConfig>,
+    service: RunningService<RoleClient, Handler>,
     ended: CancellationToken,
     closed: CancellationToken,
     fault: Fault,
+    is_http: bool,
+    secrets: OnceLock<Vec<String>>,
+}
+
+struct Opening {
+    lifecycle: ClientLifecycleMode,
+    elicitor: Option<Elicitor>,
+    limit: Duration,
+    is_http: bool,
+}
+
+impl Opening {
+    fn initialize(limit: Duration) -> Self {
+        Self { lifecycle: ClientLifecycleMode::Initialize, elicitor: None, limit, is_http: false }
+    }
+
+    fn newest(elicitor: Option<Elicitor>) -> Self {
+        let lifecycle = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: None,
+        };
+        Self { lifecycle, elicitor, limit: DIRECT_START, is_http: false }
+    }
 }
 
 impl Session {
     /// Opens with `initialize`, which every server behind a mesh understands.
     pub async fn over_frames(transport: FramedTransport) -> Result<Self, Error> {
         let fault = transport.fault.clone();
-        Self::start(transport, CancellationToken::new(), fault, FRAMED_START).await
+        Self::start(transport, CancellationToken::new(), fault, Opening::initialize(FRAMED_START))
+            .await
     }
 
     /// Opens with `initialize`, over Streamable HTTP, within `limit`.
     pub async fn over_http(transport: HttpTransport, limit: Duration) -> Result<Self, Error> {
         let ended = transport.forgotten();
-        Self::start(transport, ended, Fault::default(), limit).await
+        Self::start(transport, ended, Fault::default(), Opening::initialize(limit)).await
+    }
+
+    /// Opens with a server of any age: it tries MCP 2026-07-28, then `initialize`, and then the
+    /// SSE transport that came before Streamable HTTP.
+    pub async fn with_url(
+        service: impl HttpService,
+        url: Uri,
+        elicitor: Option<Elicitor>,
+    ) -> Result<Self, Error> {
+        let transport = HttpTransport::new(service.clone(), url.clone());
+        transport.set_listening(elicitor.is_some());
+        let ended = transport.forgotten();
+        match Self::start(
+            transport,
+            ended,
+            Fault::default(),
+            Opening { is_http: true, ..Opening::newest(elicitor.clone()) },
+        )
+        .await
+        {
+            Err(refusal @ Error::Status { status: 400 | 404 | 405, .. }) => {
+                let ended = CancellationToken::new();
+                let transport = legacy_sse::connect(Http::new(service), url, ended.clone())
+                    .await?
+                    .ok_or(refusal)?;
+                let (fault, opening) = (
+                    transport.fault.clone(),
+                    Opening { elicitor, ..Opening::initialize(DIRECT_START) },
+                );
+                Self::start(transport, ended, fault, opening).await
+            }
+            opened => opened,
+        }
+    }
+
+    /// Starts a server as a child process, which ends with the session. What it writes to stderr
+    /// is logged at the debug level, without any of `secrets`.
+    pub async fn with_child(
+        command: Command,
+        secrets: Vec<String>,
+        elicitor: Option<Elicitor>,
+    ) -> Result<Self, Error> {
+        let transport = stdio::spawn(command, secrets)?;
+        let fault = transport.fault.clone();
+        let started =
+            Self::start(transport, CancellationToken::new(), fault, Opening::newest(elicitor))
+                .await;
+        started.map_err(|error| match error {
+            Error::Initialize(reason) => {
+                Error::Initialize(format!("{reason}; its process's stderr is in the debug log"))
+            }
+            other => other,
+        })
+    }
+
+    /// Keeps these out of its errors, should the server quote them.
+    pub fn hide(&self, secrets: Vec<String>) {
+        self.0.secrets.get_or_init(|| secrets);
+    }
+
+    /// Whether its requests repeat their arguments in headers.
+    pub(crate) fn mirrors_arguments(&self) -> bool {
+        self.0.is_http
+            && self
+                .0
+                .service
+                .peer_info()
+                .is_some_and(|server| !server.protocol_version.has_initialize())
+    }
+
+    /// Whether anything but one handle holds it, such as a call in flight.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    pub(crate) async fn answer_all(
+        &self,
+        requests: &Value,
+    ) -> Result<Option<InputResponses>, Error> {
+        self.0.service.service().answer_all(requests).await
     }
 
     /// Whether it can still take calls, as far as is known.
@@ -59,15 +178,29 @@ impl Session {
         transport: impl Transport<RoleClient> + 'static,
         ended: CancellationToken,
         fault: Fault,
-        limit: Duration,
+        opening: Opening,
     ) -> Result<Self, Error> {
-        let name = Implementation::new("meshling", env!("CARGO_PKG_VERSION"));
-        let config = ClientConfig::new(ClientCapabilities::default(), name)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let closed = CancellationToken::new();
-        let starting = config.serve(Tracked::new(transport, ended.clone(), closed.clone()));
+        let (closed, Opening { lifecycle, elicitor, limit, is_http }) =
+            (CancellationToken::new(), opening);
+        let transport = Tracked::new(transport, ended.clone(), closed.clone());
+        let starting = serve_client_with_lifecycle(Handler(elicitor), transport, lifecycle);
+        let starting = async {
+            starting.await.map_err(|error| match error {
+                ClientInitializeError::LegacyFallbackFailed { fallback, .. } => *fallback,
+                error => error,
+            })
+        };
         let reason = match tokio::time::timeout(limit, starting).await {
-            Ok(Ok(service)) => return Ok(Self(Arc::new(Shared { service, ended, closed, fault }))),
+            Ok(Ok(service)) => {
+                return Ok(Self(Arc::new(Shared {
+                    service,
+                    ended,
+                    closed,
+                    fault,
+                    is_http,
+                    secrets: OnceLock::new(),
+                })));
+            }
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
                 match error.error.downcast::<Error>() {
                     Ok(error) if !error.may_have_run() => return Err(*error),
@@ -94,13 +227,16 @@ impl Session {
         tracker: &Arc<Tracker>,
     ) -> Result<ServerResult, Error> {
         request.extensions_mut().insert(tracker.clone());
+        tracker.queue();
         let queued =
             self.0.service.send_request_with_option(request, PeerRequestOptions::default()).await;
         let handle = queued.map_err(|error| self.explain(error, tracker))?;
         let mut unanswered = CancelOnDrop { session: self, request: Some(handle.id.clone()) };
         let answer = handle.await_response().await;
         unanswered.request = None;
-        answer.map_err(|error| self.explain(error, tracker))
+        answer.map_err(|error| {
+            self.explain(error, tracker).without(self.0.secrets.get().map_or(&[], Vec::as_slice))
+        })
     }
 
     fn explain(&self, error: ServiceError, tracker: &Tracker) -> Error {

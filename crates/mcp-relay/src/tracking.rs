@@ -27,13 +27,24 @@ pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 pub(crate) struct Tracker {
     /// The caller's, since rmcp sends from a task of its own.
     turn: Turn,
+    queued: AtomicBool,
     sent: AtomicBool,
     on_progress: Option<OnProgress>,
 }
 
 impl Tracker {
     pub(crate) fn new(on_progress: Option<OnProgress>) -> Arc<Self> {
-        Arc::new(Self { turn: Turn::current(), sent: AtomicBool::new(false), on_progress })
+        let (queued, sent) = Default::default();
+        Arc::new(Self { turn: Turn::current(), queued, sent, on_progress })
+    }
+
+    /// From here on the request may leave, even if nobody waits for it any more.
+    pub(crate) fn queue(&self) {
+        self.queued.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn was_queued(&self) -> bool {
+        self.queued.load(Ordering::Acquire)
     }
 
     pub(crate) fn was_sent(&self) -> bool {

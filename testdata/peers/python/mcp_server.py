@@ -1,4 +1,6 @@
-"""A server on the official MCP SDK, with sessions, which answers in events."""
+"""A server on the official MCP SDK, over Streamable HTTP, `sse` or `stdio`."""
+
+import sys
 
 from mcp.server.mcpserver import MCPServer
 
@@ -14,4 +16,9 @@ def shout(text: str) -> str:
 
 
 if __name__ == "__main__":
-    serve(lambda _: server.streamable_http_app(streamable_http_path=f"{PREFIX}/"))
+    if sys.argv[1:] == ["stdio"]:
+        server.run()
+    elif sys.argv[1:] == ["sse"]:
+        serve(lambda _: server.sse_app(sse_path=f"{PREFIX}/"))
+    else:
+        serve(lambda _: server.streamable_http_app(streamable_http_path=f"{PREFIX}/"))

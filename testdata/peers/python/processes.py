@@ -65,7 +65,7 @@ class Process:
 
     def ok(self, cmd: str, **members: Any) -> Any:
         reply = self.ask(cmd, **members)
-        assert reply["ok"], reply
+        assert reply["ok"], str(reply)
         return reply
 
     def quit(self) -> None:
@@ -124,7 +124,7 @@ class Mesh:
 
     def operate(self, line: str) -> str:
         reply = self.process.tell(line)
-        assert reply["ok"], reply
+        assert reply["ok"], str(reply)
         return str(reply["result"])
 
     def stop(self) -> None:

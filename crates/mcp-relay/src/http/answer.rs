@@ -1,27 +1,20 @@
-//! Reading the answer to one request, from JSON or from a stream of events.
+//! Making sense of the response to one request.
 
-use std::{pin::pin, sync::atomic::Ordering, time::Duration};
-
-use futures::{Stream, StreamExt, TryStreamExt};
-use http::Response;
+use http::{Response, StatusCode};
 use meshling_carrier::{Body, BodyError, CarrierError, Outcome, excerpt, sse};
 use rmcp::{
     ErrorData,
     model::{CustomResult, ErrorCode, JsonRpcMessage, ServerJsonRpcMessage, ServerResult},
 };
-use serde_json::Value;
-use tokio::time::timeout;
+use serde_json::{Value, json};
 
-use super::{Call, Kind, Link, SESSION_ID};
+use super::{Call, DISCOVER, INITIALIZE, Link, SESSION_ID};
 use crate::{Error, MAX_MESSAGE};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
-/// A connection is reused only once its response has ended, which is just after the answer.
-const STREAM_END: Duration = Duration::from_millis(25);
 
-pub(super) async fn acknowledgement(response: Response<Body>) -> Result<(), Error> {
-    let status = response.status();
-    let body = short_body(response).await;
+pub(crate) async fn acknowledgement(response: Response<Body>) -> Result<(), Error> {
+    let (status, body) = short(response).await;
     if status.is_success() {
         Ok(())
     } else {
@@ -35,70 +28,36 @@ impl Link {
         call: &Call,
         response: Response<Body>,
     ) -> Result<(), Error> {
-        let status = response.status();
-        if !status.is_success() {
-            let body = short_body(response).await;
-            return match serde_json::from_slice::<Value>(&body) {
-                Ok(json)
-                    if json["jsonrpc"].is_string()
-                        && json["error"].is_object()
-                        && status.as_u16() == 400 =>
-                {
-                    self.deliver(self.answer(call, json)?).await
-                }
-                _ => Err(Error::Status { status: status.as_u16(), text: excerpt(body) }),
-            };
-        }
-        if let Some(id) =
-            response.headers().get(SESSION_ID).filter(|_| call.kind == Kind::Initialize)
-        {
+        if let Some(id) = response.headers().get(SESSION_ID).filter(|_| call.method == INITIALIZE) {
             let mut id = id.clone();
             id.set_sensitive(true);
             self.session_id.set(id).ok();
         }
-        if sse::is_announced(response.headers()) {
+        let json = if !response.status().is_success() {
+            refusal(call, response).await
+        } else if sse::is_announced(response.headers()) {
             return self.read_events(call, response.into_body()).await;
-        }
-        let json = parse(&response.into_body().bytes(MAX_MESSAGE).await.map_err(broken)?)?;
-        if !answers(call, &json) {
-            return Err(Error::BadAnswer("it has another request's id".into()));
-        }
+        } else {
+            whole(call, response).await
+        };
+        let json = json.or_else(|error| match error {
+            // Each older server has its own way to turn the probe down.
+            Error::Status { status: 400 | 404..=406 | 415 | 422 | 500 | 501, .. }
+            | Error::BadAnswer(_)
+                if call.method == DISCOVER =>
+            {
+                Ok(json!({"error": {"code": ErrorCode::METHOD_NOT_FOUND}}))
+            }
+            error => Err(error),
+        })?;
         self.deliver(self.answer(call, json)?).await
     }
 
-    async fn read_events(&self, call: &Call, body: Body) -> Result<(), Error> {
-        let mut events = pin!(sse::read(body, MAX_MESSAGE));
-        while let Some(event) = events.try_next().await.map_err(broken)? {
-            let Some(data) = event.data.filter(|data| !data.trim().is_empty()) else { continue };
-            let json = parse(data.as_bytes())?;
-            if answers(call, &json) {
-                return self.finish(self.answer(call, json)?, events).await;
-            }
-            // An answer to any other request has no business on this stream.
-            if json["method"].is_string()
-                && let Ok(message) = serde_json::from_value(json)
-            {
-                self.deliver(message).await?;
-            }
-        }
-        Err(broken(BodyError::Cut("the stream ended before the answer".into())))
-    }
-
-    /// Waits for the stream's end before delivering, so that the next call finds its connection
-    /// free, unless this server has shown that it would keep the caller waiting.
-    async fn finish(&self, answer: ServerJsonRpcMessage, rest: impl Stream) -> Result<(), Error> {
-        let drain = async {
-            self.lingers.store(timeout(STREAM_END, rest.count()).await.is_err(), Ordering::Relaxed);
-        };
-        if self.lingers.load(Ordering::Relaxed) {
-            tokio::join!(self.deliver(answer), drain).0
-        } else {
-            drain.await;
-            self.deliver(answer).await
-        }
-    }
-
-    fn answer(&self, call: &Call, mut json: Value) -> Result<ServerJsonRpcMessage, Error> {
+    pub(super) fn answer(
+        &self,
+        call: &Call,
+        mut json: Value,
+    ) -> Result<ServerJsonRpcMessage, Error> {
         let error = &json["error"];
         if !error.is_null() {
             let code = error["code"].as_i64().and_then(|code| code.try_into().ok());
@@ -112,22 +71,30 @@ impl Link {
             return Ok(JsonRpcMessage::error(error, Some(call.id.clone())));
         }
         let result = json.get_mut("result").map(Value::take);
-        let result = result
+        let mut result = result
             .ok_or_else(|| Error::BadAnswer("it has neither a result nor an error".into()))?;
-        if call.kind == Kind::Initialize
-            && let Some(Ok(version)) = result["protocolVersion"].as_str().map(str::parse)
-        {
-            self.version.set(version).ok();
+        match &*call.method {
+            INITIALIZE => {
+                let version =
+                    result["protocolVersion"].as_str().and_then(|version| version.parse().ok());
+                version.map(|version| self.version.set(version));
+            }
+            // A server that answers anything with an empty result is an older one too.
+            DISCOVER if !result["supportedVersions"].is_array() => {
+                return self.answer(call, json!({"error": {"code": ErrorCode::METHOD_NOT_FOUND}}));
+            }
+            "tools/list" if self.version.get().is_none() => self.mirrors.lock().learn(&mut result),
+            _ => {}
         }
-        let result = match call.kind {
-            Kind::Raw => ServerResult::CustomResult(CustomResult(result)),
-            _ => serde_json::from_value(result)
+        let result = match call.is_raw {
+            true => ServerResult::CustomResult(CustomResult(result)),
+            false => serde_json::from_value(result)
                 .map_err(|error| Error::BadAnswer(error.to_string()))?,
         };
         Ok(JsonRpcMessage::response(result, call.id.clone()))
     }
 
-    async fn deliver(&self, message: ServerJsonRpcMessage) -> Result<(), Error> {
+    pub(super) async fn deliver(&self, message: ServerJsonRpcMessage) -> Result<(), Error> {
         self.incoming
             .send(message)
             .await
@@ -135,21 +102,40 @@ impl Link {
     }
 }
 
+async fn whole(call: &Call, response: Response<Body>) -> Result<Value, Error> {
+    let json = parse(&response.into_body().bytes(MAX_MESSAGE).await.map_err(broken)?)?;
+    if answers(call, &json) {
+        Ok(json)
+    } else {
+        Err(Error::BadAnswer("it has another request's id".into()))
+    }
+}
+
+/// A JSON-RPC error may come with status 400. Any other status says more than its body can.
+async fn refusal(call: &Call, response: Response<Body>) -> Result<Value, Error> {
+    let (status, body) = short(response).await;
+    let is_rpc = |json: &Value| json["jsonrpc"].is_string() && json["error"].is_object();
+    let json = parse(&body).ok().filter(|json| {
+        status == StatusCode::BAD_REQUEST && is_rpc(json) && call.method != INITIALIZE
+    });
+    json.ok_or_else(|| Error::Status { status: status.as_u16(), text: excerpt(body) })
+}
+
 /// An error with no id is about the one request that its response belongs to.
-fn answers(call: &Call, json: &Value) -> bool {
+pub(super) fn answers(call: &Call, json: &Value) -> bool {
     let is_ours = json["id"] == call.id.clone().into_json_value();
     json["method"].is_null() && (is_ours || (json["id"].is_null() && !json["error"].is_null()))
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, Error> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Value, Error> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::BadAnswer(format!("it is not JSON: {error}")))
 }
 
-async fn short_body(response: Response<Body>) -> bytes::Bytes {
-    response.into_body().bytes(MAX_ERROR_BODY).await.unwrap_or_default()
+async fn short(response: Response<Body>) -> (StatusCode, bytes::Bytes) {
+    (response.status(), response.into_body().bytes(MAX_ERROR_BODY).await.unwrap_or_default())
 }
 
-fn broken(error: BodyError) -> Error {
+pub(super) fn broken(error: BodyError) -> Error {
     Error::Interrupted(CarrierError::new(Outcome::MayHaveRun, error))
 }

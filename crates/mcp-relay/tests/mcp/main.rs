@@ -2,4 +2,5 @@
 #![allow(clippy::unwrap_used)]
 
 mod framed;
+mod pool;
 mod streamable;

@@ -1,6 +1,19 @@
 import pytest
 
-from processes import Mesh
+from processes import Mesh, Process
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(command, environment=None):
+        started.append(Process(command, environment))
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        process.stop()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from swarmd_sdk import verify_webhook
 
-from processes import HERE, Process, meshling
+from processes import HERE, meshling
 from swarmd_cases import signed
 
 RUNNERS = {
@@ -20,17 +20,11 @@ SETTINGS = ["agent_id", "client_secret", "base_url", "token_url", "webhook_secre
 
 
 @pytest.fixture
-def start():
-    started = []
+def start(start):
+    def with_settings(command, **settings):
+        return start(command, {f"SWARMD_{name.upper()}": value for name, value in settings.items()})
 
-    def start(command, **settings):
-        environment = {f"SWARMD_{name.upper()}": value for name, value in settings.items()}
-        started.append(Process(command, environment))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
+    return with_settings
 
 
 @pytest.fixture

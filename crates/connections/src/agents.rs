@@ -1,0 +1,146 @@
+//! The workspace's remote agents, as a carrier for the A2A client.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use meshling_a2a_http::{AgentCard, CARD_PATH, Client};
+use meshling_carrier::{Body, CarrierError, urls};
+use serde_json::{Value, json};
+
+use crate::{Connections, Error, servers};
+
+impl Connections {
+    /// The remote agent of a skill. Its card is fetched without its credential, which goes only to
+    /// the card's origin.
+    pub fn agent(&self, id: &str) -> Result<Client, Error> {
+        let skill = self.credentials().workspace().config().agent(id)?.clone();
+        let (connections, id, limit) =
+            (self.clone(), id.to_owned(), Duration::from_secs(skill.timeout_s.get()));
+        let carrier =
+            tower::service_fn(move |request| connections.clone().ask_agent(id.clone(), request));
+        Ok(Client::new(carrier, &skill.card_url).with_timeout(limit).with_wait_limit(limit))
+    }
+
+    async fn ask_agent(
+        self,
+        id: String,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, CarrierError> {
+        let (credentials, config) = (self.credentials(), self.credentials().workspace().config());
+        let prepared = async {
+            let skill = config.agent(&id)?;
+            let urls =
+                urls::http_url(&skill.card_url).zip(urls::http_url(&request.uri().to_string()));
+            let (card, url) =
+                urls.ok_or_else(|| Error::unusable(&id, "its card_url is not a URL"))?;
+            let mut secret = None;
+            if !(request.method().is_safe() && url.path().ends_with(".json")) {
+                servers::check(skill.permission, skill.effects, &format!("the agent {id}"))?;
+                if let Some(name) = &skill.credentials_ref {
+                    if url.origin() != card.origin() {
+                        return Err(Error::unusable(
+                            &id,
+                            "its card sends calls to another origin, where its credential may not go",
+                        ));
+                    }
+                    let resolved =
+                        secret.insert(credentials.resolve(name, self.caller.as_deref()).await?);
+                    resolved.check_destination(&url)?;
+                    let bearer = HeaderValue::try_from(format!("Bearer {}", resolved.expose()));
+                    let mut bearer = bearer.map_err(|_| {
+                        Error::unusable(&id, "its credential has a character that HTTP forbids")
+                    })?;
+                    bearer.set_sensitive(true);
+                    request.headers_mut().insert(header::AUTHORIZATION, bearer);
+                }
+            }
+            Ok((credentials.web().trusting(&card).to(&url).clone(), secret))
+        };
+        let (http, secret) = prepared.await.map_err(Error::carried)?;
+        let response = http.send(request).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        secret.iter().for_each(|secret| credentials.refused(secret));
+        Err(Error::Unauthorized {
+            server: id,
+            status: 401,
+            had_secret: secret.is_some(),
+            scopes: Vec::new(),
+        }
+        .carried())
+    }
+
+    /// What the card at `card_url` says, or why there is none.
+    pub(crate) async fn probe_agent(&self, card_url: &str) -> Result<Value, String> {
+        let mut url = urls::http_url(card_url).ok_or("it is not an http or https URL")?;
+        let config = self.credentials().workspace().config();
+        let is_declared = config
+            .skills()
+            .iter()
+            .filter_map(|skill| skill.agent.as_ref())
+            .any(|agent| agent.card_url == card_url);
+        let web = if is_declared {
+            self.credentials().web().trusting(&url)
+        } else {
+            self.credentials().web().clone()
+        };
+        if !url.path().ends_with(".json") {
+            url.set_path(&format!("{}{CARD_PATH}", url.path().trim_end_matches('/')));
+        }
+        let response = web
+            .fetch(&url, Request::builder(), String::new())
+            .await
+            .map_err(|error| error.to_string())?;
+        match response.status() {
+            StatusCode::OK => {}
+            StatusCode::NOT_FOUND => {
+                return Err(
+                    "there is no card there (404); A2A may be switched off on that side".into()
+                );
+            }
+            status => {
+                return Err(format!("the card's URL answered with status {}", status.as_u16()));
+            }
+        }
+        let card =
+            AgentCard::from_json(response.body()).map_err(|_| "the card is not a JSON object")?;
+        let interface = card
+            .interfaces()
+            .into_iter()
+            .find(|interface| !interface.url.is_empty())
+            .ok_or("the card names no url")?;
+        let json = json!(card);
+        let extensions = json["capabilities"]["extensions"].as_array().into_iter().flatten();
+        let swarmkit = extensions.into_iter().find(|extension| {
+            extension["uri"].as_str().is_some_and(|uri| uri.contains("swarmkit"))
+        });
+        let skills = card.skills().into_iter().map(
+            |skill| json!({"id": skill.id, "name": skill.name, "description": skill.description}),
+        );
+        Ok(json!({
+            "supported": true,
+            "name": card.name(),
+            "description": card.description(),
+            "card_url": url,
+            "url": interface.url,
+            "streaming": card.streams(),
+            "requires_bearer": json["securitySchemes"].as_object().into_iter().flatten().any(|(_, scheme)| is_bearer(scheme)),
+            "is_swarmkit": swarmkit.is_some(),
+            "swarmkit": swarmkit.map(|extension| &extension["params"]),
+            "skills": skills.collect::<Value>(),
+        }))
+    }
+}
+
+/// 0.3 names a scheme's type inside it, and 1.0 wraps it in a member named for that.
+fn is_bearer(scheme: &Value) -> bool {
+    let http = scheme
+        .get("httpAuthSecurityScheme")
+        .or(Some(scheme).filter(|scheme| scheme["type"] == "http"));
+    http.and_then(|http| http["scheme"].as_str())
+        .is_some_and(|name| name.eq_ignore_ascii_case("bearer"))
+        || ["oauth2", "openIdConnect"].iter().any(|kind| {
+            scheme["type"] == *kind || scheme.get(format!("{kind}SecurityScheme")).is_some()
+        })
+}

@@ -1,0 +1,101 @@
+//! SwarmKit's Connections routes, and two of our own for the page.
+
+mod auth;
+mod gate;
+mod invoke;
+mod jwt;
+mod logins;
+mod page;
+mod problem;
+mod workspace;
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json, Router,
+    extract::State,
+    middleware::{from_fn_with_state, map_response},
+    routing::{MethodRouter, delete, get, post, put},
+};
+use http::{HeaderName, HeaderValue, StatusCode};
+use serde_json::{Value, json};
+use url::Url;
+
+pub(crate) use self::auth::Authenticator;
+use self::{
+    auth::Caller,
+    gate::Scope::{self, Admin, Read, Run},
+    problem::Problem,
+};
+use crate::Connections;
+
+/// Names whose credentials a call is to use.
+pub(crate) const OWNER: HeaderName = HeaderName::from_static("x-owner");
+const CALLBACK_PATH: &str = "/auth/mcp/callback";
+
+pub(crate) struct Api {
+    pub(crate) connections: Connections,
+    pub(crate) auth: Authenticator,
+    pub(crate) public_url: Option<Url>,
+    /// The other sites that may call it.
+    pub(crate) origins: Vec<HeaderValue>,
+    pub(crate) is_exposed: bool,
+}
+
+type Here = State<Arc<Api>>;
+type Who = Extension<Arc<Caller>>;
+type Answer = Result<Json<Value>, Problem>;
+
+pub(crate) fn router(api: Arc<Api>) -> Router {
+    let needs = |scope: Scope, route: MethodRouter<Arc<Api>>| {
+        route.route_layer(from_fn_with_state((api.clone(), scope), gate::admit))
+    };
+    Router::new()
+        .route("/health", get(async || Json(json!({"status": "ok"}))))
+        .route("/auth-info", get(async |State(api): Here| Json(api.auth.advertised())))
+        .route("/whoami", needs(Read, get(whoami)))
+        .route("/api/connections", needs(Read, get(workspace::overview)))
+        .route("/api/workspace/config", needs(Read, get(workspace::read)))
+        .route(
+            "/api/workspace/config/{section}/{id}",
+            needs(Admin, put(workspace::put).delete(workspace::remove)),
+        )
+        .route("/api/a2a/probe", needs(Read, get(workspace::probe_agent)))
+        .route("/api/a2a/agents", needs(Read, get(workspace::agents)))
+        .route("/api/skills/{id}", needs(Admin, put(workspace::put_skill)))
+        .route("/auth/mcp/probe", needs(Read, get(logins::probe)))
+        .route(CALLBACK_PATH, get(logins::callback))
+        .route("/api/oauth/login", needs(Run, post(logins::start)))
+        .route("/api/oauth/credentials", needs(Admin, get(logins::all)))
+        .route("/api/oauth/credentials/{id}", needs(Run, delete(logins::logout)))
+        .route("/api/oauth/my-credentials", needs(Read, get(logins::own)))
+        .route("/api/oauth/clients", needs(Read, get(logins::clients)))
+        .route(
+            "/api/oauth/clients",
+            needs(Admin, post(logins::save_client).delete(logins::remove_client)),
+        )
+        .route("/api/mcp/{id}/tools", needs(Run, get(invoke::tools)))
+        .route("/api/mcp/{id}/invoke", needs(Run, post(invoke::call)))
+        .merge(page::routes())
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_route)
+        .layer(from_fn_with_state(api.clone(), gate::same_site))
+        .layer(map_response(page::harden))
+        .with_state(api)
+}
+
+async fn whoami(State(api): Here, Extension(caller): Who) -> Json<Value> {
+    let provider = api.auth.name();
+    Json(
+        json!({"client_id": caller.id, "client_name": caller.name, "provider": provider, "scopes": caller.scopes, "mode": provider}),
+    )
+}
+
+async fn no_route() -> (StatusCode, Json<Value>) {
+    (
+        StatusCode::NOT_FOUND,
+        Json(
+            json!({"error": "no such route", "hint": "check the path and the method; the page is at /connections"}),
+        ),
+    )
+}

@@ -1,0 +1,111 @@
+//! Callers who show a JWT.
+
+use std::{sync::Arc, time::Duration};
+
+use http::Request;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation, jwk::Jwk};
+use meshling_carrier::{Flight, urls};
+use meshling_credentials::{Credentials, Web};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use url::Url;
+
+use super::auth::Caller;
+
+const KEYS_LAST: Duration = Duration::from_mins(10);
+/// An unknown key ID fetches the keys again, but a stranger must not make that happen at will.
+const KEYS_REST: Duration = Duration::from_secs(10);
+
+type Keys = Arc<[(Option<String>, DecodingKey)]>;
+
+pub(crate) struct Issuer {
+    pub(super) advertised: Value,
+    validation: Validation,
+    scopes_claim: String,
+    web: Web,
+    jwks_url: Url,
+    /// A failed fetch counts as one that found none.
+    keys: Flight<(Instant, Keys), std::convert::Infallible>,
+}
+
+impl Issuer {
+    pub(super) fn new(credentials: &Credentials, config: &Value) -> Result<Self, &'static str> {
+        let issuer = config["issuer"].as_str().ok_or("jwt needs config.issuer")?;
+        let audience = config["audience"].as_str().unwrap_or("swarmkit");
+        let usual = format!("{}/.well-known/jwks.json", issuer.trim_end_matches('/'));
+        let jwks_url = urls::http_url(config["jwks_url"].as_str().unwrap_or(&usual))
+            .ok_or("jwks_url is not a URL")?;
+
+        let mut validation = Validation::new(Algorithm::RS256);
+        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.set_issuer(&[issuer]);
+        validation.set_audience(&[audience]);
+        (validation.validate_nbf, validation.leeway) = (true, 0);
+        let optional = ["client_id", "scope"]
+            .into_iter()
+            .filter_map(|key| Some((key, config.get(key)?.clone())));
+        Ok(Self {
+            advertised: [("issuer", json!(issuer)), ("audience", json!(audience))]
+                .into_iter()
+                .chain(optional)
+                .collect(),
+            validation,
+            scopes_claim: config["scopes_claim"].as_str().unwrap_or("scope").into(),
+            web: credentials.web().trusting(&jwks_url),
+            jwks_url,
+            keys: Flight::default(),
+        })
+    }
+
+    pub(super) async fn identify(&self, token: &str) -> Result<Caller, &'static str> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| "the bearer is not a JWT")?;
+        if !matches!(header.alg, Algorithm::RS256 | Algorithm::ES256) {
+            return Err("the JWT must be signed with RS256 or ES256");
+        }
+        let fits = |id: &Option<String>| header.kid.is_none() || *id == header.kid;
+        let is_usable = |(at, keys): &(Instant, Keys)| {
+            at.elapsed() < if keys.iter().any(|(id, _)| fits(id)) { KEYS_LAST } else { KEYS_REST }
+        };
+        let Ok((_, keys)) =
+            self.keys.get(is_usable, async || Ok((Instant::now(), self.fetch_keys().await))).await;
+
+        let mut validation = self.validation.clone();
+        validation.algorithms = vec![header.alg];
+        let verified = keys
+            .iter()
+            .filter(|(id, _)| fits(id))
+            .find_map(|(_, key)| jsonwebtoken::decode::<Value>(token, key, &validation).ok());
+        let claims = verified
+            .ok_or("the JWT has expired, or is not from this issuer and for this audience")?
+            .claims;
+
+        let id = claims["sub"].as_str().filter(|id| !id.is_empty()).ok_or("the JWT has no sub")?;
+        let name = ["name", "preferred_username", "email"]
+            .iter()
+            .find_map(|claim| claims[claim].as_str())
+            .unwrap_or(id);
+        let scopes = &claims[&self.scopes_claim];
+        let listed = scopes.as_array().into_iter().flatten().filter_map(Value::as_str);
+        let scopes = listed
+            .chain(scopes.as_str().unwrap_or_default().split_whitespace())
+            .filter(|&scope| scope != "*");
+        Ok(Caller { id: id.into(), name: name.into(), scopes: scopes.map(Into::into).collect() })
+    }
+
+    async fn fetch_keys(&self) -> Keys {
+        let response = self.web.fetch(&self.jwks_url, Request::builder(), String::new()).await;
+        let set = response
+            .ok()
+            .and_then(|response| serde_json::from_slice::<Value>(response.body()).ok())
+            .unwrap_or_default();
+        let keys = set["keys"].as_array().into_iter().flatten().filter_map(|key| {
+            let key: Jwk = serde_json::from_value(key.clone()).ok()?;
+            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
+        });
+        let keys: Keys = keys.collect();
+        if keys.is_empty() {
+            tracing::warn!("found no keys at {}", urls::without_secrets(self.jwks_url.as_str()));
+        }
+        keys
+    }
+}

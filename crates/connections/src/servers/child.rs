@@ -1,0 +1,111 @@
+//! A server in a child process.
+
+use std::{process::Stdio, time::Duration};
+
+use meshling_credentials::Credentials;
+use meshling_mcp_relay::{self as mcp, Elicitor, Session};
+use tokio::{process::Command, time::timeout};
+
+use super::Resolved;
+use crate::Error;
+
+/// All that a child gets of our environment, which may hold other servers' secrets.
+const INHERITED: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+const DOCKER_SETTINGS: [&str; 5] =
+    ["DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"];
+const DOCKER_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) async fn open(
+    credentials: &Credentials,
+    resolved: Resolved,
+    elicitor: Option<Elicitor>,
+) -> Result<Session, mcp::Error> {
+    let words: Vec<_> =
+        resolved.server.command.iter().map(|word| credentials.expand(word)).collect();
+    let cwd = resolved.server.cwd.as_ref().map(|cwd| credentials.expand(cwd)).unwrap_or_default();
+    let command = if resolved.server.sandboxed {
+        sandboxed(credentials, &resolved, &words, &cwd).await.map_err(Error::carried)?
+    } else {
+        let folder = credentials.workspace().dir().join(&cwd);
+        if !tokio::fs::try_exists(&folder).await.unwrap_or(false) {
+            return Err(Error::unusable(
+                &resolved.server.id,
+                format!("its cwd, {cwd:?}, does not exist"),
+            )
+            .carried()
+            .into());
+        }
+        let mut command = bare(credentials, words.first().map_or("", String::as_str));
+        command.args(words.iter().skip(1)).envs(&resolved.values).current_dir(folder);
+        command
+    };
+    Session::with_child(command, resolved.confidential(), elicitor).await
+}
+
+async fn sandboxed(
+    credentials: &Credentials,
+    resolved: &Resolved,
+    words: &[String],
+    cwd: &str,
+) -> Result<Command, Error> {
+    let (server, variables) = (&resolved.server, credentials.variables());
+    let docker = || {
+        let mut command = bare(credentials, "docker");
+        command.envs(DOCKER_SETTINGS.iter().filter_map(|name| Some((name, variables.get(name)?))));
+        command
+    };
+    let answered = timeout(
+        DOCKER_PATIENCE,
+        docker().arg("info").stdin(Stdio::null()).kill_on_drop(true).output(),
+    )
+    .await;
+    if !matches!(answered, Ok(Ok(output)) if output.status.success()) {
+        return Err(Error::unusable(
+            &server.id,
+            "it is sandboxed, and Docker is not running here; it is never run without its sandbox",
+        ));
+    }
+    let image = server
+        .sandbox_image
+        .clone()
+        .or_else(|| variables.get("SWARMKIT_SANDBOX_IMAGE"))
+        .unwrap_or_else(|| "swarmkit-mcp-sandbox".into());
+    let mut command = docker();
+    command
+        .args(["run", "--interactive", "--rm", "--network=none", "--workdir"])
+        .arg(std::path::Path::new("/workspace").join(cwd));
+    command
+        .arg("--volume")
+        .arg(format!("{}:/workspace:ro", credentials.workspace().dir().display()));
+    // The store and its key are in the workspace too, and the mount needs a folder to cover.
+    let store = credentials.workspace().dir().join(".swarmkit");
+    tokio::fs::create_dir_all(store).await.map_err(|error| Error::unusable(&server.id, error))?;
+    command.arg("--tmpfs=/workspace/.swarmkit");
+    for (name, value) in &resolved.values {
+        // By name, since anyone on this machine can read a command line. Those that would steer
+        // Docker itself are the exception.
+        if INHERITED.contains(&&**name) || name.starts_with("DOCKER_") || name.starts_with("LD_") {
+            if resolved.secrets.iter().any(|secret| value.contains(secret.expose())) {
+                return Err(Error::unusable(
+                    &server.id,
+                    format!(
+                        "a secret in {name} would show on Docker's command line; use another name"
+                    ),
+                ));
+            }
+            command.arg(format!("--env={name}={value}"));
+        } else {
+            command.arg(format!("--env={name}")).env(name, value);
+        }
+    }
+    command.arg("--").arg(image).args(words);
+    Ok(command)
+}
+
+fn bare(credentials: &Credentials, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .envs(INHERITED.iter().filter_map(|name| Some((name, credentials.variables().get(name)?))));
+    command
+}

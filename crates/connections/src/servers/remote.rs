@@ -1,0 +1,142 @@
+//! A server over HTTP.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use meshling_carrier::{Body, CarrierError, Http, Outcome, redacted, urls};
+use meshling_credentials::{Credentials, Secret};
+use meshling_mcp_relay::{self as mcp, Elicitor, Session};
+use meshling_oauth::Challenge;
+
+use super::Resolved;
+use crate::Error;
+
+const MAX_COMPLAINT: usize = 64 * 1024;
+
+/// A 401, after which a new session, with a refreshed token if there is one, may do better.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct Mendable(pub(crate) Error);
+
+struct Link {
+    id: String,
+    credentials: Credentials,
+    http: Http,
+    headers: HeaderMap,
+    secrets: Vec<Secret>,
+    confidential: Vec<String>,
+    is_refused: Arc<AtomicBool>,
+}
+
+pub(super) async fn open(
+    credentials: &Credentials,
+    resolved: Resolved,
+    is_refused: Arc<AtomicBool>,
+    elicitor: Option<Elicitor>,
+) -> Result<Session, mcp::Error> {
+    let id = resolved.server.id.clone();
+    let unusable = |reason: String| Error::unusable(&id, reason).carried();
+    let endpoint = resolved.server.endpoint.as_deref().unwrap_or_default();
+    let url = urls::http_url(endpoint).ok_or_else(|| {
+        unusable(format!(
+            "its endpoint {:?} is not an http or https URL",
+            urls::without_secrets(endpoint)
+        ))
+    })?;
+    resolved
+        .secrets
+        .iter()
+        .try_for_each(|secret| secret.check_destination(&url))
+        .map_err(|error| Error::from(error).carried())?;
+
+    let mut headers = HeaderMap::new();
+    for (name, value) in &resolved.values {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        let (name, mut value) = header.ok_or_else(|| {
+            unusable(format!(
+                "the header {name:?} has a line break, or another character that HTTP forbids"
+            ))
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    let (http, uri) = (
+        credentials.web().trusting(&url).to(&url).clone(),
+        url.as_str().parse().map_err(|error| unusable(format!("{error}")))?,
+    );
+    let (credentials, confidential) = (credentials.clone(), resolved.confidential());
+    let link = Arc::new(Link {
+        id: id.clone(),
+        credentials,
+        http,
+        headers,
+        secrets: resolved.secrets,
+        confidential,
+        is_refused,
+    });
+    Session::with_url(tower::service_fn(move |request| link.clone().send(request)), uri, elicitor)
+        .await
+}
+
+impl Link {
+    async fn send(
+        self: Arc<Self>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, CarrierError> {
+        let had_session = request.headers().contains_key("mcp-session-id");
+        for (name, value) in &self.headers {
+            request.headers_mut().entry(name).or_insert_with(|| value.clone());
+        }
+        let response = self.http.send(request).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, challenge) = (response.status(), Challenge::of(response.headers()));
+        match challenge {
+            _ if status == StatusCode::UNAUTHORIZED => {
+                self.is_refused.store(true, Ordering::Release);
+                // Some servers answer a session that they have forgotten with a bare 401.
+                if challenge.is_some() || !had_session {
+                    self.secrets.iter().for_each(|secret| self.credentials.refused(secret));
+                }
+                Err(CarrierError::new(
+                    Outcome::Refused,
+                    Mendable(self.refusal(status, "the server refuses its token", challenge)),
+                ))
+            }
+            Some(challenge) if status == StatusCode::FORBIDDEN && challenge.wants_more_scope() => {
+                Err(CarrierError::new(
+                    Outcome::Refused,
+                    self.refusal(status, "the server wants more than was granted", Some(challenge)),
+                ))
+            }
+            _ => Ok(self.discreet(response).await),
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, cause: &str, challenge: Option<Challenge>) -> Error {
+        let scopes = challenge.unwrap_or_default().scopes;
+        let consent =
+            self.secrets.iter().rev().find_map(|secret| secret.consent_required(cause, &scopes));
+        consent.map_or_else(
+            || Error::Unauthorized {
+                server: self.id.clone(),
+                status: status.as_u16(),
+                had_secret: !self.secrets.is_empty(),
+                scopes,
+            },
+            Error::from,
+        )
+    }
+
+    /// A server's complaint may quote what it was sent, and ends up in our errors.
+    async fn discreet(&self, response: Response<Body>) -> Response<Body> {
+        let (head, body) = response.into_parts();
+        let text = String::from_utf8_lossy(&body.bytes(MAX_COMPLAINT).await.unwrap_or_default())
+            .into_owned();
+        Response::from_parts(head, redacted(text, &self.confidential).into())
+    }
+}

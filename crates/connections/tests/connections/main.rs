@@ -1,0 +1,12 @@
+//! Connections against a provider and an MCP server of our own, on loopback. With
+//! `MESHLING_TEST_POSTGRES` set to a URL, each test keeps its store in a schema there.
+#![allow(clippy::unwrap_used)]
+
+mod callers;
+mod children;
+mod office;
+mod remote;
+mod routes;
+mod secrets;
+mod sessions;
+mod tokens;

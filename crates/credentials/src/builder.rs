@@ -1,0 +1,128 @@
+use std::{
+    collections::HashMap,
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::FutureExt;
+use meshling_carrier::{Http, HttpService};
+use meshling_oauth::Web;
+use secrecy::SecretString;
+
+use crate::{
+    Credentials, Error, SecretsProvider, Variables, Workspace,
+    audit::Audit,
+    refresh::Refresher,
+    resolver::{AnyProvider, Shared},
+    store::{Clock, Store},
+};
+
+const RUN_WINDOW: Duration = Duration::from_mins(15);
+
+/// The settings of a [`Credentials`].
+#[must_use]
+pub struct Builder {
+    dir: PathBuf,
+    variables: Variables,
+    store_url: Option<SecretString>,
+    providers: HashMap<String, AnyProvider>,
+    http: Http,
+    is_guarded: bool,
+    clock: Clock,
+}
+
+impl Credentials {
+    /// The credentials of the workspace in `dir`.
+    pub fn builder(dir: impl Into<PathBuf>) -> Builder {
+        let (variables, providers, http) = Default::default();
+        Builder {
+            dir: dir.into(),
+            variables,
+            store_url: None,
+            providers,
+            http,
+            is_guarded: true,
+            clock: Arc::new(SystemTime::now),
+        }
+    }
+}
+
+impl Builder {
+    /// Reads these variables, and none of this process's.
+    pub fn variables<N: Into<String>, V: Into<String>>(
+        self,
+        variables: impl IntoIterator<Item = (N, V)>,
+    ) -> Self {
+        Self { variables: variables.into_iter().collect(), ..self }
+    }
+
+    /// Keeps everything in PostgreSQL, as `MESHLING_STORE_URL` does, instead of in SQLite files.
+    pub fn store_url(self, url: impl Into<String>) -> Self {
+        Self { store_url: Some(url.into().into()), ..self }
+    }
+
+    /// Resolves a source, such as `hashicorp-vault`, or a plugin by its `provider_id`.
+    pub fn secrets_provider(mut self, name: &str, provider: impl SecretsProvider) -> Self {
+        let provider = Arc::new(provider);
+        let erased: AnyProvider = Box::new(move |name, credential| {
+            let provider = provider.clone();
+            async move { provider.secret(&name, &credential).await }.boxed()
+        });
+        self.providers.insert(name.into(), erased);
+        self
+    }
+
+    /// Lets a URL that a caller or a server supplies name a private address. Those that the
+    /// workspace declares always may.
+    pub fn allow_private_addresses(self, is_allowed: bool) -> Self {
+        Self { is_guarded: !is_allowed, ..self }
+    }
+
+    /// Sends every request through `service`, which must then keep its own guard on addresses.
+    pub fn carrier(self, service: impl HttpService) -> Self {
+        Self { http: Http::new(service), is_guarded: false, ..self }
+    }
+
+    /// What "now" is.
+    pub fn clock(self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Reads the workspace. With SQLite, nothing is written until there is something to keep.
+    pub async fn open(self) -> Result<Credentials, Error> {
+        let Self { dir, variables, store_url, providers, http, is_guarded, clock } = self;
+        let workspace = Workspace::open(dir, variables.clone()).await?;
+        let store_url =
+            store_url.or_else(|| variables.filled("MESHLING_STORE_URL").map(Into::into));
+        let store = Arc::new(Store::open(workspace.dir(), store_url, &variables, clock).await?);
+        let window = variables
+            .parse("SWARMKIT_OAUTH_RUN_WINDOW_S")
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let audit = Audit::new(
+            store.clone(),
+            variables.filled("SWARMKIT_ACCESS_AUDIT").is_some_and(|mode| mode == "sync"),
+        );
+        let unguarded = Web::through(http);
+        let web = if is_guarded { unguarded.clone().guarded() } else { unguarded.clone() };
+        let refresher = Refresher::new(window.unwrap_or(RUN_WINDOW));
+        Ok(Credentials(Arc::new(Shared {
+            workspace,
+            variables,
+            store,
+            providers,
+            web,
+            is_guarded,
+            unguarded,
+            audit,
+            refresher,
+        })))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("dir", &self.dir).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! Which OAuth client a login uses.
+
+use std::time::Duration;
+
+use meshling_oauth::{Client, Provider};
+use secrecy::SecretString;
+use serde_json::json;
+use url::Url;
+
+use super::{LoginRequest, digest};
+use crate::{ClientType, Credential, Credentials, Error, OAuthClient};
+
+/// A provider that has forgotten a client tells only the browser, so none is trusted for ever.
+const REGISTRATION: Duration = Duration::from_hours(24 * 30);
+
+impl Credentials {
+    /// The client of each issuer.
+    pub async fn clients(&self) -> Result<Vec<OAuthClient>, Error> {
+        self.0.store.clients().await
+    }
+
+    /// Makes this the client of its issuer.
+    pub async fn save_client(
+        &self,
+        client: OAuthClient,
+        secret: Option<String>,
+    ) -> Result<OAuthClient, Error> {
+        self.0
+            .store
+            .save_client(
+                client,
+                secret.filter(|secret| !secret.is_empty()).map(SecretString::from).as_ref(),
+            )
+            .await
+    }
+
+    /// Removes an issuer's client, and says whether it had one.
+    pub async fn remove_client(&self, issuer: &str) -> Result<bool, Error> {
+        self.0.store.delete_client(issuer).await
+    }
+}
+
+impl LoginRequest {
+    /// In order: the client that was named, the operator's, our metadata's URL, our registration,
+    /// and a new one. With it come the scopes that it was saved with.
+    pub(super) async fn choose_client(
+        &self,
+        credential: &Credential,
+        provider: &Provider,
+        redirect_uri: Option<&Url>,
+    ) -> Result<(Client, Vec<String>), Error> {
+        let store = &self.credentials.0.store;
+        let named = self.client_id.as_deref().or(credential.setting("client_id"));
+        let stored = store
+            .client(provider.issuer())
+            .await?
+            .filter(|client| named.is_none_or(|id| id == client.client_id));
+        match stored {
+            Some(stored) if named.is_some() || stored.client_type != ClientType::Dcr => {
+                self.opened(provider, stored).await
+            }
+            _ if let Some(id) = named => {
+                self.check_issuer(provider, id).await?;
+                Ok((provider.client(id.into(), None), Vec::new()))
+            }
+            _ if let Some(url) = credential
+                .setting("client_metadata_url")
+                .filter(|_| provider.takes_client_urls()) =>
+            {
+                Ok((provider.client(url.into(), None), Vec::new()))
+            }
+            stored => Ok((self.registered(provider, stored, redirect_uri).await?, Vec::new())),
+        }
+    }
+
+    async fn registered(
+        &self,
+        provider: &Provider,
+        stored: Option<OAuthClient>,
+        redirect_uri: Option<&Url>,
+    ) -> Result<Client, Error> {
+        let (store, issuer) = (&self.credentials.0.store, provider.issuer());
+        // A registration is good only for the redirect URI that it named.
+        let note =
+            |id: &str| format!("client {}", digest(&json!([issuer, id, redirect_uri]).to_string()));
+        if let Some(stored) = stored {
+            let method = store
+                .note(&note(&stored.client_id))
+                .await?
+                .and_then(|method| serde_json::from_str(&method).ok());
+            if (method.is_some() || !provider.registers_clients())
+                && let Ok((client, _)) = self.opened(provider, stored).await
+            {
+                return Ok(Client { method: method.unwrap_or(client.method), ..client });
+            }
+        }
+        let client = provider.register(redirect_uri).await?;
+        let record =
+            OAuthClient { client_type: ClientType::Dcr, ..OAuthClient::new(issuer, &client.id) };
+        store.save_client(record, client.secret.as_ref()).await?;
+        store.claim(&note(&client.id), &json!(client.method).to_string(), REGISTRATION).await?;
+        Ok(client)
+    }
+
+    async fn opened(
+        &self,
+        provider: &Provider,
+        stored: OAuthClient,
+    ) -> Result<(Client, Vec<String>), Error> {
+        let secret = match &stored.secret_ciphertext {
+            Some(ciphertext) => Some(self.credentials.0.store.decrypt(ciphertext).await?),
+            None => None,
+        };
+        Ok((provider.client(stored.client_id, secret), stored.scopes))
+    }
+
+    /// A client ID means nothing to an issuer that the server has moved to.
+    async fn check_issuer(&self, provider: &Provider, id: &str) -> Result<(), Error> {
+        let store = &self.credentials.0.store;
+        let before = store
+            .token(&self.name, &self.owner)
+            .await?
+            .filter(|row| row.metadata["client_id"] == id);
+        match before
+            .map(|row| row.shown(store.now()).provider)
+            .filter(|issuer| issuer != provider.issuer())
+        {
+            Some(old) => Err(Error::Login(format!(
+                "the client {id:?} belongs to {old}, and the server now uses {}: register one there, or log out first",
+                provider.issuer()
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Renewing OAuth tokens. A refresh token may be good for one use only, so only one caller, in
+//! one process, may spend it, and what it buys must be saved.
+
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use meshling_carrier::Flights;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use tokio::{
+    sync::RwLock,
+    time::{sleep, timeout},
+};
+
+use crate::{Credentials, Error, OAuthError, Secret, Source, store::TokenRow};
+
+const CONCURRENT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// Well over the 20 s of a request. If its holder dies, the others wait this long.
+const LEASE: Duration = Duration::from_secs(45);
+const SAVE_RETRY: Duration = Duration::from_secs(2);
+/// How much of its life a token may have left and still be due. Without such a cap, a short-lived
+/// one would be due from birth.
+const SHARE_IN_USE: f64 = 0.5;
+const SHARE_BEFORE_A_RUN: f64 = 0.9;
+const LEASE_POLL: Duration = Duration::from_millis(25);
+
+pub(crate) struct Refresher {
+    window: Duration,
+    /// By the ciphertext of the access token that is being replaced.
+    flights: Flights<String, TokenRow, Error>,
+    /// For each credential and owner, the ciphertext of a token that a server has refused.
+    refused: Mutex<HashMap<(String, String), String>>,
+    /// Read-locked by all work that must not be cut short.
+    working: Arc<RwLock<()>>,
+}
+
+impl Refresher {
+    pub(crate) fn new(window: Duration) -> Self {
+        Self {
+            window,
+            flights: Flights::new(CONCURRENT),
+            refused: Mutex::default(),
+            working: Arc::default(),
+        }
+    }
+
+    pub(crate) async fn settled(&self) {
+        drop(self.working.write().await);
+    }
+}
+
+/// What [`Credentials::refresh_for_run`] did about one login.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Refreshed {
+    /// The credential's name.
+    pub credential_id: String,
+    /// Whose login it is.
+    pub owner: String,
+    /// Whether it has a new token.
+    pub refreshed: bool,
+    /// Why, or why not.
+    pub reason: &'static str,
+}
+
+impl Credentials {
+    /// Before a run: refreshes each of these credentials that would end within `window`, for the
+    /// owner that `caller` would use. It stops at the first that cannot be used or refreshed.
+    pub async fn refresh_for_run(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        caller: Option<&str>,
+        window: Duration,
+    ) -> Result<Vec<Refreshed>, Error> {
+        let mut results = Vec::new();
+        for name in names {
+            let (name, credential) = (name.as_ref(), self.usable(name.as_ref())?);
+            if credential.source == Source::Oauth {
+                let (row, _) = self.choose(name, &credential, caller).await?;
+                let (is_due, owner) =
+                    (self.is_due(&row, window, SHARE_BEFORE_A_RUN), row.owner.clone());
+                let refreshed = is_due && self.renewed(&row).await?.access != row.access;
+                let reason = match (is_due, refreshed) {
+                    (false, _) => "it is not due",
+                    (true, true) => "it would have ended during the run",
+                    (true, false) => "it has no refresh token, and may end during the run",
+                };
+                results.push(Refreshed { credential_id: name.into(), owner, refreshed, reason });
+            }
+        }
+        Ok(results)
+    }
+
+    /// Says that a server answered 401 to this secret, so that its next resolution refreshes it if
+    /// it can. The stored login stays.
+    pub fn refused(&self, secret: &Secret) {
+        if let Some((row, _)) = &secret.login {
+            self.0
+                .refresher
+                .refused
+                .lock()
+                .insert((row.credential.clone(), row.owner.clone()), row.access.clone());
+        }
+    }
+
+    pub(crate) async fn fresh(&self, row: TokenRow) -> Result<TokenRow, Error> {
+        let refresher = &self.0.refresher;
+        let was_refused =
+            refresher.refused.lock().get(&(row.credential.clone(), row.owner.clone()))
+                == Some(&row.access);
+        if !was_refused && !self.is_due(&row, refresher.window, SHARE_IN_USE) {
+            return Ok(row);
+        }
+        match self.renewed(&row).await {
+            Err(Error::OAuth(error)) if !was_refused && !self.is_due(&row, Duration::ZERO, 0.0) => {
+                tracing::warn!(%error, credential = row.credential, "could not refresh a token that is still good");
+                Ok(row)
+            }
+            renewed => renewed,
+        }
+    }
+
+    fn is_due(&self, row: &TokenRow, window: Duration, share: f64) -> bool {
+        let ahead = window.as_secs_f64().min(row.lifetime().unwrap_or_default() * share).max(0.0);
+        row.expires_at.is_some_and(|end| end - ahead <= self.0.store.now())
+    }
+
+    async fn renewed(&self, row: &TokenRow) -> Result<TokenRow, Error> {
+        if let Some(cause) = row.refusal() {
+            return Err(row.consent_required(cause, &[]));
+        }
+        if row.refresh.is_none() {
+            let ended = || {
+                row.consent_required("its token has expired, and there is no refresh token", &[])
+            };
+            return if self.is_due(row, Duration::ZERO, 0.0) {
+                Err(ended())
+            } else {
+                Ok(row.clone())
+            };
+        }
+        // With the wrong key, not even the lock is written.
+        self.0.store.decrypt(&row.access).await?;
+        let (this, stale) = (self.clone(), row.clone());
+        let refresh = || {
+            self.exclusively(&row.credential, &row.owner, async move { this.refresh(stale).await })
+        };
+        self.0.refresher.flights.get(row.access.clone(), |_| true, refresh).await
+    }
+
+    /// Runs `work` under a row's lock, and to its end even if this future is dropped.
+    pub(crate) async fn exclusively<T: Send + 'static>(
+        &self,
+        credential: &str,
+        owner: &str,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (store, lock) = (self.0.store.clone(), format!("lock {}", json!([credential, owner])));
+        let working = self.0.refresher.working.clone().read_owned().await;
+        let locked = async move {
+            let _working = working;
+            let holder = hex::encode(rand::random::<[u8; 16]>());
+            let acquiring = async {
+                while !store.claim(&lock, &holder, LEASE).await? {
+                    sleep(LEASE_POLL).await;
+                }
+                Ok::<_, Error>(())
+            };
+            timeout(LEASE * 2, acquiring)
+                .await
+                .map_err(|_| Error::Store("another process holds this login's lock".into()))??;
+            let result = work.await;
+            store.release(&lock, &holder).await.ok();
+            result
+        };
+        tokio::spawn(locked).await.map_err(Error::store)?
+    }
+
+    async fn refresh(&self, stale: TokenRow) -> Result<TokenRow, Error> {
+        let store = &self.0.store;
+        let gone = || Error::NotConnected {
+            name: stale.credential.clone(),
+            owner: Some(stale.owner.clone()),
+            others_have: false,
+        };
+        let mut row = store.token(&stale.credential, &stale.owner).await?.ok_or_else(gone)?;
+        if let Some(cause) = row.refusal() {
+            return Err(row.consent_required(cause, &[]));
+        }
+        let Some(refresh_token) = row.refresh.as_ref().filter(|_| row.access == stale.access)
+        else {
+            return Ok(row);
+        };
+        let (refresh_token, encryptor) =
+            (store.decrypt(refresh_token).await?, store.encryptor().await?);
+        let grant = store
+            .grant(&row)
+            .await?
+            .ok_or_else(|| row.consent_required("no token endpoint was recorded", &[]))?;
+
+        let answer = grant.refresh(&self.web_for(&row), &refresh_token).await;
+        match &answer {
+            Ok(tokens) => row.renew(tokens, &encryptor, store.now()),
+            Err(error @ OAuthError::Refused { .. }) if !error.is("temporarily_unavailable") => {
+                row.refuse(&error.to_string())
+            }
+            Err(_) => {}
+        }
+        // The old refresh token is spent, so this row is the only way on.
+        if store.update_token(&row, &stale.access).await.is_err() {
+            sleep(SAVE_RETRY).await;
+            store.update_token(&row, &stale.access).await?;
+        }
+        self.audit_own("refresh", &row.credential, &row.owner, answer.is_ok()).await;
+        if answer.as_ref().is_err_and(|error| error.is("invalid_client")) {
+            store.forget_registration(&grant.issuer, &grant.client.id).await?;
+        }
+        match row.refusal() {
+            Some(cause) if answer.is_err() => Err(row.consent_required(cause, &[])),
+            _ => Ok(answer.map(|_| row)?),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+use std::{sync::Arc, time::Duration};
+
+use deadpool_postgres::{Manager, Pool};
+use rustls_platform_verifier::BuilderVerifierExt;
+use secrecy::{ExposeSecret, SecretString};
+use tokio_postgres::{
+    Config, NoTls,
+    config::SslMode,
+    types::{ToSql, Type},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::database::{Cell, Row, Table};
+use crate::{Error, blocking};
+
+const CONNECTIONS: usize = 8;
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Any number, so long as every replica takes the same lock while it creates the tables.
+const SCHEMA_LOCK: i64 = 0x6d65_7368;
+
+pub(crate) struct Postgres(Pool);
+
+impl Postgres {
+    /// `sslmode=require` also verifies the server against the system's roots. Without it, there is no TLS.
+    pub(super) async fn connect(url: &SecretString) -> Result<Self, Error> {
+        let wrong = |_| {
+            Error::Store("its URL must be like postgresql://user:password@host/database".into())
+        };
+        let config: Config = url.expose_secret().parse().map_err(wrong)?;
+        let manager = match config.get_ssl_mode() {
+            SslMode::Require => Manager::new(config, blocking(tls).await?),
+            _ => Manager::new(config, NoTls),
+        };
+        let pool = Pool::builder(manager).max_size(CONNECTIONS).build().map_err(Error::store)?;
+
+        let tables = [Table::Tokens, Table::Clients, Table::Audit].map(Table::schema).concat();
+        let tables = tables.replace("{real}", "DOUBLE PRECISION").replace("{serial}", "BIGSERIAL");
+        let schema = format!(
+            "SELECT pg_advisory_xact_lock({SCHEMA_LOCK}); {tables} ALTER TABLE serve_access ADD COLUMN IF NOT EXISTS detail TEXT;"
+        );
+        bounded(async {
+            pool.get()
+                .await
+                .map_err(Error::store)?
+                .batch_execute(&schema)
+                .await
+                .map_err(Error::store)
+        })
+        .await?;
+        Ok(Self(pool))
+    }
+
+    pub(super) async fn run(&self, sql: &str, sets: Vec<Vec<Cell>>) -> Result<Vec<Row>, Error> {
+        bounded(async {
+            let client = self.0.get().await.map_err(Error::store)?;
+            let statement = client.prepare_cached(sql).await.map_err(Error::store)?;
+            let queries = sets.iter().map(|cells| {
+                (cells.iter().map(parameter).collect::<Vec<_>>(), &client, &statement)
+            });
+            let queries = queries.map(|(parameters, client, statement)| async move {
+                client.query(statement, &parameters).await
+            });
+            let found = futures::future::try_join_all(queries.collect::<Vec<_>>())
+                .await
+                .map_err(Error::store)?;
+            found.iter().flatten().map(cells).collect::<Result<_, _>>().map_err(Error::store)
+        })
+        .await
+    }
+}
+
+async fn bounded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(TIMEOUT, work)
+        .await
+        .map_err(|_| Error::Store(format!("no answer within {TIMEOUT:?}")))?
+}
+
+fn tls() -> Result<MakeRustlsConnect, Error> {
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .and_then(BuilderVerifierExt::with_platform_verifier);
+    Ok(MakeRustlsConnect::new(builder.map_err(Error::store)?.with_no_client_auth()))
+}
+
+fn parameter(cell: &Cell) -> &(dyn ToSql + Sync) {
+    match cell {
+        Cell::Text(text) => text,
+        Cell::Real(number) => number,
+        Cell::Integer(number) => number,
+    }
+}
+
+fn cells(row: &tokio_postgres::Row) -> Result<Row, tokio_postgres::Error> {
+    let cells = row.columns().iter().enumerate().map(|(index, column)| match *column.type_() {
+        Type::FLOAT8 => row.try_get(index).map(Cell::Real),
+        _ => row.try_get(index).map(Cell::Text),
+    });
+    Ok(Row(cells.collect::<Result<Vec<_>, _>>()?.into_iter()))
+}

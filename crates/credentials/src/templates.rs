@@ -1,0 +1,90 @@
+//! `${VAR}` and `{credential.REF}` in a server's settings, at the point of use.
+
+use std::{fmt, sync::LazyLock};
+
+use regex_lite::{Captures, Regex};
+
+use crate::{Credentials, Error, Secret};
+
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{([^}:]+)\}").expect("a valid pattern"));
+static CREDENTIAL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{credential\.([A-Za-z0-9_.:/-]+)\}").expect("a valid pattern"));
+
+/// A template with its references filled in. `Debug` does not show it.
+#[non_exhaustive]
+pub struct Filled {
+    /// The result.
+    pub text: String,
+    /// The secrets in it.
+    pub secrets: Vec<Secret>,
+}
+
+impl fmt::Debug for Filled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Filled").field("secrets", &self.secrets).finish_non_exhaustive()
+    }
+}
+
+impl Credentials {
+    /// Replaces each `${VAR}`, an unset one with nothing.
+    pub fn expand(&self, template: &str) -> String {
+        VARIABLE
+            .replace_all(template, |found: &Captures<'_>| {
+                self.variables().get(&found[1]).unwrap_or_default()
+            })
+            .into()
+    }
+
+    /// Replaces each `${VAR}`, and then each `{credential.REF}`. What a secret holds is never
+    /// taken for a reference.
+    pub async fn fill(&self, template: &str, caller: Option<&str>) -> Result<Filled, Error> {
+        let (expanded, mut secrets) = (self.expand(template), Vec::new());
+        for reference in references(&expanded).collect::<Vec<_>>() {
+            secrets.push(self.resolve_reference(reference, caller).await?);
+        }
+        let mut values = secrets.iter().map(Secret::expose);
+        Ok(Filled {
+            text: CREDENTIAL
+                .replace_all(&expanded, |_: &Captures<'_>| values.next().unwrap_or_default())
+                .into(),
+            secrets,
+        })
+    }
+
+    /// The secret of a credential's name, `credentials:NAME`, `env:VAR` or `file:PATH`.
+    pub async fn resolve_reference(
+        &self,
+        reference: &str,
+        caller: Option<&str>,
+    ) -> Result<Secret, Error> {
+        let value = match reference.split_once(':') {
+            Some(("credentials", name)) => return self.resolve(name, caller).await,
+            Some(("env", name)) => self.read_variable(Some(name)),
+            Some(("file", path)) => self.read_file(Some(path)).await,
+            Some(_) if self.workspace().config().credential(reference).is_err() => {
+                Err("only credentials:, env: and file: are prefixes".into())
+            }
+            _ => return self.resolve(reference, caller).await,
+        };
+        Secret::plain(reference, value.map_err(|reason| format!("gives no secret: {reason}")))
+    }
+}
+
+/// The declared credentials that a template names.
+pub(crate) fn named_in(template: &str) -> impl Iterator<Item = &str> {
+    let declared = references(template)
+        .filter(|reference| !reference.starts_with("env:") && !reference.starts_with("file:"));
+    declared.map(|reference| reference.strip_prefix("credentials:").unwrap_or(reference))
+}
+
+/// Whether a value has no literal in it but the name of an HTTP scheme.
+pub(crate) fn is_only_references(template: &str) -> bool {
+    let rest =
+        VARIABLE.replace_all(&CREDENTIAL.replace_all(template, ""), "").trim().to_ascii_lowercase();
+    matches!(&*rest, "" | "bearer" | "basic" | "token")
+}
+
+fn references(template: &str) -> impl Iterator<Item = &str> {
+    CREDENTIAL.captures_iter(template).filter_map(|found| Some(found.get(1)?.as_str()))
+}

@@ -1,0 +1,217 @@
+//! `workspace.yaml`, and the skills beside it.
+
+mod config;
+mod files;
+mod interpolate;
+mod render;
+mod schema;
+mod skills;
+mod splice;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+pub use self::{
+    config::Config,
+    schema::{Credential, Effect, Identity, Permission, Server, Source, Transport},
+    skills::{AgentSkill, Skill},
+};
+use crate::{Error, Problem, Variables, blocking};
+
+/// A folder with a `workspace.yaml`. Without that file it is empty, and the first edit makes one.
+///
+/// An edit changes only the bytes that it must. It is validated first, and written in one step
+/// under a lock, so a refused edit leaves the file as it was.
+#[derive(Clone, Debug)]
+pub struct Workspace(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    dir: PathBuf,
+    variables: Variables,
+    config: watch::Sender<Arc<Config>>,
+    /// Keeps a slow read from replacing a newer one.
+    turn: parking_lot::Mutex<()>,
+}
+
+impl Workspace {
+    pub(crate) async fn open(dir: PathBuf, variables: Variables) -> Result<Self, Error> {
+        let dir = tokio::fs::canonicalize(&dir).await.map_err(Error::file(&dir))?;
+        let workspace = Self(Arc::new(Shared {
+            dir,
+            variables,
+            config: watch::Sender::default(),
+            turn: Default::default(),
+        }));
+        workspace.reload().await?;
+        Ok(workspace)
+    }
+
+    /// The folder.
+    pub fn dir(&self) -> &Path {
+        &self.0.dir
+    }
+
+    /// What it declared when it was last read.
+    pub fn config(&self) -> Arc<Config> {
+        self.0.config.borrow().clone()
+    }
+
+    /// Follows what it declares.
+    pub fn watch(&self) -> watch::Receiver<Arc<Config>> {
+        self.0.config.subscribe()
+    }
+
+    /// Reads the files again. After an error, the last good [`config`](Self::config) stays.
+    pub async fn reload(&self) -> Result<(), Error> {
+        let shared = self.0.clone();
+        blocking(move || shared.reload()).await
+    }
+
+    /// Adds a credential, or replaces the one of this name.
+    pub async fn put_credential(&self, name: &str, mut entry: Value) -> Result<(), Error> {
+        let name = name.to_owned();
+        entry.as_object_mut().map(|entry| entry.shift_remove("id"));
+        let file = self.dir().join(files::WORKSPACE);
+        self.edit(move |document, _| {
+            config::unmask(&mut entry, &document["credentials"][&name])
+                .map_err(|problem| problem.in_file(&file))?;
+            document["credentials"][name] = entry;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Removes a credential that nothing uses. Its tokens stay in the store.
+    pub async fn remove_credential(&self, name: &str) -> Result<(), Error> {
+        let name = name.to_owned();
+        self.edit(move |document, config| {
+            config.credential(&name)?;
+            let users = config.users_of(&name);
+            if !users.is_empty() {
+                return Err(Error::InUse { name, users });
+            }
+            document["credentials"]
+                .as_object_mut()
+                .map(|credentials| credentials.shift_remove(&name));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Adds an MCP server, or replaces the one with this ID. A value that [`Config::masked`] hid
+    /// keeps what it was.
+    pub async fn put_server(&self, id: &str, entry: Value) -> Result<(), Error> {
+        let (id, file) = (id.to_owned(), self.dir().join(files::WORKSPACE));
+        self.edit(move |document, config| {
+            let Value::Object(mut given) = entry else {
+                return Err(Problem::new("schema.type-mismatch", "a server must be a mapping")
+                    .in_file(&file));
+            };
+            given.shift_remove("id");
+            let mut entry: Value = [("id".into(), json!(id))].into_iter().chain(given).collect();
+            let mut servers = document["mcp_servers"].as_array().cloned().unwrap_or_default();
+            let index = config.servers().iter().position(|server| server.id == id);
+            config::unmask(&mut entry, index.map_or(&Value::Null, |index| &servers[index]))
+                .map_err(|problem| problem.in_file(&file))?;
+            match index {
+                Some(index) => servers[index] = entry,
+                None => servers.push(entry),
+            }
+            document["mcp_servers"] = servers.into();
+            Ok(())
+        })
+        .await
+    }
+
+    /// Removes an MCP server.
+    pub async fn remove_server(&self, id: &str) -> Result<(), Error> {
+        let id = id.to_owned();
+        self.edit(move |document, config| {
+            config.server(&id)?;
+            let mut ids = config.servers().iter();
+            if let Some(servers) = document["mcp_servers"].as_array_mut() {
+                servers.retain(|_| ids.next().is_none_or(|server| server.id != id));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Says what [`put_skill`](Self::put_skill) would, and writes nothing.
+    pub async fn check_skill(&self, id: &str, yaml: &str) -> Result<(), Error> {
+        let (shared, id, yaml) = (self.0.clone(), id.to_owned(), yaml.to_owned());
+        blocking(move || skills::check(&shared.dir, &id, &yaml, &shared.variables).map(drop)).await
+    }
+
+    /// Writes a skill exactly as given, to its own file or else to `skills/<id>.yaml`.
+    pub async fn put_skill(&self, id: &str, yaml: &str) -> Result<(), Error> {
+        let (shared, id, yaml) = (self.0.clone(), id.to_owned(), yaml.to_owned());
+        blocking(move || {
+            let _lock = files::lock(&shared.dir)?;
+            let fresh = skills::check(&shared.dir, &id, &yaml, &shared.variables)?;
+            let (text, config) = shared.read()?;
+            let path = match config.skills().iter().find(|skill| skill.id == id) {
+                Some(skill) => skill.file.clone(),
+                None if config.skills().iter().any(|skill| skill.file == fresh) => {
+                    return Err(Problem::other("this file holds another skill").in_file(&fresh));
+                }
+                None => fresh,
+            };
+            if !shared.file().exists() {
+                files::replace(&shared.file(), &text)?;
+            }
+            files::replace(&path, &yaml)?;
+            shared.reload()
+        })
+        .await
+    }
+
+    /// `change` gets the file as it is now, with every `${…}` as written.
+    async fn edit(
+        &self,
+        change: impl FnOnce(&mut Value, &Config) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let shared = self.0.clone();
+        blocking(move || {
+            let (_lock, file) = (files::lock(&shared.dir)?, shared.file());
+            let (text, config) = shared.read()?;
+            let mut document = config.written().clone();
+            change(&mut document, &config)?;
+            Config::new(&shared.dir, &file, document.clone(), &shared.variables)?;
+            let edited = splice::apply(&text, config.written(), &document)
+                .map_err(|problem| problem.in_file(&file))?;
+            files::replace(&file, &edited)?;
+            shared.reload()
+        })
+        .await
+    }
+}
+
+impl Shared {
+    fn file(&self) -> PathBuf {
+        let (usual, short) = (self.dir.join(files::WORKSPACE), self.dir.join("workspace.yml"));
+        if !usual.exists() && short.exists() { short } else { usual }
+    }
+
+    fn read(&self) -> Result<(String, Config), Error> {
+        let file = self.file();
+        let text = files::read(&file)?.unwrap_or_else(|| files::NEW_WORKSPACE.into());
+        let document = files::parse(&text).map_err(|problem| problem.in_file(&file))?;
+        Ok((text, Config::new(&self.dir, &file, document, &self.variables)?))
+    }
+
+    fn reload(&self) -> Result<(), Error> {
+        let _turn = self.turn.lock();
+        let (_, config) = self.read()?;
+        self.config.send_if_modified(|current| {
+            (**current != config).then(|| *current = config.into()).is_some()
+        });
+        Ok(())
+    }
+}

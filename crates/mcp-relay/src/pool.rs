@@ -1,0 +1,136 @@
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use meshling_carrier::Flight;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{Error, Session};
+
+/// Open sessions by key, with those of single users bounded. A session with a call in flight is
+/// never closed to make room, and nobody is refused: the pool is over its limit for that long.
+///
+/// Beside each session it keeps a `T`, by which the owner can tell that it is outdated.
+#[derive(Debug)]
+pub struct Pool<K, T> {
+    limits: PoolLimits,
+    slots: Mutex<HashMap<K, Slot<T>>>,
+}
+
+/// The bounds on users' sessions. Zero turns one off.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolLimits {
+    /// Sessions of any kind.
+    pub sessions: usize,
+    /// Those that are child processes.
+    pub processes: usize,
+    /// How long one may go unused.
+    pub idle: Duration,
+}
+
+/// Whose a session is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seat {
+    /// Everyone's. No limit applies.
+    Shared,
+    /// One user's.
+    Personal,
+    /// One user's, in a child process.
+    PersonalProcess,
+}
+
+#[derive(Debug)]
+struct Slot<T> {
+    seat: Seat,
+    used_at: Instant,
+    flight: Arc<Flight<(Session, T), Error>>,
+}
+
+impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
+    /// An empty pool.
+    pub fn new(limits: PoolLimits) -> Self {
+        Self { limits, slots: Mutex::default() }
+    }
+
+    /// The session for `key`, if it is open and `is_current`, and otherwise a new one. Callers
+    /// that need a new one at the same time share it.
+    pub async fn get<F>(
+        &self,
+        key: K,
+        seat: Seat,
+        is_current: impl Fn(&T) -> bool,
+        open: impl FnOnce() -> F,
+    ) -> Result<Session, Error>
+    where
+        F: Future<Output = Result<(Session, T), Error>>,
+    {
+        let flight = {
+            let (mut slots, used_at) = (self.slots.lock(), Instant::now());
+            let before = slots.len();
+            let slot =
+                slots.entry(key).or_insert_with(|| Slot { seat, used_at, flight: Arc::default() });
+            (slot.seat, slot.used_at) = (seat, used_at);
+            let flight = slot.flight.clone();
+            if slots.len() > before {
+                self.make_room(&mut slots);
+            }
+            flight
+        };
+        Ok(flight.get(|(session, tag)| session.is_open() && is_current(tag), open).await?.0)
+    }
+
+    /// Lets go of each session whose key is `unwanted`. It ends once its calls in flight have.
+    pub fn remove(&self, unwanted: impl Fn(&K) -> bool) {
+        self.slots.lock().retain(|key, _| !unwanted(key));
+    }
+
+    /// Closes what has been idle too long, or is over a limit. Call it on a timer.
+    pub fn sweep(&self) {
+        let mut slots = self.slots.lock();
+        slots.retain(|_, slot| {
+            if !slot.is_idle() {
+                slot.used_at = Instant::now();
+            }
+            slot.seat == Seat::Shared
+                || self.limits.idle.is_zero()
+                || slot.used_at.elapsed() <= self.limits.idle
+        });
+        self.make_room(&mut slots);
+    }
+
+    /// Ends every session, and waits until their servers have been told.
+    pub async fn close(&self) {
+        let slots = std::mem::take(&mut *self.slots.lock());
+        let open = slots.values().filter_map(|slot| {
+            slot.flight.peek(|kept| kept.map(|(session, _)| session.clone()))?
+        });
+        join_all(open.collect::<Vec<_>>().iter().map(Session::close)).await;
+    }
+
+    fn make_room(&self, slots: &mut HashMap<K, Slot<T>>) {
+        let bounds = [
+            (self.limits.processes, &[Seat::PersonalProcess][..]),
+            (self.limits.sessions, &[Seat::PersonalProcess, Seat::Personal]),
+        ];
+        for (limit, seats) in bounds.into_iter().filter(|&(limit, _)| limit > 0) {
+            let counted = || slots.iter().filter(|(_, slot)| seats.contains(&slot.seat));
+            let mut idle: Vec<_> = counted()
+                .filter(|(_, slot)| slot.is_idle())
+                .map(|(key, slot)| (slot.used_at, key.clone()))
+                .collect();
+            idle.sort_by_key(|&(used_at, _)| used_at);
+            idle.truncate(counted().count().saturating_sub(limit));
+            for (_, key) in idle {
+                slots.remove(&key);
+            }
+        }
+    }
+}
+
+impl<T> Slot<T> {
+    fn is_idle(&self) -> bool {
+        let is_unused =
+            self.flight.peek(|kept| kept.is_none_or(|(session, _)| !session.is_shared()));
+        Arc::strong_count(&self.flight) == 1 && is_unused == Some(true)
+    }
+}

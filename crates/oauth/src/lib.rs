@@ -1,0 +1,34 @@
+//! OAuth as MCP prescribes it, from a server's URL to its tokens. It stores nothing.
+//!
+//! [`Web::discover`] finds a server's [`Provider`], which can register a [`Client`] and start a
+//! [`Login`], in a browser or on another device. The [`Grant`] that a login leaves says how to
+//! refresh and revoke its [`Tokens`].
+//!
+//! ```
+//! use meshling_oauth::Challenge;
+//!
+//! let header = r#"Bearer error="insufficient_scope", scope="files:read files:write""#;
+//! let headers = [(http::header::WWW_AUTHENTICATE, header.parse()?)].into_iter().collect();
+//!
+//! let challenge = Challenge::of(&headers).ok_or("no challenge")?;
+//! assert!(challenge.wants_more_scope() && challenge.scopes == ["files:read", "files:write"]);
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod challenge;
+mod client;
+mod device;
+mod discovery;
+mod error;
+mod grant;
+mod login;
+mod web;
+
+pub use challenge::Challenge;
+pub use client::{AuthMethod, Client};
+pub use device::DeviceLogin;
+pub use discovery::{Provider, covers};
+pub use error::Error;
+pub use grant::{Grant, Tokens};
+pub use login::{Callback, Login};
+pub use web::Web;

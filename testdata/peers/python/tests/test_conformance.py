@@ -1,0 +1,32 @@
+"""The official MCP conformance suite's client scenarios."""
+
+import os
+import subprocess
+
+import pytest
+
+from processes import HERE
+
+JS = HERE.parent / "js"
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_every_required_scenario_passes(revision, tmp_path, report):
+    suite = JS / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
+    client = f"{os.environ['MESHLING']} conformance mcp-client"
+    arguments = ["client", "--command", client, "--requirements", revision, "-o", tmp_path]
+    run = subprocess.run(
+        ["node", "--require", JS / "loopback.cjs", suite, *arguments],
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
+    report(f"conformance {revision}: {run.stdout.count('✓')} scenarios passed")
+
+
+def test_the_suites_mocks_are_confined_to_loopback():
+    probe = (
+        "s = require('http').createServer().listen(0); console.log(s.address().address); s.close()"
+    )
+    bound = subprocess.check_output(["node", "--require", JS / "loopback.cjs", "-e", probe])
+    assert bound == b"127.0.0.1\n"

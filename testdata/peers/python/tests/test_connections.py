@@ -1,0 +1,213 @@
+"""`meshling serve` with a real browser, oidc-provider, PostgreSQL and SwarmKit's own store."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from processes import HERE, Process, meshling
+
+JS = HERE.parent / "js"
+PRIVATE = "--allow-private-addresses"
+HEADER = "apiVersion: swarmkit/v1\nkind: Workspace\nmetadata: {id: office, name: Office}\n"
+http = httpx.Client(trust_env=False, timeout=60)
+
+
+@pytest.fixture
+def notes(start):
+    return start(["node", str(JS / "provider.js")]).ready["url"]
+
+
+@pytest.fixture
+def person(start):
+    return start(["node", str(JS / "person.js")])
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """Debian's server, which will not run as root."""
+    programs = max(glob.glob("/usr/lib/postgresql/*/bin"))
+    folder, user = tempfile.mkdtemp(), "postgres" if os.getuid() == 0 else None
+    if user:
+        shutil.chown(folder, user)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def run(program, *arguments):
+        command = [f"{programs}/{program}", "-D", f"{folder}/data", *arguments]
+        subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+    run("initdb", "--username=test", "--auth=trust", "--no-sync", "--encoding=UTF8")
+    run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
+    yield f"postgresql://test@127.0.0.1:{port}/postgres"
+    run("pg_ctl", "stop", "-m", "immediate")
+    shutil.rmtree(folder)
+
+
+def serve(start, folder, listen="127.0.0.1:0", **variables):
+    command = meshling("serve", "--json", "--workspace", str(folder), "--listen", listen, PRIVATE)
+    return start(command, variables)
+
+
+def declare(folder, endpoint):
+    credentials = {"notes": {"source": "oauth", "config": {"endpoint": endpoint}}}
+    server = {"id": "notes", "transport": "http", "endpoint": endpoint, "credentials_ref": "notes"}
+    sections = f"credentials: {json.dumps(credentials)}\nmcp_servers: {json.dumps([server])}\n"
+    (folder / "workspace.yaml").write_text(HEADER + sections)
+
+
+def log_in(folder, person, *arguments, **variables):
+    command = meshling("login", "notes", "--workspace", str(folder), PRIVATE, *arguments)
+    login = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
+    line = next(line for line in login.stderr if "http://" in line)
+    person.ok("open", url=re.search(r"http://\S+", line)[0])
+    if arguments:
+        person.ok("device", code=line.split()[-1], account="tester")
+    else:
+        person.ok("consent", account="tester")
+    assert login.wait(60) == 0, login.stderr.read()
+
+
+def greet(server):
+    reply = http.post(f"{server.ready['url']}/api/mcp/notes/invoke", json={"tool": "greet"})
+    return reply.json()["result"]["content"][0]["text"] if reply.is_success else reply.json()
+
+
+def seen(notes):
+    return http.get(notes.replace("/mcp", "/seen")).json()
+
+
+def swarmkit(folder, given=None):
+    command = [os.environ["PYTHON_SWARMKIT"], HERE / "swarmkit_store.py", folder]
+    return json.loads(subprocess.check_output(command, input=json.dumps(given), text=True))
+
+
+def test_a_person_adds_a_server_logs_in_calls_it_across_a_restart_and_disconnects(
+    start, notes, person, tmp_path
+):
+    def call_a_tool():
+        person.ok("press", name="Try a tool of notes")
+        person.ok("press", name="Run")
+        person.ok("see", text="Hello, tester")
+        person.ok("press", name="Close")
+
+    server = serve(start, tmp_path)
+    url = server.ready["url"]
+    person.ok("open", url=url)
+    person.ok("press", name="Add a server")
+    assert list(tmp_path.iterdir()) == []
+    person.ok("fill", label="URL", text=notes)
+    person.ok("fill", label="Name", text="notes")
+    person.ok("press", name="Add")
+    person.ok("see", text="Needs a login")
+    person.ok("connect", name="Connect notes", account="tester")
+    call_a_tool()
+
+    agent = start([sys.executable, str(HERE / "a2a_agent.py"), "JSONRPC"])
+    person.ok("press", name="Add an agent")
+    person.ok("fill", label="URL", text=agent.ready["url"])
+    person.ok("press", name="Add")
+    person.ok("see", text="agent-card.json")
+
+    server.stop()
+    server = serve(start, tmp_path, url.removeprefix("http://"))
+    assert server.ready["url"] == url
+    person.ok("open", url=url)
+    assert person.ok("overflow", width=340)["result"] == 0
+    call_a_tool()
+    person.ok("press", name="Disconnect notes")
+    person.ok("see", text="the provider has revoked it")
+    assert (greet(server)["code"], seen(notes)["revocations"]) == ("not-connected", 1)
+
+
+def test_the_terminal_logs_in_on_another_device_and_out_again(start, notes, person, tmp_path):
+    declare(tmp_path, notes)
+    log_in(tmp_path, person, "--device")
+    assert greet(serve(start, tmp_path)) == "Hello, tester"
+    logout = Process(meshling("logout", "notes", "--json", "--workspace", str(tmp_path)))
+    assert logout.ready["revoked_upstream"] and seen(notes)["revocations"] == 1
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_twenty_callers_in_two_processes_cause_one_refresh(
+    start, notes, person, tmp_path, store, request
+):
+    declare(tmp_path, notes)
+    variables, expire = {}, "UPDATE oauth_tokens SET expires_at = 1"
+    if store == "postgres":
+        variables["MESHLING_STORE_URL"] = request.getfixturevalue("postgres")
+    log_in(tmp_path, person, **variables)
+    if store == "postgres":
+        subprocess.run(["psql", variables["MESHLING_STORE_URL"], "-c", expire], check=True)
+        assert not (tmp_path / ".swarmkit/state").exists()
+    else:
+        with sqlite3.connect(tmp_path / ".swarmkit/state/oauth.db") as database:
+            database.execute(expire)
+
+    servers = [serve(start, tmp_path, **variables) for _ in range(2)]
+    assert all(server.ready for server in servers)
+    assert list(ThreadPoolExecutor(20).map(greet, servers * 10)) == ["Hello, tester"] * 20
+    assert seen(notes) == {"refreshes": 1, "revocations": 0}
+
+
+def test_postgres_passes_the_suite_that_sqlite_does(postgres):
+    suite = [os.environ.get("CARGO", "cargo"), "test", "--workspace", "--test", "connections"]
+    subprocess.run(suite, env={**os.environ, "MESHLING_TEST_POSTGRES": postgres}, check=True)
+    count = "SELECT count(*) > 10 FROM pg_tables WHERE tablename = 'oauth_tokens'"
+    assert subprocess.check_output(["psql", postgres, "-Atc", count]) == b"t\n"
+
+
+def test_swarmkit_reads_our_store_and_we_read_and_refresh_its(start, notes, person, tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    for folder in [ours, theirs]:
+        folder.mkdir()
+        declare(folder, notes)
+    log_in(ours, person)
+    client = {"issuer": "https://idp.example", "client_id": "c", "client_secret": "sécret"}
+    http.post(f"{serve(start, ours).ready['url']}/api/oauth/clients", json=client)
+    read = swarmkit(ours)
+    login = read["logins"]["notes/anonymous"]
+    assert (read["clients"][client["issuer"]], login["scopes"]) == ("sécret", ["notes:read"])
+
+    answer = {"access_token": login["access"], "refresh_token": login["refresh"], "expires_in": 900}
+    metadata = {key: login[key] for key in ["client_id", "token_endpoint", "revocation_endpoint"]}
+    token = {"credential_id": "notes", "owner": "o", "provider": "p", "endpoint": notes}
+    token |= {"token_response": answer, "metadata": metadata}
+    swarmkit(
+        theirs, {"token": token, "client": client | {"client_type": "web", "display_name": "d"}}
+    )
+    server = serve(start, theirs)
+    assert (greet(server), seen(notes)["refreshes"]) == ("Hello, tester", 0)
+    [listed] = http.get(f"{server.ready['url']}/api/oauth/clients").json()["clients"]
+    assert (listed["client_id"], listed["client_type"]) == ("c", "web")
+
+    with sqlite3.connect(theirs / ".swarmkit/state/oauth.db") as database:
+        database.execute("UPDATE oauth_tokens SET expires_at = ?", [time.time() - 1])
+    assert (greet(server), seen(notes)["refreshes"]) == ("Hello, tester", 1)
+    assert swarmkit(theirs)["logins"]["notes/o"]["access"] not in [None, login["access"]]
+
+
+@pytest.mark.parametrize("transport", ["http", "sse", "stdio"])
+def test_the_official_python_server_is_reached_on_each_transport(start, tmp_path, transport):
+    command = [sys.executable, str(HERE / "mcp_server.py"), transport]
+    if transport == "stdio":
+        entry = {"transport": "stdio", "command": command}
+    else:
+        entry = {"transport": "http", "endpoint": start(command).ready["url"]}
+    url = serve(start, tmp_path).ready["url"]
+    assert http.put(f"{url}/api/workspace/config/mcp_servers/words", json=entry).json()["saved"]
+    for _ in range(2):
+        call = {"tool": "shout", "arguments": {"text": "hi"}}
+        reply = http.post(f"{url}/api/mcp/words/invoke", json=call).json()
+        assert reply["result"]["structuredContent"] == {"result": "HI"}
