@@ -119,7 +119,7 @@ async function refresh() {
     content.replaceChildren(...banners(overview), ...sections(overview));
   } catch (error) {
     if (!(error instanceof ApiError && error.status === 401)) return announce(reason(error), "bad");
-    content.replaceChildren(section("Sign in", [], "This workspace needs an API key or a token.", button("Sign in", "", () => signIn(refresh), "primary")));
+    content.replaceChildren(section("Sign in", [], "This workspace needs an API key or a token.", button("Sign in", "with a token", () => signIn(refresh), "primary")));
   }
 }
 

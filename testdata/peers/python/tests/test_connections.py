@@ -10,11 +10,16 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import httpx
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from processes import HERE, Process, meshling
 
@@ -211,3 +216,45 @@ def test_the_official_python_server_is_reached_on_each_transport(start, tmp_path
         call = {"tool": "shout", "arguments": {"text": "hi"}}
         reply = http.post(f"{url}/api/mcp/words/invoke", json=call).json()
         assert reply["result"]["structuredContent"] == {"result": "HI"}
+
+
+def test_a_login_near_its_end_is_announced_in_the_log_on_the_page_and_by_status(person, tmp_path):
+    endpoint = "http://127.0.0.1:1/mcp"
+    declare(tmp_path, endpoint)
+    token = {"credential_id": "notes", "owner": "o", "provider": "p", "endpoint": endpoint}
+    token["token_response"] = {"access_token": "a", "expires_in": 3 * 86_400 - 60}
+    client = {"issuer": "p", "client_id": "c", "client_secret": None}
+    swarmkit(
+        tmp_path, {"token": token, "client": client | {"client_type": "web", "display_name": ""}}
+    )
+
+    warning = 'the login of "o" to "notes" ends within 3 days'
+    assert warning in subprocess.check_output(meshling("status"), cwd=tmp_path, env={}, text=True)
+    command, pipe = meshling("serve", "--json", "--listen", "127.0.0.1:0"), subprocess.PIPE
+    server = subprocess.Popen(command, cwd=tmp_path, stdout=pipe, stderr=pipe, text=True)
+    try:
+        person.ok("open", url=json.loads(server.stdout.readline())["url"])
+        person.ok("see", text="The login to notes ends in 3 days")
+    finally:
+        server.terminate()
+    assert warning in server.communicate()[1]
+
+
+def test_a_caller_signs_in_to_the_page_with_a_jwt_that_pyjwt_signed(start, person, tmp_path):
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    public = jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), as_dict=True)
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": [public | {"kid": "k"}]}))
+    files = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=files.serve_forever, daemon=True).start()
+    config = {"issuer": "idp", "jwks_url": f"http://127.0.0.1:{files.server_port}/keys.json"}
+    auth = json.dumps({"auth": {"provider": "jwt", "config": config}})
+    (tmp_path / "workspace.yaml").write_text(f"{HEADER}server: {auth}\n")
+
+    claims = {"iss": "idp", "aud": "swarmkit", "sub": "s1", "scope": "serve:read"}
+    token = jwt.encode(claims | {"exp": int(time.time()) + 600}, key, "RS256", {"kid": "k"})
+    person.ok("open", url=serve(start, tmp_path).ready["url"])
+    person.ok("press", name="Sign in with a token")
+    person.ok("fill", label="API key or token", text=token)
+    person.ok("press", name="Sign in")
+    person.ok("see", text="signed in as s1")
+    files.shutdown()
