@@ -225,7 +225,7 @@ def test_a_login_near_its_end_is_announced_in_the_log_on_the_page_and_by_status(
     token["token_response"] = {"access_token": "a", "expires_in": 3 * 86_400 - 60}
     client = {"issuer": "p", "client_id": "c", "client_secret": None}
     swarmkit(
-        tmp_path, {"token": token, "client": client | {"client_type": "web", "display_name": ""}}
+        tmp_path, {"token": token, "client": client | {"client_type": "web", "display_name": "d"}}
     )
 
     warning = 'the login of "o" to "notes" ends within 3 days'
