@@ -3,6 +3,8 @@ roles:
     allowed_services: [mcp://calc, "a2a://*"]  # also *, mcp://*.corp and mcp://calc.*
     allowed_targets: ["*"]                     # or node:, user:, email:, group:, idp_role:
     allowed_publish: [a2a://agent]
+    allowed_ingress:                           # what may be public; the modes default to edge
+      - { services: [a2a://agent], allowed_auth_modes: [edge, passthrough] }
     allowed_labels: ["region=*"]
   - name: auditor
     allowed_services: [inference://llm]

@@ -2,8 +2,8 @@ use std::{fmt, panic::AssertUnwindSafe};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use meshling_carrier::{Direct, urls::base_url};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
+use meshling_carrier::{CarrierError, Direct, urls::base_url};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
@@ -36,14 +36,7 @@ impl Backend {
         path: &str,
         query: Option<&str>,
     ) -> Response<Body> {
-        let mut target = match &self.root {
-            None if path.is_empty() => "/".to_owned(),
-            None => path.to_owned(),
-            Some(root) if path.is_empty() => root.to_string(),
-            Some(root) => format!("{}{path}", root.as_str().trim_end_matches('/')),
-        };
-        target.extend(query.into_iter().flat_map(|query| ["?", query]));
-        let Ok(uri) = target.parse() else {
+        let Some(uri) = self.target(path, query) else {
             return text_response(StatusCode::BAD_REQUEST, "Invalid path");
         };
         *request.uri_mut() = uri;
@@ -52,16 +45,51 @@ impl Backend {
             None => request.headers_mut().remove(header::HOST),
         };
 
-        let (status, error) =
-            match AssertUnwindSafe(self.service.clone().oneshot(request)).catch_unwind().await {
-                Ok(Ok(response)) => return response,
-                Ok(Err(error)) if self.root.is_some() => (StatusCode::BAD_GATEWAY, error),
-                Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error),
-                Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "it panicked".into()),
-            };
+        // A service in this process may have acted before a call of its own failed.
+        let was_never_sent = |error: &BoxError| {
+            self.is_remote()
+                && error
+                    .downcast_ref()
+                    .is_some_and(|error: &CarrierError| !error.outcome().may_have_run())
+        };
+        let (status, error) = match AssertUnwindSafe(self.service.clone().oneshot(request))
+            .catch_unwind()
+            .await
+        {
+            Ok(Ok(response)) => return response,
+            Ok(Err(error)) if was_never_sent(&error) => (StatusCode::SERVICE_UNAVAILABLE, error),
+            Ok(Err(error)) if self.root.is_some() => (StatusCode::BAD_GATEWAY, error),
+            Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error),
+            Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "it panicked".into()),
+        };
         // The cause may name private addresses, so the caller is not told.
         tracing::warn!(%error, "the backend failed");
         text_response(status, status.canonical_reason().unwrap_or_default())
+    }
+
+    /// Whether it is a server at a URL, which can be down while this process is up.
+    pub fn is_remote(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// Whether it answers a GET of `path` with anything but a failure of its own.
+    pub async fn is_up(&self, path: &str) -> bool {
+        let Some(uri) = self.target(path, None) else { return false };
+        let mut request = Request::default();
+        *request.uri_mut() = uri;
+        let answer = self.service.clone().oneshot(request).await;
+        answer.is_ok_and(|response| !matches!(response.status().as_u16(), 500 | 502..=504))
+    }
+
+    fn target(&self, path: &str, query: Option<&str>) -> Option<Uri> {
+        let mut target = match &self.root {
+            None if path.is_empty() => "/".to_owned(),
+            None => path.to_owned(),
+            Some(root) if path.is_empty() => root.to_string(),
+            Some(root) => format!("{}{path}", root.as_str().trim_end_matches('/')),
+        };
+        target.extend(query.into_iter().flat_map(|query| ["?", query]));
+        target.parse().ok()
     }
 
     /// The path that the backend's own URLs start with.

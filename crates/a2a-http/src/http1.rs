@@ -1,4 +1,4 @@
-//! One HTTP/1.1 exchange on one byte stream.
+//! HTTP/1.1 on one byte stream.
 
 mod late_end;
 
@@ -8,14 +8,15 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use meshling_carrier::{CarrierError, Outcome, with_causes};
+use meshling_carrier::{CarrierError, Outcome, headers::remove_hop_by_hop, with_causes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::late_end::LateEnd;
-use crate::{Body, headers::remove_hop_by_hop};
+use crate::Body;
 
 const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// Room for a 64 KiB token in base64, and ordinary headers beside it.
 const MAX_HEAD: usize = 128 * 1024;
 
@@ -49,6 +50,27 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
+    serve_with(server(REQUEST_HEAD_TIMEOUT).keep_alive(false), stream, answer).await
+}
+
+/// The same for one request after another, until the caller ends the stream or leaves it idle.
+pub async fn serve_many<S, F>(stream: S, answer: impl Fn(Request<Body>) -> F) -> Option<S>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Response<Body>>,
+{
+    serve_with(&server(IDLE_TIMEOUT), stream, answer).await
+}
+
+async fn serve_with<S, F>(
+    server: &hyper::server::conn::http1::Builder,
+    stream: S,
+    answer: impl Fn(Request<Body>) -> F,
+) -> Option<S>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Response<Body>>,
+{
     let service = service_fn(|request: Request<hyper::body::Incoming>| {
         let is_head = request.method() == Method::HEAD;
         let response = answer(request.map(Body::new));
@@ -63,9 +85,7 @@ where
             Ok::<_, Infallible>(response)
         })
     });
-    let connection = server(REQUEST_HEAD_TIMEOUT)
-        .keep_alive(false)
-        .serve_connection(TokioIo::new(LateEnd::new(stream)), service);
+    let connection = server.serve_connection(TokioIo::new(LateEnd::new(stream)), service);
     let served = connection.without_shutdown().await;
     served
         .inspect_err(|error| tracing::debug!(%error, "an HTTP exchange broke off"))

@@ -23,7 +23,7 @@ mod client;
 mod delivered;
 mod dialect;
 mod error;
-pub mod headers;
+
 pub mod http1;
 mod listening;
 mod message;

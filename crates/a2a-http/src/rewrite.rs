@@ -2,12 +2,14 @@
 //! the card's URLs relative to the agent, and the caller resolves them under the URL that it
 //! reaches the agent by. A card can then never lead a caller anywhere else.
 
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::{
-    AgentCard, Dialect, Error,
+    AgentCard, Body, Dialect, Error,
     card::{HTTP_JSON, JSON_RPC, text},
 };
 
@@ -102,6 +104,41 @@ pub fn rebased(mut card: AgentCard, base: &str) -> Result<AgentCard, Error> {
         None => {}
     }
     Ok(card)
+}
+
+/// Serves a rewritten card to a request with the headers `asked`. It keeps the lifetime in the
+/// `original` headers, and gets a tag of its own.
+pub fn respond(card: &AgentCard, original: &HeaderMap, asked: &HeaderMap) -> Response<Body> {
+    let json = card.to_json();
+    let tag = format!("\"{}\"", hex::encode(&Sha256::digest(&json)[..16]));
+    let known = asked
+        .get_all(header::IF_NONE_MATCH)
+        .iter()
+        .flat_map(|tags| tags.to_str().unwrap_or_default().split(','));
+    let is_known = known
+        .map(|known| known.trim().trim_start_matches("W/"))
+        .any(|known| known == tag || known == "*");
+
+    let mut response = Response::new(if is_known { Body::default() } else { json.into() });
+    *response.status_mut() = if is_known { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.extend(tag.try_into().map(|tag| (header::ETAG, tag)));
+    for name in [header::CACHE_CONTROL, header::LAST_MODIFIED] {
+        headers.extend(original.get(&name).map(|value| (name, value.clone())));
+    }
+    response
+}
+
+/// Gives an extended card the interfaces of the `public` one, which has been [`rebased`].
+pub fn like_public(extended: &mut serde_json::Map<String, Value>, public: &AgentCard) {
+    extended.shift_remove("signatures");
+    for member in ["supportedInterfaces", "url", "preferredTransport", "additionalInterfaces"] {
+        match public.0.get(member) {
+            Some(value) => extended.insert(member.into(), value.clone()),
+            None => extended.shift_remove(member),
+        };
+    }
 }
 
 /// `reference` under `base`, or `base` itself if the reference could lead out from under it.

@@ -12,7 +12,8 @@ use meshling_identity::{PeerId, PublicKey};
 use meshling_wire::{Service, names::NODE_ROLE, path};
 
 use crate::{
-    Action, Denial, Policy, Token, Verified, baseline, datalog, token::Opened, verified::Binding,
+    Action, AllowList, Denial, Policy, Token, Verified, baseline, datalog, token::Opened,
+    verified::Binding,
 };
 
 const REPLAY_CHECK: u32 = 0;
@@ -39,12 +40,19 @@ pub struct Request {
     token: Token,
     peer: PeerId,
     action: Action,
+    /// Whom the service lets in, if the request comes from outside the mesh.
+    outsiders: Option<AllowList>,
 }
 
 impl Request {
     /// `peer`, which the connection has authenticated, shows `token` in order to do `action`.
     pub fn new(token: &Token, peer: PeerId, action: Action) -> Self {
-        Self { token: token.clone(), peer, action }
+        Self { token: token.clone(), peer, action, outsiders: None }
+    }
+
+    /// Someone outside the mesh shows `token` through `router`, to a service that allows `allowed`.
+    pub fn bearer(token: &Token, router: PeerId, action: Action, allowed: AllowList) -> Self {
+        Self { outsiders: Some(allowed), ..Self::new(token, router, action) }
     }
 }
 
@@ -73,21 +81,26 @@ impl Authorizer {
 
     /// Decides a caller's request, and tells who the caller is.
     pub fn authorize(&self, request: &Request, now: SystemTime) -> Result<Verified, Denial> {
-        let Request { token, peer, action } = request;
-        let caller = Verified::new(
-            token.open(&self.keys)?,
-            *peer,
-            Binding::HolderOrActor,
-            now,
-            self.budget,
-        )?;
+        let Request { token, peer, action, outsiders } = request;
+        let binding = if outsiders.is_some() { Binding::Bearer } else { Binding::HolderOrActor };
+        let opened = token.open(&self.keys)?;
+        let caller = Verified::new(opened.clone(), *peer, binding, now, self.budget)?;
 
         let (kind, name) = action.service()?;
-        let mut facts = vec![
-            datalog::fact("service", &[kind, name]),
-            datalog::fact("connection_peer_id", &[&peer.to_string()]),
-            datalog::time(now),
-        ];
+        let mut facts = vec![datalog::fact("service", &[kind, name]), datalog::time(now)];
+        match outsiders {
+            None => facts.push(datalog::fact("connection_peer_id", &[&peer.to_string()])),
+            Some(allowed) => {
+                let identity = identity_in(&mut opened.world(now, self.budget)?)?;
+                if !allowed.is_empty() && !allowed.names_any(names(&identity)) {
+                    return Err(Denial::NotOnAllowList);
+                }
+                // No connection names a bearer, so the check against replay meets an empty name.
+                facts.extend(
+                    ["client_peer_id", "connection_peer_id"].map(|fact| datalog::fact(fact, &[""])),
+                );
+            }
+        }
         if let Some(line) = &action.http {
             if line.method != "CONNECT" && !line.path.is_empty() && !path::is_safe(&line.path) {
                 return Err(Denial::UnsafePath(line.path.clone()));
@@ -147,15 +160,25 @@ impl Authorizer {
     /// world of their own, so that a caller's identity cannot pass for the provider's.
     fn own_identity(&self, now: SystemTime) -> Result<Vec<Fact>, Denial> {
         let Some(own) = self.own.as_ref().map_err(Denial::clone)? else { return Ok(Vec::new()) };
-        let mut world =
-            datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &own.biscuit, self.budget)?;
-        world.authorize()?;
-        let mut facts = Vec::new();
-        for rule in IDENTITY_RULES.iter() {
-            facts.extend(world.query::<_, Fact, _>(rule.clone())?);
-        }
-        Ok(facts)
+        identity_in(&mut own.world(now, self.budget)?)
     }
+}
+
+fn identity_in(world: &mut biscuit_auth::Authorizer) -> Result<Vec<Fact>, Denial> {
+    world.authorize()?;
+    let mut facts = Vec::new();
+    for rule in IDENTITY_RULES.iter() {
+        facts.extend(world.query::<_, Fact, _>(rule.clone())?);
+    }
+    Ok(facts)
+}
+
+/// Each as its kind, such as `email`, and its value.
+fn names(identity: &[Fact]) -> impl Iterator<Item = (&str, &str)> {
+    identity.iter().filter_map(|fact| match fact.predicate.terms.as_slice() {
+        [Term::Str(kind), Term::Str(value)] => Some((kind.as_str(), value.as_str())),
+        _ => None,
+    })
 }
 
 impl fmt::Debug for Authorizer {
@@ -194,10 +217,7 @@ fn explain(
         return Denial::NoServiceGrant(service);
     }
     if failed(TARGET_CHECK) {
-        let names = identity.iter().filter_map(|fact| match fact.predicate.terms.as_slice() {
-            [Term::Str(kind), Term::Str(value)] => Some(format!("{kind}:{value}")),
-            _ => None,
-        });
+        let names = names(identity).map(|(kind, value)| format!("{kind}:{value}"));
         return Denial::NoTargetGrant(names.collect());
     }
     error.into()

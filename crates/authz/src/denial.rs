@@ -37,6 +37,14 @@ pub enum Denial {
     /// It was issued to someone else.
     #[error("the token is not bound to peer {0}")]
     WrongPeer(PeerId),
+    /// A standing credential was sent as a bearer token.
+    #[error(
+        "a member's or a router's own credential is no bearer token: narrow it to a task first"
+    )]
+    NotABearerToken,
+    /// The service lets only some callers in from outside.
+    #[error("the caller is not on the service's allow list")]
+    NotOnAllowList,
     /// The control plane has banned the peer.
     #[error("peer {0} is banned")]
     Banned(PeerId),

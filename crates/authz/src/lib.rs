@@ -29,6 +29,7 @@
 //! ```
 
 mod action;
+mod allow_list;
 mod authorizer;
 mod datalog;
 mod denial;
@@ -42,6 +43,7 @@ mod verified;
 mod baseline;
 
 pub use action::Action;
+pub use allow_list::{AllowList, AllowListError};
 pub use authorizer::{Authorizer, Request};
 pub use denial::{Denial, Rfc3339};
 pub use policy::{Policy, PolicyError};

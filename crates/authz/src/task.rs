@@ -1,12 +1,13 @@
 mod matching;
 mod validate;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use meshling_wire::{fields, pb, time};
 use prost::Message;
 
+pub(crate) use self::matching::fits;
 use crate::{Action, Denial, token::MAX_TASKS};
 
 const MAX_PAYLOAD: usize = 4096;
@@ -24,12 +25,12 @@ const MAX_PAYLOAD: usize = 4096;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
-pub struct Task(pb::TaskAuthorizationRule);
+pub struct Task(pb::TaskAuthorizationRule, Option<Duration>);
 
 impl Task {
     /// A task that allows nothing yet. The name is up to 128 printable ASCII characters.
     pub fn new(name: impl Into<String>) -> Self {
-        Self(pb::TaskAuthorizationRule { name: name.into(), ..Default::default() })
+        Self(pb::TaskAuthorizationRule { name: name.into(), ..Default::default() }, None)
     }
 
     /// Also allows what `rule` matches.
@@ -44,6 +45,11 @@ impl Task {
         self
     }
 
+    /// Ends the task this long after a token is narrowed to it, at the latest.
+    pub fn lasting(self, lifetime: Duration) -> Self {
+        Self(self.0, Some(lifetime))
+    }
+
     /// The name that denials and logs use.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -56,6 +62,17 @@ impl Task {
 
     pub(crate) fn allows(&self, kind: &str, name: &str, action: &Action) -> bool {
         self.0.rules.iter().any(|rule| matching::rule_matches(rule, kind, name, action))
+    }
+
+    /// The same task as it starts at `now`, in a token that ends at `token_end`.
+    pub(crate) fn started(
+        &self,
+        now: SystemTime,
+        token_end: SystemTime,
+    ) -> Result<Self, TaskError> {
+        let ends = [self.expiry(), self.1.and_then(|lifetime| now.checked_add(lifetime))];
+        let end = ends.into_iter().flatten().fold(token_end, SystemTime::min);
+        if end > now { Ok(self.clone().until(end)) } else { Err(TaskError::Ended(end)) }
     }
 
     pub(crate) fn to_payload(&self) -> Result<String, TaskError> {
@@ -81,7 +98,7 @@ impl Task {
             return Err(invalid("it has a field that this version does not know"));
         }
         validate::task(&task).map_err(TaskError::Invalid)?;
-        Ok(Self(task))
+        Ok(Self(task, None))
     }
 }
 
@@ -122,6 +139,9 @@ pub enum TaskError {
     /// The task breaks a rule of form.
     #[error("the task is not valid: {0}")]
     Invalid(String),
+    /// The task, or the token, is over before it starts.
+    #[error("the task would have ended already, at {}", crate::Rfc3339(*.0))]
+    Ended(SystemTime),
     /// The token is sealed.
     #[error("the token is sealed, and can be neither narrowed nor sealed again")]
     Sealed,

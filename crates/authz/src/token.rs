@@ -1,9 +1,21 @@
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::{
+    fmt,
+    str::FromStr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use biscuit_auth::{Algorithm, Biscuit, BlockBuilder, UnverifiedBiscuit, builder, error};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use biscuit_auth::{
+    Algorithm, Authorizer, Biscuit, BlockBuilder, UnverifiedBiscuit,
+    builder::{self, Term},
+    error,
+};
 use meshling_identity::{PeerId, PublicKey};
-use meshling_wire::frame::MAX_CONTROL_FRAME;
+use meshling_wire::{frame::MAX_CONTROL_FRAME, time::from_unix_seconds};
 
 use crate::{Denial, Task, TaskError, Verified, datalog, verified::Binding};
 
@@ -29,6 +41,12 @@ impl Token {
         STANDARD.encode(&self.0)
     }
 
+    /// Unpadded base64url, the form of a task token in a file or an `Authorization` header.
+    /// [`parse`](str::parse) reads it.
+    pub fn to_bearer(&self) -> String {
+        URL_SAFE_NO_PAD.encode(&self.0)
+    }
+
     /// The raw bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
@@ -44,12 +62,20 @@ impl Token {
         Verified::new(self.open(keys)?, peer, Binding::Holder, now, datalog::TIME_BUDGET)
     }
 
-    /// A token that allows only what both this one and `task` allow. It needs no network.
-    pub fn attenuate(&self, task: &Task, keys: &[PublicKey]) -> Result<Self, TaskError> {
+    /// A token that allows only what both this one and `task` allow, until the first of them
+    /// ends. It needs no network.
+    pub fn attenuate(
+        &self,
+        task: &Task,
+        keys: &[PublicKey],
+        now: SystemTime,
+    ) -> Result<Self, TaskError> {
         let opened = self.open(keys)?;
         if opened.tasks.len() >= MAX_TASKS {
             return Err(TaskError::TooManyTasks);
         }
+        let task =
+            task.started(now, opened.expiry(&mut opened.world(now, datalog::TIME_BUDGET)?)?)?;
         let fact = builder::fact(TASK_FACT, &[builder::string(&task.to_payload()?)]);
         Self::derived(BlockBuilder::new().fact(fact).and_then(|block| opened.biscuit.append(block)))
     }
@@ -98,6 +124,20 @@ impl Token {
     }
 }
 
+/// Reads either alphabet of base64, as a file or a header has it.
+impl FromStr for Token {
+    type Err = Denial;
+
+    fn from_str(text: &str) -> Result<Self, Denial> {
+        let text = text.trim_start_matches('\u{feff}').trim().trim_end_matches('=');
+        let bytes = URL_SAFE_NO_PAD.decode(text.replace('+', "-").replace('/', "_"));
+        let bytes = bytes.ok().filter(|bytes| !bytes.is_empty());
+        bytes
+            .map(Self::from)
+            .ok_or_else(|| Denial::Malformed("it is not one line of base64".into()))
+    }
+}
+
 impl From<Vec<u8>> for Token {
     fn from(bytes: Vec<u8>) -> Self {
         Self(bytes.into())
@@ -115,6 +155,23 @@ impl fmt::Debug for Token {
 pub(crate) struct Opened {
     pub(crate) biscuit: Biscuit,
     pub(crate) tasks: Vec<Task>,
+}
+
+impl Opened {
+    /// The token's facts, under the one check that it is in force.
+    pub(crate) fn world(&self, now: SystemTime, budget: Duration) -> Result<Authorizer, Denial> {
+        Ok(datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &self.biscuit, budget)?)
+    }
+
+    /// Datalog's own check drops fractions of a second, and passes if any expiry is ahead.
+    pub(crate) fn expiry(&self, world: &mut Authorizer) -> Result<SystemTime, Denial> {
+        let dates = datalog::rows(world, "expiration")?.into_iter().filter_map(|row| match row {
+            [Term::Date(seconds)] => Some(from_unix_seconds(seconds)),
+            _ => None,
+        });
+        let own = dates.min().ok_or(Denial::NoExpiry)?;
+        Ok(self.tasks.iter().filter_map(Task::expiry).fold(own, SystemTime::min))
+    }
 }
 
 fn task_in(biscuit: &Biscuit, block: usize) -> Result<Task, String> {

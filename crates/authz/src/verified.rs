@@ -5,9 +5,9 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use biscuit_auth::{Biscuit, builder::Term};
+use biscuit_auth::{Authorizer, Biscuit, builder::Term};
 use meshling_identity::PeerId;
-use meshling_wire::{Labels, time::from_unix_seconds};
+use meshling_wire::{Labels, names::ROUTER_ROLE};
 
 use crate::{Denial, Task, datalog, token::Opened};
 
@@ -30,10 +30,39 @@ pub(crate) enum Binding {
     Holder,
     /// A request may also come from a peer that acts for someone else.
     HolderOrActor,
+    /// Whoever has it may use it, from outside the mesh.
+    Bearer,
+}
+
+impl Binding {
+    /// The peer that answers for a token that came from `sender`.
+    fn holder(
+        self,
+        sender: PeerId,
+        token: &Opened,
+        world: &mut Authorizer,
+    ) -> Result<PeerId, Denial> {
+        let mut named = |fact| datalog::texts(world, fact);
+        let nodes = named("node")?;
+        if self == Self::Bearer {
+            if !nodes.is_empty() && token.tasks.is_empty() {
+                return Err(Denial::NotABearerToken);
+            }
+            let peers = [named("actor_node")?, nodes, named("client_peer_id")?].concat();
+            return Ok(peers.iter().find_map(|peer| peer.parse().ok()).unwrap_or(sender));
+        }
+        let peer = sender.to_string();
+        let is_bound = nodes.contains(&peer)
+            || (self == Self::HolderOrActor
+                && named("actor_node")?.contains(&peer)
+                && named("client_peer_id")?.contains(&peer));
+        if is_bound { Ok(sender) } else { Err(Denial::WrongPeer(sender)) }
+    }
 }
 
 impl Verified {
-    /// The peer that showed the credential.
+    /// The peer that showed the credential. For a caller from outside the mesh, it is the member
+    /// that the token was issued to, or else the router that let it in.
     pub fn peer_id(&self) -> PeerId {
         self.0.peer_id
     }
@@ -98,38 +127,14 @@ impl Verified {
         now: SystemTime,
         budget: Duration,
     ) -> Result<Self, Denial> {
-        let mut world =
-            datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &opened.biscuit, budget)?;
-
-        // Datalog's own check drops fractions of a second, and passes if any expiry is ahead.
-        let expires_at = datalog::rows(&mut world, "expiration")?
-            .into_iter()
-            .filter_map(|row| {
-                if let [Term::Date(seconds)] = row {
-                    Some(from_unix_seconds(seconds))
-                } else {
-                    None
-                }
-            })
-            .min()
-            .ok_or(Denial::NoExpiry)?;
-        let expires_at =
-            opened.tasks.iter().filter_map(Task::expiry).fold(expires_at, SystemTime::min);
+        let mut world = opened.world(now, budget)?;
+        let expires_at = opened.expiry(&mut world)?;
         if now > expires_at {
             return Err(Denial::Expired(expires_at));
         }
         world.authorize()?;
 
-        let peer = peer_id.to_string();
-        let mut names_peer =
-            |fact| datalog::texts(&mut world, fact).map(|names| names.contains(&peer));
-        let is_bound = names_peer("node")?
-            || (binding == Binding::HolderOrActor
-                && names_peer("actor_node")?
-                && names_peer("client_peer_id")?);
-        if !is_bound {
-            return Err(Denial::WrongPeer(peer_id));
-        }
+        let peer_id = binding.holder(peer_id, &opened, &mut world)?;
 
         let labels = datalog::rows(&mut world, "label")?
             .into_iter()
@@ -138,6 +143,9 @@ impl Verified {
             })
             .collect();
         let roles = datalog::texts(&mut world, "role")?;
+        if binding == Binding::Bearer && roles.iter().any(|role| role == ROUTER_ROLE) {
+            return Err(Denial::NotABearerToken);
+        }
         let emails = datalog::texts(&mut world, "email")?;
         let principal = emails.into_iter().chain(datalog::texts(&mut world, "user")?).next();
         Ok(Self(Arc::new(Facts { opened, peer_id, expires_at, principal, roles, labels })))

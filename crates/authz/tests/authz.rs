@@ -272,10 +272,10 @@ fn a_provider_needs_the_node_role_and_a_publish_grant_from_its_token_or_the_rule
 fn a_task_is_encoded_as_the_python_sdk_encodes_it() {
     let world = World::new();
     let task = Task::new("t").allow(TaskRule::services(["mcp://calc"]).tools(["add"]));
-    let narrowed = world.mint("").attenuate(&task, &world.keys).unwrap();
+    let narrowed = world.mint("").attenuate(&task, &world.keys, now()).unwrap();
     let block =
         UnverifiedBiscuit::from(narrowed.as_bytes()).unwrap().print_block_source(1).unwrap();
-    assert_eq!(block, "tar_block(\"CgF0GhMSCm1jcDovL2NhbGMaBQoDYWRk\");\n");
+    assert_eq!(block, "tar_block(\"CgF0GhMSCm1jcDovL2NhbGMaBQoDYWRkIgYIgNeM0gc\");\n");
 }
 
 #[test]
@@ -287,6 +287,7 @@ fn tasks_only_narrow_and_every_one_must_agree() {
                 &Task::new(tools.concat())
                     .allow(TaskRule::services(["*"]).tools(tools.iter().copied())),
                 &world.keys,
+                now(),
             )
             .unwrap()
     };
@@ -318,15 +319,16 @@ fn narrowing_stops_at_a_seal_at_eight_tasks_and_at_an_invalid_task() {
     let (any, keys) = (|| TaskRule::services(["*"]), &world.keys);
     let task = Task::new("t").allow(any());
 
-    let sealed = world.mint(EVERYTHING).attenuate(&task, keys).unwrap().seal(keys).unwrap();
+    let sealed = world.mint(EVERYTHING).attenuate(&task, keys, now()).unwrap().seal(keys).unwrap();
     assert_eq!(world.decide(&sealed, Action::mcp("mcp://calc")), Ok(()));
     assert_eq!(
-        [sealed.attenuate(&task, keys), sealed.seal(keys)],
+        [sealed.attenuate(&task, keys, now()), sealed.seal(keys)],
         [Err(TaskError::Sealed), Err(TaskError::Sealed)]
     );
 
-    let eight = (0..8).fold(world.mint(""), |token, _| token.attenuate(&task, keys).unwrap());
-    assert_eq!(eight.attenuate(&task, keys), Err(TaskError::TooManyTasks));
+    let eight =
+        (0..8).fold(world.mint(""), |token, _| token.attenuate(&task, keys, now()).unwrap());
+    assert_eq!(eight.attenuate(&task, keys, now()), Err(TaskError::TooManyTasks));
 
     let huge = any().tools((0..64).map(|n| format!("{n:0100}")));
     for rule in [
@@ -337,11 +339,14 @@ fn narrowing_stops_at_a_seal_at_eight_tasks_and_at_an_invalid_task() {
         huge,
     ] {
         assert!(matches!(
-            world.mint("").attenuate(&Task::new("t").allow(rule), keys),
+            world.mint("").attenuate(&Task::new("t").allow(rule), keys, now()),
             Err(TaskError::Invalid(_))
         ));
     }
-    assert!(matches!(world.mint("").attenuate(&Task::new("t"), keys), Err(TaskError::Invalid(_))));
+    assert!(matches!(
+        world.mint("").attenuate(&Task::new("t"), keys, now()),
+        Err(TaskError::Invalid(_))
+    ));
 }
 
 #[test]
@@ -349,7 +354,7 @@ fn a_corrupted_token_is_denied_without_a_panic() {
     let (world, mut random) = (World::new(), StdRng::seed_from_u64(3));
     let good = world
         .mint(EVERYTHING)
-        .attenuate(&Task::new("t").allow(TaskRule::services(["*"])), &world.keys)
+        .attenuate(&Task::new("t").allow(TaskRule::services(["*"])), &world.keys, now())
         .unwrap();
     let verify = |bytes: Vec<u8>| Token::from(bytes).verify(world.caller, &world.keys, now());
     for _ in 0..1000 {
@@ -366,4 +371,20 @@ fn a_corrupted_token_is_denied_without_a_panic() {
     assert!(matches!(verify(b"junk".into()), Err(Denial::Malformed(_))));
     assert!(verify(vec![0; 65_537]).unwrap_err().to_string().contains("limit of 65536 bytes"));
     assert_eq!(format!("{good:?}"), format!("Token({} bytes)", good.as_bytes().len()));
+}
+
+#[test]
+fn a_task_ends_with_the_first_of_its_lifetime_its_time_and_its_token() {
+    let (world, hour) = (World::new(), Duration::from_hours(1));
+    let end = |task: Task| {
+        let token =
+            world.mint("").attenuate(&task.allow(TaskRule::services(["*"])), &world.keys, now())?;
+        Ok(token.to_bearer().parse::<Token>()?.verify(world.caller, &world.keys, now())?.tasks()[0]
+            .expiry())
+    };
+    let task = || Task::new("t");
+    assert_eq!(end(task().lasting(hour).until(now() + hour * 2)), Ok(Some(now() + hour)));
+    assert_eq!(end(task().lasting(hour * 2).until(now() + hour)), Ok(Some(now() + hour)));
+    assert_eq!(end(task().lasting(Duration::MAX)), Ok(Some(from_unix_seconds(EXPIRY))));
+    assert_eq!(end(task().until(now() - hour)), Err(TaskError::Ended(now() - hour)));
 }

@@ -16,6 +16,7 @@ mod body;
 mod direct;
 mod flight;
 mod guard;
+pub mod headers;
 mod outcome;
 pub mod retry;
 mod service;

@@ -4,7 +4,7 @@ use std::{sync::OnceLock, time::Instant};
 
 use anyhow::{Result, bail};
 use meshling::{
-    json,
+    PeerId, json,
     mesh::{Enrollment, Labels},
 };
 use meshling_authz::Rfc3339;
@@ -32,14 +32,20 @@ pub(crate) struct Args {
     labels: Option<Labels>,
 }
 
+pub(crate) fn report_waiting() -> impl Fn(PeerId) + Send + Sync {
+    let asked_at = OnceLock::new();
+    move |peer| {
+        let waited = asked_at.get_or_init(Instant::now).elapsed().as_secs();
+        eprintln!("waiting for an operator to approve {peer} ({waited} s)");
+    }
+}
+
 pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
-    let (stop, asked_at, labels) =
-        (shutdown::requested()?, OnceLock::new(), args.labels.unwrap_or_default());
-    let enrollment =
-        Enrollment::from_env()?.role(&args.role).labels(labels.clone()).on_pending(move |peer| {
-            let waited = asked_at.get_or_init(Instant::now).elapsed().as_secs();
-            eprintln!("waiting for an operator to approve {peer} ({waited} s)");
-        });
+    let (stop, labels) = (shutdown::requested()?, args.labels.unwrap_or_default());
+    let enrollment = Enrollment::from_env()?
+        .role(&args.role)
+        .labels(labels.clone())
+        .on_pending(report_waiting());
     let member = tokio::select! {
         member = enrollment.enroll() => member?,
         () = stop => bail!("interrupted; run this again to ask as the same peer"),

@@ -5,9 +5,11 @@ mod conformance;
 mod demo;
 mod dev;
 mod enroll;
+mod expose;
 mod output;
 mod shutdown;
 mod status;
+mod token;
 mod workspace;
 
 use std::{io, process::ExitCode};
@@ -15,7 +17,7 @@ use std::{io, process::ExitCode};
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::output::Output;
+use crate::output::{Failure, Output, usage};
 
 /// Call tools and agents on an Agent Mesh, through Swarmd or directly, with no sidecar.
 #[derive(Parser)]
@@ -41,6 +43,10 @@ enum Command {
     Enroll(enroll::Args),
     /// Show how the mesh, Swarmd and the workspace stand, and what to fix
     Status,
+    /// Answer on the mesh for a server on this machine
+    Expose(expose::Args),
+    /// Write a token that can do less than this member, and for a shorter time
+    Token(token::Args),
     /// Serve the Connections page and its API
     Serve(workspace::ServeArgs),
     /// Log in to an OAuth credential of the workspace
@@ -86,7 +92,7 @@ fn main() -> ExitCode {
             eprintln!("error: {error:#}");
             output.failure(&error).ok();
         }
-        ExitCode::FAILURE
+        ExitCode::from(error.downcast_ref().map_or(1, |failure: &Failure| failure.code))
     })
 }
 
@@ -100,6 +106,8 @@ async fn run(
         Command::Dev(command) => dev::run(command, output).await?,
         Command::Enroll(args) => enroll::run(args, output).await?,
         Command::Status => return status::run(workspace, output).await,
+        Command::Expose(args) => expose::run(args, output).await?,
+        Command::Token(args) => token::run(args, output).await?,
         Command::Serve(args) => workspace::serve(workspace, args, output).await?,
         Command::Login(args) => workspace::login(workspace, args, output).await?,
         Command::Logout(whose) => workspace::logout(workspace, whose, output).await?,

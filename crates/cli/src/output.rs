@@ -27,6 +27,19 @@ impl Output {
     }
 }
 
+/// An error with an exit code other than 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    pub(crate) code: u8,
+    message: String,
+}
+
+/// Arguments that are wrong in a way that only the command can tell.
+pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
+    Failure { code: 2, message: message.to_string() }.into()
+}
+
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub(crate) fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")

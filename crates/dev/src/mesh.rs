@@ -6,13 +6,14 @@ mod policy;
 mod publisher;
 mod router;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use meshling_enroll::Clock;
 use meshling_identity::PeerId;
-use meshling_session::{Builder, Mesh, Token};
+use meshling_session::{Builder, Mesh, Service, Token};
 use meshling_wire::pb::{MeshEvent, mesh_event};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{authority::Authority, publisher::Publisher, router::Router};
@@ -83,6 +84,11 @@ impl DevMesh {
     /// The member that serves `mcp://calc`, unless the mesh was built without it.
     pub fn provider(&self) -> Option<&Mesh> {
         self.provider.as_ref()
+    }
+
+    /// What each member has last told the control plane that it announces.
+    pub fn catalogs(&self) -> watch::Receiver<BTreeMap<PeerId, Vec<Service>>> {
+        self.authority.catalogs.subscribe()
     }
 
     /// A bootstrap token for `role` that lasts 24 hours and one use.

@@ -199,6 +199,7 @@ async fn the_router_relays_and_records_only_for_those_it_has_admitted_and_only_w
 
     let provide = async |key: DirectoryKey, service: &str, address: &str| {
         let record = pb::DirectoryProvide {
+            ingress: None,
             key: key.as_bytes().into(),
             addrs: vec![address.into()],
             provider: String::new(),

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use meshling_carrier::with_causes;
+use meshling_carrier::{excerpt, urls::is_loopback, with_causes};
 use meshling_identity::{Challenge, ChallengeError};
 use meshling_wire::names::{
     CHALLENGE_SIGNATURE_HEADER, CHALLENGE_TIME_HEADER, PROTOBUF_MEDIA_TYPE,
@@ -15,13 +15,13 @@ use reqwest::{
     header::{ACCEPT, CONTENT_TYPE, DATE, HeaderMap, RETRY_AFTER},
     redirect,
 };
-use url::{Host, Url};
+use url::Url;
 
 use crate::{Clock, Error, state::blocking};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 1024 * 1024;
-const MAX_QUOTED: usize = 300;
+
 /// The whole mesh shares one enrollment limiter, so a fleet that starts at once must queue.
 const MAX_BUSY_RETRIES: u32 = 30;
 const MAX_RETRY_AFTER: u64 = 30;
@@ -149,7 +149,7 @@ pub(crate) fn with_challenge(request: RequestBuilder, challenge: &Challenge) -> 
 
 /// A server's words, short and on one line.
 pub(crate) fn quoted(message: &str) -> String {
-    message.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_QUOTED).collect()
+    excerpt(message).replace(char::is_control, " ")
 }
 
 fn checked_url(text: &str, allow_insecure: bool) -> Result<Url, Error> {
@@ -169,15 +169,6 @@ fn checked_url(text: &str, allow_insecure: bool) -> Result<Url, Error> {
             "{text} would send tokens in the clear: use https://, or opt in with AGENTMESH_INSECURE_CONTROL_PLANE=true"
         )),
         _ => invalid("must look like https://mesh.example.com, or http://127.0.0.1:PORT"),
-    }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

@@ -185,6 +185,28 @@ impl Enroller {
         }
     }
 
+    pub(crate) async fn report(
+        &self,
+        token: &Token,
+        catalog: &pb::NodeCatalogReport,
+    ) -> Result<(), Error> {
+        let sent = self.plane.call_raw(Method::POST, "/nodes/catalog", |request, now| {
+            with_body(self.as_member(request, Domain::Catalog, token, now), catalog)
+        });
+        sent.await.map(drop)
+    }
+
+    fn as_member(
+        &self,
+        request: reqwest::RequestBuilder,
+        domain: Domain,
+        token: &Token,
+        now: std::time::SystemTime,
+    ) -> reqwest::RequestBuilder {
+        let challenge = Challenge::sign(&self.identity, domain, now);
+        with_challenge(request.bearer_auth(token.to_base64()), &challenge)
+    }
+
     async fn read_as_member(
         &self,
         endpoint: &'static str,
@@ -193,10 +215,7 @@ impl Enroller {
     ) -> Result<Vec<u8>, Error> {
         self.plane
             .call_raw(Method::GET, endpoint, |request, now| {
-                with_challenge(
-                    request.bearer_auth(token.to_base64()),
-                    &Challenge::sign(&self.identity, domain, now),
-                )
+                self.as_member(request, domain, token, now)
             })
             .await
     }

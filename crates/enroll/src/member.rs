@@ -127,6 +127,11 @@ impl Member {
         self.0.enroller.revocations(&self.credential().token).await
     }
 
+    /// Tells the control plane what this member serves, for its operators to see.
+    pub async fn report_catalog(&self, services: Vec<pb::ServiceInfo>) -> Result<(), Error> {
+        self.0.enroller.report(&self.credential().token, &pb::NodeCatalogReport { services }).await
+    }
+
     /// Waits until a refresh under way has been saved, then gives up the state directory.
     pub async fn close(&self) {
         let _settled = self.0.on_disk.lock().await;

@@ -54,10 +54,12 @@ pub mod http {
     pub use meshling_carrier::{Body, BodyError, BoxError, HeadTimeout, HttpService};
 }
 
-/// Calling MCP tools. To serve some, implement [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
+/// Calling MCP tools, and serving them: as [`Functions`](mcp::Functions), from an
+/// [`Upstream`](mcp::Upstream), or with any [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
 pub mod mcp {
     pub use meshling_mcp_relay::{
-        Call, Client, Elicitor, Error, Progress, Question, Tool, ToolResult, rmcp,
+        Call, Client, Elicitor, Error, Functions, Invocation, Progress, Question, Tool, ToolResult,
+        Upstream, rmcp,
     };
 }
 

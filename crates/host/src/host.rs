@@ -183,6 +183,16 @@ impl Host {
         self.0.connections.lock().values().flatten().cloned().collect()
     }
 
+    /// How many peers it has an open connection to.
+    pub fn peer_count(&self) -> usize {
+        self.0
+            .connections
+            .lock()
+            .values()
+            .filter(|all| !all.iter().all(Connection::is_closed))
+            .count()
+    }
+
     /// Runs `work` until it ends or the host stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed, so that the wrappers do not each hold a copy of a large future.

@@ -60,6 +60,8 @@ pub enum Domain {
     Policies,
     /// Reading the list of revoked tokens.
     Revocations,
+    /// Reporting what a member serves.
+    Catalog,
     /// A router's lease on its place in the catalog.
     RouterLease,
 }
@@ -90,6 +92,7 @@ fn text(domain: Domain, peer: PeerId, unix_ms: i64) -> String {
         Domain::Refresh => "refresh",
         Domain::Policies => "policies",
         Domain::Revocations => "revocations",
+        Domain::Catalog => "nodes-catalog",
         Domain::RouterLease => "routers-lease",
     };
     format!("mesh:{domain}:{peer}:{unix_ms}")

@@ -1,4 +1,9 @@
-use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::BoxFuture;
 use meshling_carrier::{CarrierError, Outcome};
@@ -56,6 +61,9 @@ pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     ) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(std::future::ready(Ok(())))
     }
+
+    /// Hears how each tool call ended, and how long it took.
+    fn observe(&self, _took: Duration, _failure: Option<&Error>) {}
 
     /// The limits for its server.
     fn limits(&self) -> Limits {
@@ -254,7 +262,11 @@ impl IntoFuture for Call {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let tracker = Tracker::new(self.on_progress);
-            within(self.limit, &tracker, self.client.converse(self.params?, &tracker)).await
+            let since = Instant::now();
+            let result =
+                within(self.limit, &tracker, self.client.converse(self.params?, &tracker)).await;
+            self.client.0.observe(since.elapsed(), result.as_ref().err());
+            result
         })
     }
 }

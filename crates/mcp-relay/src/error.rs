@@ -4,7 +4,7 @@ use meshling_carrier::{CarrierError, Outcome, redacted};
 
 use crate::{
     MAX_MESSAGE,
-    server::{BUSY, DENIED},
+    gate::{BUSY, DENIED, STOPPED},
 };
 
 const INVALID_REQUEST: i32 = -32600;
@@ -62,11 +62,16 @@ impl Error {
             Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
             Self::Status { status, .. } => Outcome::of_status(*status),
             Self::Rpc {
-                code: DENIED | BUSY | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,
+                code: DENIED | BUSY | STOPPED | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,
                 ..
             } => Outcome::Refused,
             _ => Outcome::MayHaveRun,
         }
+    }
+
+    /// Whether the server turned the request away because it is stopping.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self, Self::Rpc { code: STOPPED, .. })
     }
 
     /// The same, with each of `secrets` taken out of what the server said.

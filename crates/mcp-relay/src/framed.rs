@@ -14,9 +14,13 @@ use rmcp::{
     service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
     transport::Transport,
 };
+use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
-use crate::Error;
+use crate::{
+    Error,
+    envelope::{CALL, Envelope},
+};
 
 /// The largest MCP message, in bytes.
 pub const MAX_MESSAGE: usize = 8 * 1024 * 1024;
@@ -64,6 +68,10 @@ impl FramedTransport {
         Self::from_halves(Arc::new(send), incoming.map_err(broken).boxed())
     }
 
+    pub(crate) fn into_halves(self) -> (Outgoing, BoxStream<'static, Result<Bytes, CarrierError>>) {
+        (self.outgoing, self.incoming)
+    }
+
     pub(crate) fn from_halves(
         outgoing: Outgoing,
         incoming: BoxStream<'static, Result<Bytes, CarrierError>>,
@@ -93,12 +101,14 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
             self.unwritten.closed().await;
         }
         let message = self.incoming.next().await?.and_then(|frame| {
-            serde_json::from_slice(&frame).map_err(|error| {
-                CarrierError::new(
-                    Outcome::MayHaveRun,
-                    io::Error::other(format!("a message is not JSON-RPC: {error}")),
-                )
-            })
+            serde_json::from_slice(&if R::IS_CLIENT { frame } else { unambiguous(frame) }).map_err(
+                |error| {
+                    CarrierError::new(
+                        Outcome::MayHaveRun,
+                        io::Error::other(format!("a message is not JSON-RPC: {error}")),
+                    )
+                },
+            )
         });
         message.map_err(|error| self.fault.set(error)).ok()
     }
@@ -113,6 +123,14 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
 impl fmt::Debug for FramedTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FramedTransport").finish_non_exhaustive()
+    }
+}
+
+/// A call that could be read as naming two tools loses its parameters, and so is refused.
+fn unambiguous(frame: Bytes) -> Bytes {
+    match Envelope::read(&frame).filter(|message| message.tool().is_err()) {
+        Some(call) => json!({"jsonrpc": "2.0", "id": call.id, "method": CALL}).to_string().into(),
+        None => frame,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod answer;
 mod events;
+mod frames;
 mod mirrors;
 
 use std::{
@@ -103,28 +104,7 @@ impl Transport<RoleClient> for HttpTransport {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
-        let (link, stop) = (self.link.clone(), self.link.closed.child_token());
-        let mut call = None;
-        match &message {
-            JsonRpcMessage::Request(request) => {
-                link.awaited.lock().insert(request.id.clone(), stop.clone());
-                call = Some(Call::of(request.id.clone(), &request.request));
-            }
-            JsonRpcMessage::Notification(notice) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
-                    && let Some(id) = &cancelled.params.request_id
-                    && let Some(waiting) = link.awaited.lock().get(id)
-                {
-                    waiting.cancel();
-                }
-            }
-            _ => {}
-        }
-        async move {
-            let sent = stop.run_until_cancelled(link.exchange(message, call.as_ref())).await;
-            call.map(|call| link.awaited.lock().remove(&call.id));
-            sent.unwrap_or(Ok(()))
-        }
+        self.link.post(message)
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
@@ -132,14 +112,7 @@ impl Transport<RoleClient> for HttpTransport {
     }
 
     async fn close(&mut self) -> Result<(), Error> {
-        let link = &self.link;
-        link.closed.cancel();
-        if link.session_id.get().is_some() && !link.forgotten.is_cancelled() {
-            timeout(GOODBYE, link.http.send(link.request(Method::DELETE, Body::default())))
-                .await
-                .ok();
-        }
-        Ok(())
+        self.link.close().await
     }
 }
 
@@ -176,6 +149,45 @@ impl Call {
 }
 
 impl Link {
+    /// A request's future lasts until its answer has been delivered.
+    fn post(
+        self: &Arc<Self>,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        let (link, stop) = (self.clone(), self.closed.child_token());
+        let mut call = None;
+        match &message {
+            JsonRpcMessage::Request(request) => {
+                link.awaited.lock().insert(request.id.clone(), stop.clone());
+                call = Some(Call::of(request.id.clone(), &request.request));
+            }
+            JsonRpcMessage::Notification(notice) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+                    && let Some(id) = &cancelled.params.request_id
+                    && let Some(waiting) = link.awaited.lock().get(id)
+                {
+                    waiting.cancel();
+                }
+            }
+            _ => {}
+        }
+        async move {
+            let sent = stop.run_until_cancelled(link.exchange(message, call.as_ref())).await;
+            call.map(|call| link.awaited.lock().remove(&call.id));
+            sent.unwrap_or(Ok(()))
+        }
+    }
+
+    async fn close(&self) -> Result<(), Error> {
+        self.closed.cancel();
+        if self.session_id.get().is_some() && !self.forgotten.is_cancelled() {
+            timeout(GOODBYE, self.http.send(self.request(Method::DELETE, Body::default())))
+                .await
+                .ok();
+        }
+        Ok(())
+    }
+
     async fn exchange(
         self: &Arc<Self>,
         message: ClientJsonRpcMessage,

@@ -26,9 +26,13 @@
 
 mod client;
 mod elicitation;
+mod envelope;
 mod error;
 mod framed;
+mod functions;
+mod gate;
 mod http;
+mod invocation;
 mod legacy_sse;
 mod pool;
 mod result;
@@ -36,14 +40,19 @@ mod server;
 mod session;
 mod stdio;
 mod tracking;
+mod upstream;
 
 pub use self::http::HttpTransport;
 pub use client::{Call, Carrier, Client, Limits};
 pub use elicitation::{Elicitor, Question};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
+pub use functions::Functions;
+pub use gate::{Gate, Refusal, Step};
+pub use invocation::Invocation;
 pub use pool::{Pool, PoolLimits, Seat};
 pub use result::{Progress, ToolResult};
 pub use rmcp::{self, model::Tool};
-pub use server::{Gate, Refusal, Step, serve};
+pub use server::serve;
 pub use session::Session;
+pub use upstream::Upstream;

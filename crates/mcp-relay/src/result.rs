@@ -13,6 +13,15 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// An answer that is one text.
+    pub fn success(text: impl ToString) -> Self {
+        CallToolResult::success(vec![ContentBlock::text(text.to_string())]).into()
+    }
+
+    /// A failure for the caller, or its model, to read.
+    pub fn failure(reason: impl ToString) -> Self {
+        CallToolResult::error(vec![ContentBlock::text(reason.to_string())]).into()
+    }
     /// The structured content as a `T`, or else the text read as JSON. A failure that the tool
     /// reports becomes [`Error::Tool`].
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
@@ -88,4 +97,23 @@ pub struct Progress {
     pub total: Option<f64>,
     /// What the tool is doing.
     pub message: Option<String>,
+}
+
+impl Progress {
+    /// This much is done, of an unknown total.
+    pub fn new(done: impl Into<f64>) -> Self {
+        Self { done: done.into(), total: None, message: None }
+    }
+
+    /// The same, out of `total`.
+    #[must_use]
+    pub fn of(self, total: impl Into<f64>) -> Self {
+        Self { total: Some(total.into()), ..self }
+    }
+
+    /// The same, saying what the tool is doing.
+    #[must_use]
+    pub fn saying(self, message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
 }

@@ -5,18 +5,16 @@ use futures::FutureExt;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, Service, ServiceExt,
     model::{
-        ClientNotification, ClientRequest, DiscoverRequestMethod, ErrorCode, Extensions,
-        ProtocolVersion, ServerConfig, ServerResult,
+        ClientNotification, ClientRequest, DiscoverRequestMethod, ProtocolVersion, ServerConfig,
+        ServerResult,
     },
     service::{NotificationContext, RequestContext},
 };
 
-use crate::FramedTransport;
-
-/// The mesh's code for a request that the caller's token does not allow.
-pub(crate) const DENIED: i32 = 1001;
-/// Our own, for a caller that is over its limits.
-pub(crate) const BUSY: i32 = 1429;
+use crate::{
+    FramedTransport, Gate, Step,
+    envelope::{CALL, unclear_call},
+};
 
 /// Answers one session with `handler` until the caller ends it. Every request passes `gate` first.
 pub async fn serve(handler: impl ServerHandler, transport: FramedTransport, gate: impl Gate) {
@@ -24,49 +22,6 @@ pub async fn serve(handler: impl ServerHandler, transport: FramedTransport, gate
         Ok(running) => drop(running.waiting().await),
         Err(error) => tracing::debug!(%error, "an MCP session did not start"),
     }
-}
-
-/// Decides each request of a session. `()` lets them all through.
-pub trait Gate: Send + Sync + 'static {
-    /// Held until the request has been answered.
-    type Pass: Send;
-
-    /// Lets one request through, and may tell the handler about the caller in `extensions`.
-    fn admit(
-        &self,
-        step: Step<'_>,
-        extensions: &mut Extensions,
-    ) -> impl Future<Output = Result<Self::Pass, Refusal>> + Send;
-}
-
-impl Gate for () {
-    type Pass = ();
-
-    async fn admit(&self, _: Step<'_>, _: &mut Extensions) -> Result<(), Refusal> {
-        Ok(())
-    }
-}
-
-/// What a request does, as far as a [`Gate`] cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Step<'a> {
-    /// `initialize`, `ping`, `tools/list` or a notification.
-    SetUp,
-    /// `tools/call`, with the very name that the handler will see.
-    Tool(&'a str),
-    /// Any other method.
-    Other,
-}
-
-/// Why a [`Gate`] turned a request away. The session stays open.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// The caller may not do this. It is not told why.
-    Denied,
-    /// The caller is past the limit that this names.
-    Busy(String),
 }
 
 struct Gated<H, G> {
@@ -85,11 +40,8 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
             ClientRequest::DiscoverRequest(_) => {
                 return Err(ErrorData::method_not_found::<DiscoverRequestMethod>());
             }
-            ClientRequest::CustomRequest(custom) if custom.method == "tools/call" => {
-                return Err(ErrorData::invalid_params(
-                    "tools/call needs one name, and arguments that are an object",
-                    None,
-                ));
+            ClientRequest::CustomRequest(custom) if custom.method == CALL => {
+                return Err(unclear_call());
             }
             ClientRequest::InitializeRequest(_)
             | ClientRequest::PingRequest(_)
@@ -97,17 +49,7 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
             ClientRequest::CallToolRequest(call) => Step::Tool(&call.params.name),
             _ => Step::Other,
         };
-        let _pass =
-            self.gate.admit(step, &mut context.extensions).await.map_err(
-                |refusal| match refusal {
-                    Refusal::Denied => {
-                        ErrorData::new(ErrorCode(DENIED), "task authorization denied", None)
-                    }
-                    Refusal::Busy(limit) => {
-                        ErrorData::new(ErrorCode(BUSY), format!("too many requests: {limit}"), None)
-                    }
-                },
-            )?;
+        let _pass = self.gate.admit(step, &mut context.extensions).await?;
         // rmcp would let the caller wait for an answer that is never coming.
         let answer =
             AssertUnwindSafe(self.handler.handle_request(request, context)).catch_unwind().await;
@@ -124,7 +66,7 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
         {
             return Ok(());
         }
-        match self.gate.admit(Step::SetUp, &mut context.extensions).await {
+        match self.gate.admit(Step::Aside, &mut context.extensions).await {
             Ok(_pass) => self.handler.handle_notification(notice, context).await,
             Err(_) => Ok(()),
         }

@@ -72,9 +72,15 @@ impl Opening {
 impl Session {
     /// Opens with `initialize`, which every server behind a mesh understands.
     pub async fn over_frames(transport: FramedTransport) -> Result<Self, Error> {
+        Self::over_frames_within(transport, FRAMED_START).await
+    }
+
+    pub(crate) async fn over_frames_within(
+        transport: FramedTransport,
+        limit: Duration,
+    ) -> Result<Self, Error> {
         let fault = transport.fault.clone();
-        Self::start(transport, CancellationToken::new(), fault, Opening::initialize(FRAMED_START))
-            .await
+        Self::start(transport, CancellationToken::new(), fault, Opening::initialize(limit)).await
     }
 
     /// Opens with `initialize`, over Streamable HTTP, within `limit`.
@@ -235,7 +241,12 @@ impl Session {
         let answer = handle.await_response().await;
         unanswered.request = None;
         answer.map_err(|error| {
-            self.explain(error, tracker).without(self.0.secrets.get().map_or(&[], Vec::as_slice))
+            let error = self.explain(error, tracker);
+            // Its calls in flight go on, and new ones find another session.
+            if error.is_stopped() {
+                self.0.ended.cancel();
+            }
+            error.without(self.0.secrets.get().map_or(&[], Vec::as_slice))
         })
     }
 

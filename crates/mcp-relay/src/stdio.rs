@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use meshling_carrier::{CarrierError, Outcome, redacted};
 use tokio::{
     io::AsyncWriteExt,
-    process::{ChildStderr, Command},
+    process::{Child, ChildStderr, Command},
     sync::Mutex,
     time::timeout,
 };
@@ -22,6 +22,8 @@ const MAX_LOG_LINE: usize = 64 * 1024;
 pub(crate) fn spawn(mut command: Command, secrets: Vec<String>) -> Result<FramedTransport, Error> {
     let program = command.as_std().get_program().to_string_lossy().into_owned();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    #[cfg(unix)]
+    command.process_group(0);
     let mut child = command
         .spawn()
         .map_err(|error| Error::Initialize(format!("could not run {program}: {error}")))?;
@@ -32,14 +34,15 @@ pub(crate) fn spawn(mut command: Command, secrets: Vec<String>) -> Result<Framed
     };
     tokio::spawn(log(program, stderr, secrets));
 
-    let (stdin, child) = (Arc::new(Mutex::new(Some(stdin))), Arc::new(Mutex::new(child)));
+    let family = Family { leader: child.id(), child };
+    let (stdin, child) = (Arc::new(Mutex::new(Some(stdin))), Arc::new(Mutex::new(family)));
     let send = move |frame: Option<Bytes>| {
         let (stdin, child) = (stdin.clone(), child.clone());
         async move {
             let Some(frame) = frame else {
                 let leaving = async {
                     stdin.lock().await.take();
-                    child.lock().await.wait().await
+                    child.lock().await.child.wait().await
                 };
                 timeout(LAST_CALL, leaving).await.ok();
                 return Ok(());
@@ -66,6 +69,23 @@ pub(crate) fn spawn(mut command: Command, secrets: Vec<String>) -> Result<Framed
         )
     });
     Ok(FramedTransport::from_halves(Arc::new(send), messages.boxed()))
+}
+
+/// A launcher such as `npx` leaves the server itself running when it alone is killed.
+struct Family {
+    child: Child,
+    leader: Option<u32>,
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        if let Some(group) =
+            self.leader.and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
+        {
+            rustix::process::kill_process_group(group, rustix::process::Signal::KILL).ok();
+        }
+    }
 }
 
 async fn log(program: String, mut stderr: ChildStderr, secrets: Vec<String>) {

@@ -1,16 +1,21 @@
 //! Keeping this member's records in the directory: where it is, and what it has chosen to publish.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::future::join_all;
 use meshling_wire::{DirectoryKey, Service, pb};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
-use crate::{Error, node::Node};
+use crate::{Error, node::Node, serve::Served};
 
 const DEFAULT_PERIOD: Duration = Duration::from_mins(5);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const REPORT_PERIOD: Duration = Duration::from_mins(1);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ADDRESSES: usize = 32;
 
@@ -42,6 +47,7 @@ impl Node {
         // The routers just joined have asked for this very announcement.
         futures::FutureExt::now_or_never(self.announcer.asked.notified());
         let mut last = self.announce().await;
+        self.host.spawn(self.clone().keep_reporting());
         let node = self.clone();
         self.host.spawn(async move {
             loop {
@@ -69,33 +75,29 @@ impl Node {
     ) -> Result<(), Error> {
         let mut written = self.announcer.written.lock().await;
         let Some(written) = written.as_mut() else { return Ok(()) };
-        let records = self.records();
+        let services = self.services.announced();
+        let records = self.records(&services);
         for outdated in
-            written.iter().filter(|&key| !records.iter().any(|(wanted, _)| wanted == key))
+            written.iter().filter(|&key| records.iter().all(|record| record.key != *key))
         {
             self.withdraw(outdated).await;
         }
-        *written = records.iter().map(|(key, _)| key.clone()).collect();
+        *written = records.iter().map(|record| record.key.clone()).collect();
 
         let addrs: Vec<String> =
             self.status.borrow().relay_addresses().take(MAX_ADDRESSES).map(Into::into).collect();
-        if addrs.is_empty() {
-            return Ok(());
-        }
-        let mut outcome = Ok(());
-        for (key, service) in records {
-            let name = service.as_ref().map(ToString::to_string).unwrap_or_default();
-            let record = pb::DirectoryProvide {
-                key: key.as_bytes().into(),
-                addrs: addrs.clone(),
-                provider: String::new(),
-                service: name,
-            };
-            let provided = self.provide(record).await;
-            if matters(service.as_ref()) {
+        let (mut outcome, mut announced) = (Ok(()), Vec::new());
+        for record in records.iter().filter(|_| !addrs.is_empty()) {
+            let (is_filed, provided) = self.file(record, &addrs).await;
+            let service = record.served.map(|served| &served.service);
+            announced.extend(service.filter(|_| is_filed && record.is_by_name).cloned());
+            if matters(service) {
                 outcome = outcome.and(provided);
             }
         }
+        self.status.send_if_modified(|status| {
+            std::mem::replace(&mut status.announced, announced) != status.announced
+        });
         outcome
     }
 
@@ -107,14 +109,75 @@ impl Node {
         timeout(WITHDRAW_TIMEOUT, withdrawal).await.ok();
     }
 
-    /// Each service by name and by type, then the member itself.
-    fn records(&self) -> Vec<(DirectoryKey, Option<Service>)> {
-        let mut records = BTreeMap::new();
-        for (service, _) in self.services.announced() {
-            records.insert(DirectoryKey::service_type(service.kind()), Some(service.clone()));
-            records.insert(DirectoryKey::service(&service), Some(service));
-        }
+    /// Each service by name, each type, then the member itself.
+    fn records<'a>(&self, services: &'a [Arc<Served>]) -> Vec<Record<'a>> {
+        let by_name = services.iter().map(|served| Record {
+            key: DirectoryKey::service(&served.service),
+            served: Some(served),
+            is_by_name: true,
+        });
+        let types: BTreeMap<_, _> =
+            services.iter().map(|served| (served.service.kind(), &**served)).collect();
+        let by_type = types
+            .into_iter()
+            .map(|(kind, served)| (DirectoryKey::service_type(kind), Some(served)));
         let own = (!self.calls_only).then(|| (DirectoryKey::peer(self.member.peer_id()), None));
-        records.into_iter().chain(own).collect()
+        by_name
+            .chain(by_type.chain(own).map(|(key, served)| Record {
+                key,
+                served,
+                is_by_name: false,
+            }))
+            .collect()
     }
+
+    /// Also says whether there is a record now. A service that may no longer be public stays on
+    /// the mesh.
+    async fn file(&self, record: &Record<'_>, addrs: &[String]) -> (bool, Result<(), Error>) {
+        let private = pb::DirectoryProvide {
+            key: record.key.as_bytes().into(),
+            addrs: addrs.into(),
+            service: record.served.map(|served| served.service.to_string()).unwrap_or_default(),
+            ..Default::default()
+        };
+        let public = record
+            .served
+            .filter(|_| record.is_by_name)
+            .and_then(|served| Some((served, served.info().ingress?)));
+        let Some((served, ingress)) = public else {
+            let provided = self.provide(private).await;
+            return (provided.is_ok(), provided);
+        };
+        let provided =
+            self.provide(pb::DirectoryProvide { ingress: Some(ingress), ..private.clone() }).await;
+        match provided {
+            Ok(()) => served.is_public.store(true, Ordering::Relaxed),
+            Err(Error::Directory(_)) => {
+                served.is_public.store(false, Ordering::Relaxed);
+                return (self.provide(private).await.is_ok(), provided);
+            }
+            Err(_) => {}
+        }
+        (provided.is_ok(), provided)
+    }
+
+    /// The control plane shows its operators what each member has announced.
+    async fn keep_reporting(self: Arc<Self>) {
+        let (mut status, mut reported) = (self.status.subscribe(), Vec::new());
+        loop {
+            let patience = if reported.is_empty() { Duration::MAX } else { REPORT_PERIOD };
+            timeout(patience, status.wait_for(|status| status.announced != reported)).await.ok();
+            reported = status.borrow().announced.clone();
+            let services = self.services.announced().iter().map(|served| served.info()).collect();
+            if let Err(error) = self.member.report_catalog(services).await {
+                tracing::debug!(%error, "the catalog was not reported");
+            }
+        }
+    }
+}
+
+struct Record<'a> {
+    key: DirectoryKey,
+    served: Option<&'a Served>,
+    is_by_name: bool,
 }

@@ -1,18 +1,23 @@
 //! Calling other members. No byte of a request leaves before its provider has been verified.
 
+mod agent;
 mod card;
+mod choice;
 mod http;
 pub(crate) mod mcp;
+mod named;
 
 use std::num::NonZeroUsize;
 
+use lru::LruCache;
 use meshling_authz::Token;
 use meshling_identity::PeerId;
-use meshling_wire::{Labels, Service};
+use meshling_wire::{Labels, Service, ServiceType};
+use parking_lot::Mutex;
 
-pub use self::http::HttpClient;
+pub use self::{agent::Addressee, http::HttpClient};
 use crate::{
-    Error,
+    Error, Peer,
     node::{Flights, Node},
     trust::Vouched,
 };
@@ -40,6 +45,8 @@ impl Scope {
 pub(crate) struct Providers {
     verdicts: Flights<(PeerId, Service, Vec<Labels>), http::Verdict>,
     sessions: Flights<(PeerId, mcp::Target, Scope), mcp::Opened>,
+    /// The one that calls by name go to.
+    chosen: Mutex<LruCache<(Service, Vec<Labels>), Peer>>,
 }
 
 impl Providers {
@@ -50,7 +57,18 @@ impl Providers {
 
 impl Default for Providers {
     fn default() -> Self {
-        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Flights::new(KEPT_SESSIONS) }
+        Self {
+            verdicts: Flights::new(KEPT_VERDICTS),
+            sessions: Flights::new(KEPT_SESSIONS),
+            chosen: Mutex::new(LruCache::sparse(KEPT_VERDICTS)),
+        }
+    }
+}
+
+fn service_of(kind: ServiceType, text: &str) -> Result<Service, Error> {
+    match text.parse::<Service>()? {
+        service if service.kind() == kind => Ok(service),
+        other => Err(Error::Invalid(format!("{other} is not of the type {kind}"))),
     }
 }
 

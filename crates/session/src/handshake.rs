@@ -14,7 +14,6 @@ use meshling_wire::{
 use crate::{Error, error::within, node::Node};
 
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_QUOTED: usize = 300;
 
 impl Node {
     /// Runs the handshake, and verifies the peer's credential.
@@ -50,6 +49,7 @@ impl Node {
     /// A refusal is a closed stream, and nothing more.
     async fn answer_handshake(self: Arc<Self>, peer: PeerId, mut stream: Stream) {
         if !self.limiter.admit_handshake(peer) {
+            self.metrics.refused_stream("limit", AUTH_PROTOCOL);
             return tracing::debug!(%peer, "refused a handshake past the peer's rate");
         }
         let Some(hello) = read_hello(peer, &mut stream).await else { return };
@@ -58,7 +58,10 @@ impl Node {
                 self.trust.note_caller(&caller);
                 frame::write(&mut stream, &self.welcome()).await.ok();
             }
-            Err(denial) => tracing::warn!(%peer, %denial, "refused a handshake"),
+            Err(denial) => {
+                self.metrics.refused_stream("unauthenticated", AUTH_PROTOCOL);
+                tracing::warn!(%peer, %denial, "refused a handshake");
+            }
         }
         stream.finish().await;
     }
@@ -72,8 +75,7 @@ pub(crate) async fn introduce(
     target: &str,
 ) -> Result<(Token, Stream), Error> {
     let peer = connection.peer();
-    let refused =
-        |reason: &str| Error::Refused { peer, reason: reason.chars().take(MAX_QUOTED).collect() };
+    let refused = |reason: &str| Error::Refused { peer, reason: meshling_carrier::excerpt(reason) };
     let mut stream =
         within(HANDSHAKE_TIMEOUT, "open a stream", async { Ok(connection.open(protocol).await?) })
             .await?;

@@ -18,6 +18,7 @@
 //! ```
 
 mod announce;
+mod browse;
 mod builder;
 mod call;
 mod dial;
@@ -27,6 +28,7 @@ mod events;
 mod handshake;
 mod limits;
 mod mesh;
+mod metrics;
 mod node;
 mod peer;
 mod routers;
@@ -36,8 +38,9 @@ mod sync;
 mod trust;
 mod tuning;
 
+pub use browse::Listing;
 pub use builder::Builder;
-pub use call::HttpClient;
+pub use call::{Addressee, HttpClient};
 pub use error::Error;
 pub use limits::Limits;
 pub use mesh::Mesh;
@@ -47,7 +50,7 @@ pub use meshling_host::{Error as ConnectError, Options as TransportOptions, Reso
 pub use meshling_identity::PeerId;
 pub use meshling_wire::{Labels, Service, ServiceType};
 pub use peer::Peer;
-pub use serve::{Caller, Offer, Serving};
+pub use serve::{Caller, Ingress, Offer, Serving};
 pub use status::{RouterStatus, Status};
 pub use sync::SyncReport;
 pub use tuning::Tuning;

@@ -23,11 +23,18 @@ pub struct Limits {
     pub concurrent_requests: usize,
     /// Handshakes in a second. The default is 100.
     pub handshakes_per_second: u32,
+    /// Requests that a router brings from outside the mesh in a second. The default is 200.
+    pub ingress_per_second: u32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { requests_per_second: 20_000, concurrent_requests: 1024, handshakes_per_second: 100 }
+        Self {
+            requests_per_second: 20_000,
+            concurrent_requests: 1024,
+            handshakes_per_second: 100,
+            ingress_per_second: 200,
+        }
     }
 }
 
@@ -38,6 +45,7 @@ pub(crate) struct Limiter {
 
 struct Allowance {
     requests: Bucket,
+    ingress: Bucket,
     handshakes_in: Bucket,
     handshakes_out: Bucket,
     in_progress: Arc<Semaphore>,
@@ -50,13 +58,27 @@ impl Limiter {
 
     /// A place for one request, or the limit that is in the way.
     pub(crate) fn admit_request(&self, peer: PeerId) -> Result<OwnedSemaphorePermit, String> {
-        let Limits { requests_per_second, concurrent_requests, .. } = self.limits;
         self.with(peer, |allowance, now| {
-            allowance.requests.take(now).map_err(|_| {
-                format!("over the limit of {requests_per_second} requests a second")
-            })?;
-            let place = allowance.in_progress.clone().try_acquire_owned();
-            place.map_err(|_| format!("over the limit of {concurrent_requests} requests at once"))
+            allowance.requests.admit(now).and_then(|()| self.place(allowance))
+        })
+    }
+
+    /// The same for one that `router` brings from outside.
+    pub(crate) fn admit_ingress(&self, router: PeerId) -> Result<OwnedSemaphorePermit, String> {
+        self.with(router, |allowance, now| {
+            allowance.ingress.admit(now).and_then(|()| self.place(allowance))
+        })
+    }
+
+    /// For a message that starts no work, and so needs no place.
+    pub(crate) fn admit_aside(&self, peer: PeerId) -> Result<(), String> {
+        self.with(peer, |allowance, now| allowance.requests.admit(now))
+    }
+
+    fn place(&self, allowance: &Allowance) -> Result<OwnedSemaphorePermit, String> {
+        let place = allowance.in_progress.clone().try_acquire_owned();
+        place.map_err(|_| {
+            format!("over the limit of {} requests at once", self.limits.concurrent_requests)
         })
     }
 
@@ -75,6 +97,7 @@ impl Limiter {
         let (mut peers, now) = (self.peers.lock(), Instant::now());
         let allowance = peers.get_or_insert_mut(peer, || Allowance {
             requests: Bucket::new(self.limits.requests_per_second, now),
+            ingress: Bucket::new(self.limits.ingress_per_second, now),
             handshakes_in: Bucket::new(self.limits.handshakes_per_second, now),
             handshakes_out: Bucket::new(OUTBOUND_HANDSHAKES_PER_SECOND, now),
             in_progress: Arc::new(Semaphore::new(
@@ -100,6 +123,11 @@ impl Bucket {
             tokens: f64::from(per_second) * Self::BURST_SECONDS,
             filled_at: now,
         }
+    }
+
+    fn admit(&mut self, now: Instant) -> Result<(), String> {
+        self.take(now)
+            .map_err(|_| format!("over the limit of {} requests a second", self.per_second))
     }
 
     /// Takes a token, or says how long until there is one.

@@ -5,18 +5,16 @@ use meshling_authz::{Task, Token, Verified};
 use meshling_enroll::{Credential, Enrollment};
 use meshling_host::address;
 use meshling_identity::PeerId;
-use meshling_wire::{DirectoryKey, Labels, Service, ServiceType, path::service_url};
+use meshling_mcp_relay::Upstream;
+use meshling_wire::{DirectoryKey, Labels, ServiceType};
 use rmcp::ServerHandler;
 use tokio::sync::watch;
 
 use crate::{
-    Builder, Error, HttpClient, Offer, Peer, Status, SyncReport,
+    Addressee, Builder, Error, HttpClient, Offer, Peer, Status, SyncReport,
     call::{self, Scope},
     node::Node,
 };
-
-/// The name that an agent answers under unless it picks another.
-const DEFAULT_AGENT: &str = "agent";
 
 /// A member of an Agent Mesh.
 ///
@@ -64,20 +62,15 @@ impl Mesh {
         call::mcp::at_peer(self, peer.into(), service).await
     }
 
-    /// The agent that `peer` accepts under the usual name, `a2a://agent`.
-    pub fn agent(&self, peer: impl Into<Peer>) -> meshling_a2a_http::Client {
-        self.agent_named(peer, DEFAULT_AGENT).expect("the usual name is valid")
+    /// An agent by its name, such as `a2a://helper`, or the `a2a://agent` of a peer. Calls by name
+    /// stay with one provider, and move to another when it goes.
+    pub fn agent(&self, agent: impl Into<Addressee>) -> meshling_a2a_http::Client {
+        agent.into().client(self)
     }
 
-    /// The agent that `peer` accepts as `a2a://<name>`.
-    pub fn agent_named(
-        &self,
-        peer: impl Into<Peer>,
-        name: &str,
-    ) -> Result<meshling_a2a_http::Client, Error> {
-        let peer = peer.into();
-        let url = service_url(peer.id(), &Service::new(ServiceType::A2a, name)?);
-        Ok(meshling_a2a_http::Client::new(self.http().knowing(peer).into_carrier(), &url))
+    /// An agent, such as `a2a://helper`, on one particular peer.
+    pub fn agent_at(&self, peer: impl Into<Peer>, service: &str) -> meshling_a2a_http::Client {
+        Addressee::new(Some(peer.into()), service).client(self)
     }
 
     /// HTTP to the `a2a`, `inference` and `egress` services of other members.
@@ -92,10 +85,21 @@ impl Mesh {
         Offer::http(self, ServiceType::A2a, name, backend)
     }
 
+    /// The same for a model behind an OpenAI-style API, as `inference://<name>`. Its paths start
+    /// with `/v1`, which a URL to forward to must therefore leave out.
+    pub fn serve_inference<Kind>(&self, name: &str, backend: impl IntoBackend<Kind>) -> Offer {
+        Offer::http(self, ServiceType::Inference, name, backend)
+    }
+
     /// Serves `handler`'s tools as `mcp://<name>`, with a clone of it for each session. Each
     /// request has been authorized, and has its [`Caller`](crate::Caller) in its extensions.
     pub fn serve_mcp(&self, name: &str, handler: impl ServerHandler + Clone) -> Offer {
         Offer::mcp(self, name, handler)
+    }
+
+    /// The same for a server in another process.
+    pub fn forward_mcp(&self, name: &str, upstream: Upstream) -> Offer {
+        Offer::upstream(self, name, upstream)
     }
 
     /// Up to 20 members that have announced a service, such as `mcp://calc`, or any service of a
@@ -123,7 +127,8 @@ impl Mesh {
     /// A handle whose calls can do only what `task` allows, for handing to a sub-task. Its token
     /// is not renewed, and ends no later than this member's present credential.
     pub fn attenuate(&self, task: &Task) -> Result<Self, Error> {
-        Ok(self.with_token(self.token().attenuate(task, self.credential().trusted_keys())?))
+        let now = self.node().member.clock().now();
+        Ok(self.with_token(self.token().attenuate(task, self.credential().trusted_keys(), now)?))
     }
 
     /// A handle with the same rights, whose token cannot be narrowed any further.
@@ -183,8 +188,9 @@ impl Mesh {
         self.node().pull().await
     }
 
-    /// Withdraws what this member has announced, closes its connections, stops its tasks and gives
-    /// up its state directory. Every handle is closed, and closing twice does no harm.
+    /// Withdraws what this member has announced, gives the requests that it is answering 5 s,
+    /// closes its connections and gives up its state directory. Every handle is closed, and
+    /// closing twice does no harm.
     pub async fn close(&self) {
         self.node().close().await;
     }

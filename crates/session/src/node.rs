@@ -11,7 +11,8 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     Error, Status, Tuning, announce::Announcer, builder::Settings, call::Providers,
-    limits::Limiter, routers::Routers, serve::Services, sync::Puller, trust::Trust,
+    limits::Limiter, metrics::Metrics, routers::Routers, serve::Services, sync::Puller,
+    trust::Trust,
 };
 
 const CONCURRENT_DIALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -26,6 +27,7 @@ pub(crate) struct Node {
     pub(crate) status: watch::Sender<Status>,
     pub(crate) trust: Trust,
     pub(crate) limiter: Limiter,
+    pub(crate) metrics: Metrics,
     pub(crate) routers: Routers,
     pub(crate) dials: Flights<PeerId, Connection>,
     pub(crate) providers: Providers,
@@ -37,12 +39,13 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(member: Member, settings: Settings) -> Result<Arc<Self>, Error> {
-        let tuning = settings.tuning;
+        let (tuning, metrics) = (settings.tuning, Metrics::new(member.peer_id()));
         Ok(Arc::new(Self {
             host: Host::new(member.identity(), tuning.transport.clone())?,
             calls_only: settings.calls_only,
             status: watch::Sender::new(Status::new(member.credential().expires_at())),
-            trust: Trust::new(member.clone(), settings.egress_floor),
+            trust: Trust::new(member.clone(), settings.egress_floor, metrics.clone()),
+            metrics,
             limiter: Limiter::new(tuning.limits.clone()),
             routers: Routers::new(settings.routers, tuning.redial_waits.clone()),
             dials: Flights::new(CONCURRENT_DIALS),
@@ -60,6 +63,7 @@ impl Node {
     pub(crate) async fn start(self: &Arc<Self>, listen: &[String]) -> Result<(), Error> {
         let node = self.clone();
         self.host.gate(move |peer| node.trust.check_ban(peer).is_ok());
+        self.start_gauging();
         self.serve_handshakes();
         self.serve_events();
         self.serve_go_aways();
@@ -92,7 +96,7 @@ impl Node {
         // A second caller must not cut the first one's withdrawals short.
         let _turn = self.closing.lock().await;
         self.routers.stop_planning();
-        self.withdraw_all().await;
+        tokio::join!(self.withdraw_all(), self.services.wind_down());
         self.host.close().await;
         self.abort();
         self.member.close().await;
@@ -104,8 +108,10 @@ impl Node {
         self.providers.clear();
         self.status.send_modify(|status| {
             status.routers.clear();
+            status.announced.clear();
             status.is_closed = true;
         });
+        self.set_gauges();
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Error> {

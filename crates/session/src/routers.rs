@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use meshling_carrier::urls::base_url;
 use meshling_host::{Connection, floodsub};
 use meshling_identity::PeerId;
 use meshling_wire::{names::EVENTS_TOPIC, pb};
@@ -51,6 +52,8 @@ struct State {
     listed: Vec<Peer>,
     admitted: HashMap<PeerId, Admission>,
     failures: BTreeMap<PeerId, Error>,
+    /// Where the routers that have one let callers in from outside.
+    ingress_urls: Vec<(PeerId, String)>,
 }
 
 impl Routers {
@@ -63,6 +66,7 @@ impl Routers {
                 listed: Vec::new(),
                 admitted: HashMap::new(),
                 failures: BTreeMap::new(),
+                ingress_urls: Vec::new(),
             }),
             changed: watch::Sender::new(()),
             admissions: Flights::new(CONCURRENT_ADMISSIONS),
@@ -82,6 +86,14 @@ impl Routers {
 
     pub(crate) fn listed(&self) -> Vec<Peer> {
         self.state.lock().listed.clone()
+    }
+
+    /// That of a held router, if one has any.
+    pub(crate) fn ingress_url(&self) -> Option<String> {
+        let state = self.state.lock();
+        let best =
+            state.ingress_urls.iter().min_by_key(|(router, url)| (!state.plan.holds(*router), url));
+        best.map(|(_, url)| url.trim_end_matches('/').into())
     }
 
     /// Why there is no router.
@@ -107,9 +119,13 @@ impl Node {
         listed.retain(|candidate| self.trust.check_ban(candidate.peer.id).is_ok());
         let mut ranked = choice::ranked(&listed, &self.routers.wishes, rand::random);
         ranked.retain(|router| self.trust.check_ban(router.id).is_ok());
+        let door = |router: &pb::RouterInfo| {
+            Some((router.peer_id.parse().ok()?, base_url(&router.ingress_url)?.into()))
+        };
         self.change_routers(|state| {
             state.failures.retain(|&failed, _| ranked.iter().any(|router| router.id == failed));
             state.plan.set_candidates(ranked);
+            state.ingress_urls = info.routers.iter().filter_map(door).collect();
             state.listed = listed.into_iter().map(|candidate| candidate.peer).collect();
         });
     }

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 
 use meshling_identity::PeerId;
 
-use crate::Error;
+use crate::{Error, Service};
 
 /// How a member stands on the mesh.
 #[derive(Clone, Debug)]
@@ -18,6 +18,10 @@ pub struct Status {
     pub banned: Vec<PeerId>,
     /// When its credential ends, unless it is refreshed first.
     pub credential_expires_at: SystemTime,
+    /// Whether it has ended and could not be renewed. Until it is, nobody accepts this member.
+    pub credential_lapsed: bool,
+    /// The services that others can find by name, as of the last announcement.
+    pub announced: Vec<Service>,
     /// What went wrong in the last refresh or pull, which will be tried again.
     pub control_plane_errors: Vec<Error>,
     /// Whether it has left the mesh.
@@ -47,6 +51,8 @@ impl Status {
             go_aways: BTreeMap::new(),
             banned: Vec::new(),
             credential_expires_at,
+            credential_lapsed: false,
+            announced: Vec::new(),
             control_plane_errors: Vec::new(),
             is_closed: false,
         }

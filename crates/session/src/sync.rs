@@ -20,6 +20,8 @@ const SECOND_PULL: Duration = Duration::from_secs(2);
 const PERIOD_STRETCH: f64 = 0.1;
 /// Only a new token can help, and someone has to put that in place.
 const RETIRED_RETRY: Duration = Duration::from_mins(15);
+const FIRST_LAPSED_RETRY: Duration = Duration::from_secs(2);
+const LAST_LAPSED_RETRY: Duration = Duration::from_mins(5);
 const SHORTEST_UPKEEP: Duration = Duration::from_millis(100);
 
 /// What one pull did. A part that fails does not stop the others, and keeps its last value.
@@ -128,10 +130,7 @@ impl Node {
 
     async fn pull_after_keys(&self, mut errors: Vec<Error>) -> Vec<Error> {
         let is_retired = errors.iter().any(is_retired);
-        let credential = self.member.credential();
-        if !is_retired
-            && (credential.predates_a_key() || credential.expires_at() < self.member.clock().now())
-        {
+        if !is_retired && (self.member.credential().predates_a_key() || self.has_lapsed()) {
             errors.extend(self.refresh().await.err());
         }
         self.readmit().await;
@@ -171,7 +170,7 @@ impl Node {
         loop {
             let credential = self.member.credential();
             let is_current = || self.member.credential().token() == credential.token();
-            let mut due = credential.refresh_at(now());
+            let (mut due, mut lapsed_wait) = (credential.refresh_at(now()), FIRST_LAPSED_RETRY);
             while is_current() {
                 match due.duration_since(now()) {
                     Ok(left) if !left.is_zero() => sleep(left.min(self.upkeep_period())).await,
@@ -182,6 +181,9 @@ impl Node {
                             due = now()
                                 + if errors.iter().any(is_retired) {
                                     RETIRED_RETRY
+                                } else if self.has_lapsed() {
+                                    let next = LAST_LAPSED_RETRY.min(lapsed_wait * 2);
+                                    std::mem::replace(&mut lapsed_wait, next)
                                 } else {
                                     self.upkeep_period()
                                 };
@@ -197,6 +199,7 @@ impl Node {
 
     async fn refresh(&self) -> Result<(), Error> {
         let refreshed = self.member.refresh().await.map_err(Error::from);
+        self.metrics.lapses(self.has_lapsed().into());
         *self.puller.refresh_failure.lock() =
             refreshed.clone().err().map(|error| (self.own_token(), error));
         refreshed
@@ -215,8 +218,13 @@ impl Node {
         }
         self.status.send_modify(|status| {
             status.credential_expires_at = self.member.credential().expires_at();
+            status.credential_lapsed = self.has_lapsed();
             status.control_plane_errors = errors;
         });
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.member.credential().expires_at() < self.member.clock().now()
     }
 
     fn upkeep_period(&self) -> Duration {

@@ -10,14 +10,15 @@ use std::{
 };
 
 use lru::LruCache;
-use meshling_authz::{Action, Authorizer, Denial, Policy, Request, Token, Verified};
+use meshling_authz::{Action, AllowList, Authorizer, Denial, Policy, Request, Token, Verified};
 use meshling_enroll::{Credential, Member};
 use meshling_identity::PeerId;
-use meshling_wire::{Labels, Service};
+use meshling_wire::{Labels, Service, names::ROUTER_ROLE};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::bans::Bans;
+use crate::metrics::Metrics;
 
 /// Longer than any token lives by default, in case the control plane drops an ID early.
 const REVOCATION_MEMORY: Duration = Duration::from_hours(24);
@@ -29,8 +30,14 @@ pub(crate) struct Trust {
     view: Mutex<Arc<View>>,
     bans: Mutex<Bans>,
     revoked: Mutex<HashMap<String, SystemTime>>,
-    callers: Mutex<LruCache<PeerId, SystemTime>>,
+    callers: Mutex<LruCache<PeerId, Seen>>,
     evaluations: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+struct Seen {
+    until: SystemTime,
+    is_router: bool,
 }
 
 /// The keys, credential and policy of one moment.
@@ -50,7 +57,7 @@ pub(crate) struct Vouched {
 }
 
 impl Trust {
-    pub(crate) fn new(member: Member, egress_floor: Labels) -> Self {
+    pub(crate) fn new(member: Member, egress_floor: Labels, metrics: Metrics) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
             view: Mutex::new(View::new(member.credential(), Policy::default(), false, 0)),
@@ -60,6 +67,7 @@ impl Trust {
             revoked: Mutex::default(),
             callers: Mutex::new(LruCache::sparse(REMEMBERED_CALLERS)),
             evaluations: Arc::new(Semaphore::new(cores * 2)),
+            metrics,
         }
     }
 
@@ -75,12 +83,29 @@ impl Trust {
         peer: PeerId,
         action: Action,
     ) -> Result<Verified, Denial> {
-        let request = Request::new(token, peer, action);
-        let decided =
-            self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now)).await;
-        decided
+        self.decide(peer, Request::new(token, peer, action))
+            .await
             .inspect(|caller| self.note_caller(caller))
-            .inspect_err(|denial| tracing::warn!(%peer, %denial, "refused a request"))
+    }
+
+    /// Decides a request that `router` has brought from outside the mesh.
+    pub(crate) async fn authorize_bearer(
+        &self,
+        token: &Token,
+        router: PeerId,
+        action: Action,
+        allowed: AllowList,
+    ) -> Result<Verified, Denial> {
+        self.decide(router, Request::bearer(token, router, action, allowed)).await
+    }
+
+    async fn decide(&self, peer: PeerId, request: Request) -> Result<Verified, Denial> {
+        let decided =
+            self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now));
+        decided.await.inspect_err(|denial| {
+            self.metrics.denied(denial);
+            tracing::warn!(%peer, %denial, "refused a request");
+        })
     }
 
     /// Checks a provider before any request goes to it. `None` is its catalog.
@@ -149,7 +174,14 @@ impl Trust {
     }
 
     pub(crate) fn note_caller(&self, caller: &Verified) {
-        self.callers.lock().put(caller.peer_id(), caller.expires_at());
+        let is_router = caller.roles().iter().any(|role| role == ROUTER_ROLE);
+        self.callers.lock().put(caller.peer_id(), Seen { until: caller.expires_at(), is_router });
+    }
+
+    /// Whether `peer` has shown a router's credential that is still good.
+    pub(crate) fn is_router(&self, peer: PeerId) -> bool {
+        let now = self.member.clock().now();
+        self.callers.lock().get(&peer).is_some_and(|seen| seen.is_router && now <= seen.until)
     }
 
     pub(crate) fn callers(&self) -> Vec<PeerId> {
@@ -158,7 +190,7 @@ impl Trust {
             .callers
             .lock()
             .iter()
-            .filter(|&(_, &until)| now <= until)
+            .filter(|(_, seen)| now <= seen.until)
             .map(|(&peer, _)| peer)
             .collect();
         peers.retain(|&peer| self.check_ban(peer).is_ok());

@@ -21,6 +21,8 @@ pub struct Tuning {
     pub redial_waits: Vec<Duration>,
     /// How often, 30 s, routers are checked for life and a failed refresh or pull is tried again.
     pub upkeep_period: Duration,
+    /// How often, 10 s, the backend of an announced service is probed.
+    pub probe_period: Duration,
 }
 
 impl Default for Tuning {
@@ -32,6 +34,7 @@ impl Default for Tuning {
             pull_jitter: Duration::from_secs(2),
             redial_waits: [2, 4, 8].map(Duration::from_secs).into(),
             upkeep_period: Duration::from_secs(30),
+            probe_period: Duration::from_secs(10),
         }
     }
 }

@@ -18,8 +18,8 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderMap, StatusCode, header};
-use meshling_carrier::{Body, BoxError, Turn};
+use http::{HeaderMap, StatusCode};
+use meshling_carrier::{Body, BoxError, Turn, headers::bearer};
 use meshling_webhook::Replays;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -111,16 +111,8 @@ impl Admin {
         let expected = self
             .operator
             .ok_or_else(|| problem(StatusCode::FORBIDDEN, "no operator token has been set up"))?;
-        let authorization = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        match authorization {
-            Some((scheme, token))
-                if scheme.eq_ignore_ascii_case("bearer")
-                    && bool::from(Sha256::digest(token.trim())[..].ct_eq(&expected)) =>
-            {
-                Ok(())
-            }
+        match bearer(headers) {
+            Some(token) if Sha256::digest(token)[..].ct_eq(&expected).into() => Ok(()),
             _ => {
                 Err(problem(StatusCode::UNAUTHORIZED, "send the operator token as a bearer token"))
             }

@@ -14,7 +14,12 @@ pub fn service_url(peer: PeerId, service: &Service) -> String {
     format!("http://mesh{}", service_path(peer, service))
 }
 
-/// The path of that URL.
+/// The URL under which it reaches whichever peer has announced a service.
+pub fn named_url(service: &Service) -> String {
+    format!("http://mesh/{}/{}", service.kind(), service.name())
+}
+
+/// The path of a [`service_url`].
 pub fn service_path(peer: PeerId, service: &Service) -> String {
     format!("{URL_PREFIX}{peer}/{}/{}", service.kind(), service.name())
 }

@@ -64,6 +64,12 @@ pub enum ServiceType {
 }
 
 impl ServiceType {
+    const ALL: [Self; 4] = [Self::Mcp, Self::Inference, Self::A2a, Self::Egress];
+
+    /// The type that a catalog means by `number`.
+    pub fn from_number(number: u64) -> Option<Self> {
+        Self::ALL.into_iter().find(|&kind| kind as u64 == number)
+    }
     /// The name that targets and paths use.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -79,7 +85,7 @@ impl FromStr for ServiceType {
     type Err = ServiceError;
 
     fn from_str(text: &str) -> Result<Self, ServiceError> {
-        [Self::Mcp, Self::Inference, Self::A2a, Self::Egress]
+        Self::ALL
             .into_iter()
             .find(|kind| kind.as_str() == text)
             .ok_or_else(|| ServiceError::Type(text.into()))

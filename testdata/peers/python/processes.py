@@ -48,7 +48,7 @@ class Process:
     @property
     def ready(self) -> Any:
         if self._ready is None:
-            self._ready = self._read()
+            self._ready = self.read()
         return self._ready
 
     @property
@@ -58,7 +58,7 @@ class Process:
     def tell(self, line: str) -> Any:
         assert self.child.stdin and self.ready
         print(line, file=self.child.stdin, flush=True)
-        return self._read()
+        return self.read()
 
     def ask(self, cmd: str, **members: Any) -> Any:
         return self.tell(json.dumps({"cmd": cmd, **members}))
@@ -89,7 +89,7 @@ class Process:
             self._lines.put(line)
         self._lines.put("")
 
-    def _read(self) -> Any:
+    def read(self) -> Any:
         line = self._lines.get(timeout=DEADLINE)
         assert line, f"{self.child.args!r} exited with {self.child.wait()}"
         return json.loads(line)

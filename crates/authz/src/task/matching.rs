@@ -15,13 +15,7 @@ pub(super) fn rule_matches(rule: &pb::TaskRule, kind: &str, name: &str, action: 
 fn service_matches(pattern: &str, kind: &str, name: &str) -> bool {
     !name.is_empty()
         && match pattern.split_once("://") {
-            Some((pattern_kind, pattern_name)) => {
-                pattern_kind == kind
-                    && match pattern_name.strip_prefix('*') {
-                        Some(suffix) => name.ends_with(suffix),
-                        None => equals_or_extends(pattern_name, name),
-                    }
-            }
+            Some((pattern_kind, pattern_name)) => pattern_kind == kind && fits(pattern_name, name),
             None => pattern == "*",
         }
 }
@@ -45,6 +39,13 @@ fn http_matches(operation: &pb::TaskOperation, action: &Action) -> bool {
                 && (paths.is_empty()
                     || paths.iter().any(|pattern| equals_or_extends(pattern, &line.path)))
         })
+}
+
+/// A `*` at either end of `pattern` stands for any text.
+pub(crate) fn fits(pattern: &str, text: &str) -> bool {
+    pattern
+        .strip_prefix('*')
+        .map_or_else(|| equals_or_extends(pattern, text), |suffix| text.ends_with(suffix))
 }
 
 fn equals_or_extends(pattern: &str, text: &str) -> bool {

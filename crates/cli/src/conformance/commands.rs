@@ -1,5 +1,5 @@
 //! The runner's commands. `a2a` and `attenuate` are this SDK's additions, as are the members
-//! `token`, `chunked` and `first_chunk`.
+//! `token`, `progress`, `chunked` and `first_chunk`.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -35,6 +35,7 @@ struct Command {
     required_labels: Option<Labels>,
     tool: String,
     args: Value,
+    progress: bool,
     target: Option<String>,
     path: Option<String>,
     method: Option<String>,
@@ -98,12 +99,17 @@ impl Command {
                 json!({"tools": tools.iter().map(|tool| &tool.name).collect::<Vec<_>>()})
             }
             "call" => {
-                let result = mesh
-                    .mcp_at(self.peer()?, &self.service)
-                    .await?
-                    .call(&self.tool, &self.args)
+                let (report, reports) = std::sync::mpsc::channel();
+                let call =
+                    mesh.mcp_at(self.peer()?, &self.service).await?.call(&self.tool, &self.args);
+                let result = call
+                    .on_progress(move |step| report.send((step.done, step.total)).unwrap_or(()))
                     .await?;
-                json!({"is_error": result.is_error(), "text": result.texts().collect::<Vec<_>>()})
+                let mut reply = json!({"is_error": result.is_error(), "text": result.texts().collect::<Vec<_>>()});
+                if self.progress {
+                    reply["progress"] = reports.try_iter().map(|step| json!(step)).collect();
+                }
+                reply
             }
             "accept" => {
                 let name = self.name.as_deref().unwrap_or("agent");
@@ -180,7 +186,10 @@ impl Command {
     async fn a2a(self, mesh: &Mesh) -> Result<Value> {
         let agent = match &self.url {
             Some(url) => meshling::a2a::Client::direct(url)?,
-            None => mesh.agent_named(self.peer()?, self.name.as_deref().unwrap_or("agent"))?,
+            None => mesh.agent_at(
+                self.peer()?,
+                &format!("a2a://{}", self.name.as_deref().unwrap_or("agent")),
+            ),
         };
         let task_id = self.task_id.clone().unwrap_or_default();
         let mut message = Message::from(self.text);

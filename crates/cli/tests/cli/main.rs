@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod crashes;
+mod publishing;
 #[path = "../../../../testdata/vectors.rs"]
 mod vectors;
 

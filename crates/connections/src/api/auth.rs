@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use http::{HeaderMap, header};
+use http::HeaderMap;
 use meshling_credentials::{self as credentials, Credentials};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -108,13 +108,7 @@ impl Authenticator {
     }
 
     pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Caller>, &'static str> {
-        let authorization = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let bearer = authorization
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        match (self, bearer) {
+        match (self, meshling_carrier::headers::bearer(headers)) {
             (Self::None(everyone), _) => Ok(everyone.clone()),
             (_, None) => Err("send a token as `Authorization: Bearer`"),
             (Self::ApiKey(keys), Some(key)) => {

@@ -13,7 +13,10 @@ use std::{
 use meshling_authz::{Authorizer, Denial, Token, Verified};
 use meshling_enroll::{Clock, trust};
 use meshling_identity::{Identity, PeerId, PublicKey};
-use meshling_wire::pb::{self, MeshEvent, mesh_event};
+use meshling_wire::{
+    Service, ServiceType,
+    pb::{self, MeshEvent, mesh_event},
+};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -32,6 +35,7 @@ pub(super) struct Authority {
     advanced: Arc<Mutex<Duration>>,
     state: Mutex<State>,
     pending_changed: watch::Sender<()>,
+    pub(super) catalogs: watch::Sender<BTreeMap<PeerId, Vec<Service>>>,
 }
 
 struct State {
@@ -76,6 +80,7 @@ impl Authority {
             advanced,
             state: Mutex::new(state),
             pending_changed,
+            catalogs: watch::Sender::default(),
         }
     }
 
@@ -181,12 +186,35 @@ impl Authority {
     }
 
     pub(super) fn authorizer(&self) -> Authorizer {
+        self.authorizer_for(&Token::from(Vec::new()))
+    }
+
+    /// Decides as the holder of `provider` would.
+    pub(super) fn authorizer_for(&self, provider: &Token) -> Authorizer {
         let state = self.state.lock();
-        Authorizer::new(
-            &state.public_keys(self.now()),
-            &Token::from(Vec::new()),
-            state.policy.rendered().clone(),
-        )
+        Authorizer::new(&state.public_keys(self.now()), provider, state.policy.rendered().clone())
+    }
+
+    pub(super) fn check_ingress(
+        &self,
+        provider: &Verified,
+        service: &Service,
+        mode: pb::IngressAuthMode,
+    ) -> Result<(), String> {
+        if self.state.lock().policy.allows_ingress(provider.roles(), service, mode) {
+            return Ok(());
+        }
+        Err(format!(
+            "the provider may not make {service} public as {}: add it to allowed_ingress of one of its roles",
+            mode.as_str_name()
+        ))
+    }
+
+    pub(super) fn note_catalog(&self, peer: PeerId, report: pb::NodeCatalogReport) {
+        let services = report.services.iter().filter_map(|info| {
+            Service::new(ServiceType::from_number(info.r#type.try_into().ok()?)?, &info.name).ok()
+        });
+        self.catalogs.send_modify(|catalogs| drop(catalogs.insert(peer, services.collect())));
     }
 
     /// Lists a router, or takes it off the list when there is no `info`.

@@ -49,6 +49,7 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
         .route("/refresh", post(refresh))
         .route("/policies", get(policies))
         .route("/revocations", get(revocations))
+        .route("/nodes/catalog", post(catalog))
         .layer(DefaultBodyLimit::max(MAX_REQUEST))
         .layer(map_response_with_state(authority.clone(), stamp))
         .with_state(authority);
@@ -79,6 +80,12 @@ async fn policies(State(plane): Shared, headers: HeaderMap) -> Answer {
 async fn revocations(State(plane): Shared, headers: HeaderMap) -> Answer {
     plane.authenticate(&bearer(&headers)?, &challenge(&headers), Domain::Revocations)?;
     Ok(encode(plane.revocations()))
+}
+
+async fn catalog(State(plane): Shared, headers: HeaderMap, body: Bytes) -> Answer {
+    let peer = plane.authenticate(&bearer(&headers)?, &challenge(&headers), Domain::Catalog)?;
+    plane.note_catalog(peer, decode(body)?);
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 /// A client whose clock is off signs again with this date, so it must be the mesh's own.

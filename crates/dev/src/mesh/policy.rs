@@ -1,14 +1,17 @@
 //! An operator's policy, as the control plane mints and renders it.
 
 mod grants;
+mod ingress;
 mod render;
 
 use std::{str::FromStr, sync::Arc};
 
 use meshling_authz::Policy;
+use meshling_wire::{Service, pb::IngressAuthMode};
 use serde::Deserialize;
 
 pub(super) use self::grants::Grant;
+use self::ingress::IngressGrant;
 use super::Error;
 
 /// Roles, what each grants, and who has them. It parses from YAML or JSON in the form of the
@@ -39,6 +42,7 @@ impl PolicyConfig {
             allowed_services: ["*"]
             allowed_targets: ["*"]
             allowed_publish: ["*"]
+            allowed_ingress: [{ services: ["*"], allowed_auth_modes: [edge, passthrough] }]
             allowed_labels: ["*"]
           - name: mesh:role:router
             allowed_labels: ["*"]
@@ -66,6 +70,17 @@ impl PolicyConfig {
             entry == "*"
                 || entry.split_once('=').is_some_and(|(k, v)| k == key && (v == "*" || v == value))
         })
+    }
+
+    pub(super) fn allows_ingress(
+        &self,
+        roles: &[String],
+        service: &Service,
+        mode: IngressAuthMode,
+    ) -> bool {
+        self.named(roles)
+            .flat_map(|role| &role.allowed_ingress)
+            .any(|grant| grant.covers(service, mode))
     }
 
     /// The roles that bindings give to whoever has `identity`, as pairs of fact and value.
@@ -162,6 +177,8 @@ struct Role {
     allowed_targets: Vec<String>,
     #[serde(alias = "allowedPublish")]
     allowed_publish: Vec<String>,
+    #[serde(alias = "allowedIngress")]
+    allowed_ingress: Vec<IngressGrant>,
     #[serde(alias = "allowedLabels")]
     allowed_labels: Vec<String>,
     #[serde(alias = "customDatalog")]

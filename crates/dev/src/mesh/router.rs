@@ -2,10 +2,12 @@
 
 mod directory;
 mod gossip;
+mod ingress;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
+use meshling_a2a_http::Listening;
 use meshling_authz::{Token, Verified};
 use meshling_host::{Connection, Host, Multiaddr, Options, Stream, floodsub, relay};
 use meshling_identity::{Identity, PeerId};
@@ -17,6 +19,7 @@ use meshling_wire::{
 };
 use parking_lot::Mutex;
 use tokio::{
+    net::TcpListener,
     sync::{broadcast, watch},
     time::{sleep, timeout},
 };
@@ -53,17 +56,23 @@ pub(super) struct Router {
     admitted: Arc<Admitted>,
     token: Mutex<Token>,
     events: broadcast::Sender<Envelope>,
+    ingress_url: String,
+    streams: ingress::Streams,
 }
 
 struct Admitted {
-    members: watch::Sender<HashMap<PeerId, Verified>>,
+    members: watch::Sender<HashMap<PeerId, (Verified, Token)>>,
     authority: Arc<Authority>,
 }
 
 impl Admitted {
     fn get(&self, peer: PeerId) -> Option<Verified> {
+        self.shown(peer).map(|(member, _)| member)
+    }
+
+    fn shown(&self, peer: PeerId) -> Option<(Verified, Token)> {
         let member = self.members.borrow().get(&peer).cloned();
-        member.filter(|member| self.authority.check_standing(member).is_ok())
+        member.filter(|(member, _)| self.authority.check_standing(member).is_ok())
     }
 
     async fn wait_for(&self, peer: PeerId) -> Option<Verified> {
@@ -103,7 +112,29 @@ impl Router {
         let (token, events) =
             (Mutex::new(blueprint.mint()?), broadcast::Sender::new(EVENT_BACKLOG));
 
-        let router = Arc::new(Self { blueprint, host, address, relay, admitted, token, events });
+        let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (ingress_url, streams) =
+            (format!("http://{}{}", door.local_addr()?, ingress::PREFIX), Default::default());
+
+        let router = Arc::new(Self {
+            blueprint,
+            host,
+            address,
+            relay,
+            admitted,
+            token,
+            events,
+            ingress_url,
+            streams,
+        });
+        let this = router.clone();
+        let door = Listening::with(
+            door,
+            tower::service_fn(move |request| {
+                this.clone().answer_outsider(request).map(Ok::<_, Infallible>)
+            }),
+        )?;
+        router.host.spawn(async move { door.closed().await });
         router.host.gate(move |peer| !authority.is_banned(peer));
         router.handle(AUTH_PROTOCOL, Self::answer_handshake);
         router.handle(DIRECTORY_PROTOCOL, Self::answer_directory);
@@ -122,6 +153,7 @@ impl Router {
                 .iter()
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
+            ingress_url: router.ingress_url.clone(),
             ..Default::default()
         };
         router.blueprint.authority.lease(router.peer_id(), Some(info), None);
@@ -187,7 +219,7 @@ impl Router {
     {
         let this = self.clone();
         self.host.handle(protocol, move |connection, stream| {
-            futures::FutureExt::map(handler(this.clone(), connection, stream), drop)
+            handler(this.clone(), connection, stream).map(drop)
         });
     }
 
@@ -200,11 +232,12 @@ impl Router {
         let peer = connection.peer();
         let hello: pb::AuthFrame =
             timeout(HANDSHAKE_TIMEOUT, frame::read(&mut stream)).await.ok()?.ok()?;
-        let verified = self.blueprint.authority.verify(&hello.biscuit.into(), peer);
+        let token = hello.biscuit.into();
+        let verified = self.blueprint.authority.verify(&token, peer);
         let member = verified
             .inspect_err(|denial| tracing::warn!(%peer, %denial, "the router refused a handshake"))
             .ok()?;
-        self.admitted.members.send_modify(|members| drop(members.insert(peer, member)));
+        self.admitted.members.send_modify(|members| drop(members.insert(peer, (member, token))));
         let answer = pb::AuthResponse {
             success: true,
             error: String::new(),

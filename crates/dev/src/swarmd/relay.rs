@@ -4,7 +4,8 @@ use axum::{
     extract::{Path, State},
     http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header, request::Parts},
 };
-use meshling_a2a_http::{AgentCard, Body, CARD_PATH, MAX_CARD, headers::remove_hop_by_hop};
+use meshling_a2a_http::{AgentCard, Body, CARD_PATH, MAX_CARD};
+use meshling_carrier::headers::remove_hop_by_hop;
 use meshling_swarmd::{Audience, McpRelay, Platform};
 use serde_json::Value;
 use uuid::Uuid;

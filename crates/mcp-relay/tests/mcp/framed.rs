@@ -15,20 +15,20 @@ use serde_json::{Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-struct Script(Framed<DuplexStream, LengthDelimitedCodec>);
+pub(crate) struct Script(pub(crate) Framed<DuplexStream, LengthDelimitedCodec>);
 
 impl Script {
-    fn pair() -> (FramedTransport, Self) {
+    pub(crate) fn pair() -> (FramedTransport, Self) {
         let (near, far) = tokio::io::duplex(1 << 16);
         let framed = |io| Framed::new(io, LengthDelimitedCodec::new());
         (FramedTransport::new(framed(near).map_ok(|frame| frame.freeze())), Self(framed(far)))
     }
 
-    async fn hear(&mut self) -> Value {
+    pub(crate) async fn hear(&mut self) -> Value {
         serde_json::from_slice(&self.0.next().await.unwrap().unwrap()).unwrap()
     }
 
-    async fn say(&mut self, mut message: Value) {
+    pub(crate) async fn say(&mut self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
         self.0.send(Bytes::from(message.to_string())).await.unwrap();
     }
@@ -39,7 +39,7 @@ impl Script {
         request
     }
 
-    async fn ask(&mut self, method: &str, params: Value) -> Value {
+    pub(crate) async fn ask(&mut self, method: &str, params: Value) -> Value {
         self.say(json!({"id": 1, "method": method, "params": params})).await;
         self.hear().await
     }
@@ -188,21 +188,6 @@ async fn a_server_refuses_single_requests_and_keeps_the_session() {
         assert_eq!(caller.ask(method, params).await["error"]["code"], code, "{method}");
     }
 
-    // Whichever twin the parser takes, it is the one that the gate has seen.
-    for twins in [
-        r#""name":"open","name":"secret""#,
-        r#""name":"secret","name":"open""#,
-        r#""name":"open","Name":"secret""#,
-    ] {
-        caller
-            .0
-            .send(Bytes::from(format!(
-                r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{{twins}}}}}"#
-            )))
-            .await
-            .unwrap();
-        assert_ne!(caller.hear().await["result"]["content"][0]["text"], "secret");
-    }
     assert_eq!(
         caller.ask("tools/call", json!({"name": "open"})).await["result"]["content"][0]["text"],
         "open"

@@ -4,3 +4,4 @@
 mod framed;
 mod pool;
 mod streamable;
+mod upstream;

@@ -3,14 +3,21 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use http_body::Body as _;
 use meshling_a2a_http::{AgentCard, Body, CARD_PATH, MAX_CARD, http1::text_response, rewrite};
+use meshling_carrier::{CarrierError, Outcome};
 use meshling_wire::{ServiceType, path::Route};
+use serde_json::Value;
 
 use super::http::{Destination, HttpClient};
 use crate::Error;
 
 const BODY_TIMEOUT: Duration = Duration::from_mins(1);
+/// A request for the extended card has no parameters to speak of.
+const MAX_EXTENDED_REQUEST: u64 = 1024;
+const EXTENDED_METHODS: [&str; 2] = ["GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"];
 
 /// The service's root counts too, because some clients take a URL with a path for the card's.
 pub(super) fn is_asked_for(method: &Method, route: &Route) -> bool {
@@ -19,47 +26,113 @@ pub(super) fn is_asked_for(method: &Method, route: &Route) -> bool {
         && matches!(route.backend_path(), "/" | CARD_PATH)
 }
 
+pub(super) async fn is_extended(request: &mut Request<Body>, route: &Route) -> Result<bool, Error> {
+    let is_short =
+        request.body().size_hint().upper().is_some_and(|length| length <= MAX_EXTENDED_REQUEST);
+    match *request.method() {
+        _ if route.kind != ServiceType::A2a => Ok(false),
+        Method::GET => Ok(route.rest.ends_with("/extendedAgentCard")),
+        Method::POST if is_short => {
+            let json = std::mem::take(request.body_mut()).bytes(MAX_CARD).await;
+            let json = json.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
+            *request.body_mut() = json.clone().into();
+            let may_be = str::from_utf8(&json).is_ok_and(|text| text.contains("Extended"));
+            Ok(may_be
+                && serde_json::from_slice(&json).is_ok_and(|call: Value| {
+                    EXTENDED_METHODS.iter().any(|&name| call["method"] == name)
+                }))
+        }
+        _ => Ok(false),
+    }
+}
+
 pub(super) async fn fetch(
     client: &HttpClient,
     to: &Destination,
     base: &str,
+    request: Request<Body>,
+) -> Result<Response<Body>, Error> {
+    let asked = request.headers().clone();
+    Ok(match public(client, to, base, request).await? {
+        Ok((card, headers)) => rewrite::respond(&card, &headers, &asked),
+        Err(response) => response,
+    })
+}
+
+/// The extended card gets the public one's URLs, or it would lead its reader off the mesh.
+pub(super) async fn fetch_extended(
+    client: &HttpClient,
+    to: &Destination,
+    base: &str,
+    below: &str,
     mut request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
-    // The whole card, as plain bytes, or it could not be rewritten.
-    for name in
-        [header::ACCEPT_ENCODING, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE]
-    {
-        request.headers_mut().remove(name);
+    ask_for_plain_bytes(request.headers_mut());
+    let mut for_public = Request::default();
+    *for_public.headers_mut() = request.headers().clone();
+    let public = match public(client, to, base, for_public).await? {
+        Ok((card, _)) => card,
+        Err(response) => return Ok(response),
+    };
+    let (mut head, body) = client.exchange(to, below, request).await?.into_parts();
+    if head.status != StatusCode::OK {
+        return Ok(Response::from_parts(head, body));
     }
-    let rewritten = match client.exchange(to, CARD_PATH, request.map(|_| Body::default())).await {
-        Ok(response) if response.status() != StatusCode::OK => return Ok(response),
-        Ok(response) => rebase(response, base).await,
+    let json = read(body)
+        .await
+        .and_then(|json| serde_json::from_slice(&json).map_err(|error| error.to_string()));
+    let mut json: Value = match json {
+        Ok(json) => json,
+        Err(reason) => return Ok(bad_gateway(&reason)),
+    };
+    let card = if json["jsonrpc"].is_string() { json.get_mut("result") } else { Some(&mut json) };
+    if let Some(Value::Object(card)) = card {
+        rewrite::like_public(card, &public);
+    }
+    head.headers.remove(header::CONTENT_LENGTH);
+    head.headers.remove(header::ETAG);
+    Ok(Response::from_parts(head, json.to_string().into()))
+}
+
+/// The rewritten card and the headers that it came with, or else the response to give instead.
+async fn public(
+    client: &HttpClient,
+    to: &Destination,
+    base: &str,
+    mut request: Request<Body>,
+) -> Result<Result<(AgentCard, HeaderMap), Response<Body>>, Error> {
+    ask_for_plain_bytes(request.headers_mut());
+    let (head, body) = match client.exchange(to, CARD_PATH, request.map(|_| Body::default())).await
+    {
+        Ok(response) if response.status() != StatusCode::OK => return Ok(Err(response)),
+        Ok(response) => response.into_parts(),
         Err(Error::Http(error)) if error.outcome().may_have_run() => {
-            Err(format!("the agent card could not be fetched: {error}"))
+            return Ok(Err(bad_gateway(&format!("the agent card could not be fetched: {error}"))));
         }
         Err(error) => return Err(error),
     };
-    Ok(rewritten.unwrap_or_else(|reason| {
-        text_response(StatusCode::BAD_GATEWAY, &format!("Bad Gateway: {reason}"))
-    }))
+    let card = read(body).await.and_then(|json| {
+        let card = AgentCard::from_json(&json).and_then(|card| rewrite::rebased(card, base));
+        card.map_err(|error| error.to_string())
+    });
+    Ok(card.map(|card| (card, head.headers)).map_err(|reason| bad_gateway(&reason)))
 }
 
-async fn rebase(response: Response<Body>, base: &str) -> Result<Response<Body>, String> {
-    let (head, body) = response.into_parts();
-    let json = tokio::time::timeout(BODY_TIMEOUT, body.bytes(MAX_CARD))
-        .await
-        .map_err(|_| "the agent card did not arrive in time")?;
-    let json = json.map_err(|error| format!("the agent card could not be read: {error}"))?;
-    let card = AgentCard::from_json(&json)
-        .and_then(|card| rewrite::rebased(card, base))
-        .map_err(|error| error.to_string())?;
-
-    let mut response = Response::new(Body::from(card.to_json()));
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    for name in [header::CACHE_CONTROL, header::LAST_MODIFIED] {
-        response.headers_mut().extend(head.headers.get(&name).map(|value| (name, value.clone())));
+/// Only a whole card can be rewritten.
+fn ask_for_plain_bytes(headers: &mut HeaderMap) {
+    for name in
+        [header::ACCEPT_ENCODING, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE]
+    {
+        headers.remove(name);
     }
-    Ok(response)
+}
+
+async fn read(body: Body) -> Result<Bytes, String> {
+    let json = tokio::time::timeout(BODY_TIMEOUT, body.bytes(MAX_CARD)).await;
+    json.map_err(|_| "the agent card did not arrive in time")?
+        .map_err(|error| format!("the agent card could not be read: {error}"))
+}
+
+fn bad_gateway(reason: &str) -> Response<Body> {
+    text_response(StatusCode::BAD_GATEWAY, &format!("Bad Gateway: {reason}"))
 }

@@ -12,19 +12,19 @@ use meshling_identity::PeerId;
 use meshling_wire::{
     Service,
     names::{BISCUIT_HEADER, HTTP_PROTOCOL, REQUIRED_LABELS_HEADER},
-    path::{Route, service_url, split_url_path},
+    path::{PathError, Route, service_url, split_url_path},
 };
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::{Scope, card};
+use super::{card, named};
 use crate::{Error, Mesh, Peer, error::within, serve::remove_untrusted_headers, trust::Vouched};
 
 const HEAD_TIMEOUT: Duration = Duration::from_mins(1);
 const VERDICT_LIFETIME: Duration = Duration::from_mins(5);
 
-/// HTTP over the mesh, as a [`tower::Service`]. A URL names the peer in its path, as
-/// [`url`](Self::url) builds it: `http://mesh/mesh/<peer>/<type>/<name>/<path>`.
+/// HTTP over the mesh, as a [`tower::Service`]. `http://mesh/<type>/<name>/<path>` reaches any
+/// provider of a service, with a body of up to 16 MiB. [`url`](Self::url) names one peer.
 ///
 /// Bodies stream both ways, and dropping a call or its response resets it. The head of the
 /// response gets 60 s, unless the request has a [`HeadTimeout`] extension. An agent's card comes
@@ -41,11 +41,10 @@ pub(super) struct Verdict {
     until: Instant,
 }
 
-/// Where a request goes, and on what terms.
+/// Where a request goes.
 pub(super) struct Destination {
-    peer: Peer,
-    service: Service,
-    scope: Scope,
+    pub(super) peer: Peer,
+    pub(super) service: Service,
 }
 
 impl HttpClient {
@@ -62,28 +61,64 @@ impl HttpClient {
 
     /// Sends one request, at most once.
     pub async fn send(&self, request: Request<impl Into<Body>>) -> Result<Response<Body>, Error> {
-        let mut request = request.map(Into::into);
-        let (id, path) = split_url_path(request.uri().path()).ok_or_else(|| {
-            Error::Invalid(format!(
-                "{:?} is not the path of a mesh URL: /mesh/<peer>/<type>/<name>/…",
-                request.uri().path()
-            ))
+        let request = request.map(Into::into);
+        let path = request.uri().path();
+        let (peer, path) =
+            split_url_path(path).map_or((None, path), |(peer, rest)| (Some(peer), rest));
+        let route = Route::parse(path).map_err(|error| match error {
+            PathError::UnknownType(_) | PathError::NoService(_) if peer.is_none() => Error::Invalid(format!(
+                "{path:?} is not the path of a mesh URL: /<type>/<name>/… or /mesh/<peer>/<type>/<name>/…"
+            )),
+            other => other.into(),
         })?;
-        let route = Route::parse(path)?;
-        let mut scope = self.mesh.scope.clone();
+        let (service, mut mesh) = (Service::new(route.kind, &route.name)?, self.mesh.clone());
         for labels in request.headers().get_all(REQUIRED_LABELS_HEADER) {
-            scope = scope.requiring(String::from_utf8_lossy(labels.as_bytes()).parse()?);
+            mesh.scope = mesh.scope.requiring(String::from_utf8_lossy(labels.as_bytes()).parse()?);
         }
-        let peer = self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
-        let to = Destination { peer, service: Service::new(route.kind, &route.name)?, scope };
 
-        self.verify_provider(&to).await?;
-        self.set_headers(request.headers_mut(), id)?;
-        if card::is_asked_for(request.method(), &route) {
-            return card::fetch(self, &to, &service_url(id, &to.service), request).await;
+        let since = Instant::now();
+        let answer = match peer {
+            None => Box::pin(named::send(&mesh, &service, &route, request)).await,
+            Some(id) => {
+                let peer =
+                    self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
+                let (client, to) =
+                    (Self::new(mesh), Destination { peer, service: service.clone() });
+                async {
+                    client.verify_provider(&to).await?;
+                    client.send_to(&to, &service_url(id, &service), &route, request).await
+                }
+                .await
+            }
+        };
+        let failure = match &answer {
+            Ok(response) => {
+                matches!(response.status().as_u16(), 401 | 403 | 429).then_some(Outcome::Refused)
+            }
+            Err(error) => Some(error.outcome()),
+        };
+        self.mesh.node().metrics.called(&service, since.elapsed(), failure);
+        answer
+    }
+
+    /// The provider has been verified. `base` is the service's URL, as its cards are to give it.
+    pub(super) async fn send_to(
+        &self,
+        to: &Destination,
+        base: &str,
+        route: &Route,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Error> {
+        self.set_headers(request.headers_mut(), to.peer.id)?;
+        if card::is_asked_for(request.method(), route) {
+            return Box::pin(card::fetch(self, to, base, request)).await;
         }
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        self.exchange(&to, &format!("{}{query}", route.rest), request).await
+        let below = format!("{}{query}", route.rest);
+        if card::is_extended(&mut request, route).await? {
+            return Box::pin(card::fetch_extended(self, to, base, &below, request)).await;
+        }
+        self.exchange(to, &below, request).await
     }
 
     pub(crate) fn new(mesh: Mesh) -> Self {
@@ -129,7 +164,7 @@ impl HttpClient {
         Ok(response.map_err(|_| late())??.map(|body| body.holding(self.mesh.clone())))
     }
 
-    async fn verify_provider(&self, to: &Destination) -> Result<(), Error> {
+    pub(super) async fn verify_provider(&self, to: &Destination) -> Result<(), Error> {
         let node = self.mesh.node();
         node.check_open()?;
         let is_usable = |verdict: &Verdict| {
@@ -139,10 +174,11 @@ impl HttpClient {
             let token = node
                 .on_connection(&to.peer, async |connection| node.handshake(&connection).await)
                 .await?;
-            let vouched = node.vouch(token, to.peer.id, Some(&to.service), &to.scope).await?;
+            let vouched =
+                node.vouch(token, to.peer.id, Some(&to.service), &self.mesh.scope).await?;
             Ok(Verdict { vouched, until: Instant::now() + VERDICT_LIFETIME })
         };
-        let key = (to.peer.id, to.service.clone(), to.scope.required.clone());
+        let key = (to.peer.id, to.service.clone(), self.mesh.scope.required.clone());
         node.providers.verdicts.get(key, is_usable, verify).await.map(drop)
     }
 

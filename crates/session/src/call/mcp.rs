@@ -1,23 +1,21 @@
 //! The mesh as a carrier of MCP: one stream to each provider, shared by all calls.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::future::BoxFuture;
 use meshling_host::Connection;
-use meshling_mcp_relay::{Carrier, Client, FramedTransport, MAX_MESSAGE, Session};
+use meshling_mcp_relay::{
+    Carrier, Client, Error as McpError, FramedTransport, MAX_MESSAGE, Session,
+};
 use meshling_wire::{
-    DirectoryKey, Service, ServiceType,
+    Service, ServiceType,
     frame::Codec,
     names::{CATALOG_TARGET, MCP_PROTOCOL},
 };
-use parking_lot::Mutex;
-use rand::seq::SliceRandom;
 use tokio_util::codec::Framed;
 
+use super::service_of;
 use crate::{Error, Mesh, Peer, Token, handshake::introduce, trust::Vouched};
-
-/// The head start that each provider has over the next, so that a dead one costs no more.
-const STAGGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Target {
@@ -35,105 +33,58 @@ pub(super) struct Opened {
 }
 
 pub(crate) async fn by_name(mesh: &Mesh, service: &str) -> Result<Client, Error> {
-    let carrier = AnyProvider {
-        mesh: mesh.clone(),
-        service: mcp_service(service)?,
-        current: Mutex::new(None),
-    };
-    carrier.find().await?;
-    Ok(Client::new(carrier))
+    let target = Target::Service(service_of(ServiceType::Mcp, service)?);
+    Provider { mesh: mesh.clone(), peer: None, target }.into_client().await
 }
 
 pub(crate) async fn at_peer(mesh: &Mesh, peer: Peer, service: &str) -> Result<Client, Error> {
     let target = match service {
         "" => Target::Catalog(""),
         CATALOG_TARGET => Target::Catalog(CATALOG_TARGET),
-        _ => Target::Service(mcp_service(service)?),
+        _ => Target::Service(service_of(ServiceType::Mcp, service)?),
     };
-    session(mesh, &peer, &target).await?;
-    Ok(Client::new(OneProvider { mesh: mesh.clone(), peer, target }))
+    Provider { mesh: mesh.clone(), peer: Some(peer), target }.into_client().await
 }
 
 #[derive(Debug)]
-struct OneProvider {
+struct Provider {
     mesh: Mesh,
-    peer: Peer,
+    /// With none, any that has announced the service.
+    peer: Option<Peer>,
     target: Target,
 }
 
-impl Carrier for OneProvider {
-    fn session(&self) -> BoxFuture<'_, Result<Session, meshling_mcp_relay::Error>> {
-        Box::pin(async {
-            session(&self.mesh, &self.peer, &self.target).await.map_err(as_carrier_error)
-        })
+impl Provider {
+    async fn into_client(self) -> Result<Client, Error> {
+        self.open().await.map(|_| Client::new(self))
     }
-}
 
-#[derive(Debug)]
-struct AnyProvider {
-    mesh: Mesh,
-    service: Service,
-    current: Mutex<Option<Peer>>,
-}
-
-impl Carrier for AnyProvider {
-    fn session(&self) -> BoxFuture<'_, Result<Session, meshling_mcp_relay::Error>> {
-        Box::pin(async { self.find().await.map_err(as_carrier_error) })
-    }
-}
-
-impl AnyProvider {
-    /// Stays with one provider while it works. Nothing has been asked of any of them yet, so
-    /// trying several is safe.
-    async fn find(&self) -> Result<Session, Error> {
-        let target = &Target::Service(self.service.clone());
-        let attempt = |peer: Peer| async move { (session(&self.mesh, &peer, target).await, peer) };
-        let current = self.current.lock().clone();
-        let mut racing: FuturesUnordered<_> = current.iter().cloned().map(attempt).collect();
-        let (mut untried, mut attempts) = (Vec::new(), Vec::new());
-        let (mut lookup, mut lookup_result) = (pin!(self.others(current.as_ref())), None);
-        // Whether the attempts so far have had their head start.
-        let mut is_due = racing.is_empty();
-        loop {
-            if is_due && let Some(next) = untried.pop() {
-                racing.push(attempt(next));
-                is_due = false;
+    async fn open(&self) -> Result<Session, Error> {
+        let Self { mesh, target, .. } = self;
+        match (&self.peer, target) {
+            (Some(peer), _) => session(mesh, peer, target).await,
+            (None, Target::Service(service)) => {
+                mesh.choose(service, &[], |peer| async move { session(mesh, &peer, target).await })
+                    .await
             }
-            tokio::select! {
-                biased;
-                Some((result, peer)) = racing.next() => match result {
-                    Ok(session) => {
-                        *self.current.lock() = Some(peer);
-                        return Ok(session);
-                    }
-                    Err(error) => {
-                        attempts.push((peer.id, error));
-                        is_due = true;
-                    }
-                },
-                found = &mut lookup, if is_due && lookup_result.is_none() => {
-                    lookup_result = Some(found.map(|found| untried = found));
-                }
-                () = tokio::time::sleep(STAGGER), if !is_due => is_due = true,
-                else => break,
-            }
+            (None, Target::Catalog(_)) => Err(Error::Invalid("a catalog is one peer's".into())),
         }
-        lookup_result.transpose()?;
-        Err(match <[_; 1]>::try_from(attempts) {
-            Ok([(_, only)]) => only,
-            Err(attempts) => Error::NoProvider { service: self.service.clone(), attempts },
-        })
+    }
+}
+
+impl Carrier for Provider {
+    fn session(&self) -> BoxFuture<'_, Result<Session, McpError>> {
+        Box::pin(async { self.open().await.map_err(as_carrier_error) })
     }
 
-    /// The providers besides `current`, the best last: those at hand, and otherwise at random, to
-    /// spread the load.
-    async fn others(&self, current: Option<&Peer>) -> Result<Vec<Peer>, Error> {
-        let node = self.mesh.node();
-        let mut found = node.find_providers(&DirectoryKey::service(&self.service)).await?;
-        found.retain(|peer| current.is_none_or(|current| current.id != peer.id));
-        found.shuffle(&mut rand::rng());
-        found.sort_by_key(|peer| node.host.connection(peer.id).is_some());
-        Ok(found)
+    fn is_mendable(&self, refusal: &McpError) -> bool {
+        self.peer.is_none() && refusal.is_stopped()
+    }
+
+    fn observe(&self, took: Duration, failure: Option<&McpError>) {
+        if let Target::Service(service) = &self.target {
+            self.mesh.node().metrics.called(service, took, failure.map(McpError::outcome));
+        }
     }
 }
 
@@ -175,17 +126,9 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
         .session)
 }
 
-fn mcp_service(text: &str) -> Result<Service, Error> {
-    let service: Service = text.parse()?;
-    if service.kind() != ServiceType::Mcp {
-        return Err(Error::Invalid(format!("{service} is not an MCP service; reach it over HTTP")));
-    }
-    Ok(service)
-}
-
-fn as_carrier_error(error: Error) -> meshling_mcp_relay::Error {
+fn as_carrier_error(error: Error) -> McpError {
     match error {
         Error::Mcp(error) => error,
-        other => meshling_mcp_relay::Error::Carrier(other.into()),
+        other => McpError::Carrier(other.into()),
     }
 }

@@ -31,7 +31,7 @@ impl Admission {
 }
 
 impl Routers {
-    pub(super) fn admitted(&self, router: PeerId) -> Option<Connection> {
+    pub(crate) fn admitted(&self, router: PeerId) -> Option<Connection> {
         self.state
             .lock()
             .admitted

@@ -107,6 +107,7 @@ mod tests {
             labels: labels.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             connections,
             connection_limit,
+            ..Default::default()
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use meshling_wire::names::CATALOG_TOOL;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -12,9 +13,8 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
+use super::Served;
 use crate::node::Node;
-
-const LIST_SERVICES: &str = "list_local_services";
 const MESH_INFO: &str = "get_mesh_info";
 
 pub(super) struct Catalog(pub(super) Arc<Node>);
@@ -22,14 +22,15 @@ pub(super) struct Catalog(pub(super) Arc<Node>);
 impl Catalog {
     fn services(&self, kind: &str) -> Value {
         let announced = self.0.services.announced().into_iter();
-        let wanted = announced.filter(|(service, _)| {
-            kind.is_empty() || kind.eq_ignore_ascii_case(service.kind().as_str())
+        let wanted = announced.filter(|served| {
+            kind.is_empty() || kind.eq_ignore_ascii_case(served.service.kind().as_str())
         });
         wanted
-            .map(|(service, description)| {
+            .map(|served| {
+                let Served { service, description, .. } = &*served;
                 let mut entry = json!({"type": service.kind() as u8, "name": service.name()});
                 if !description.is_empty() {
-                    entry["description"] = description.into();
+                    entry["description"] = description.as_str().into();
                 }
                 entry
             })
@@ -51,7 +52,7 @@ impl ServerHandler for Catalog {
         let by_type = json!({"type": "object", "properties": {"type": {"type": "string"}}});
         Ok(ListToolsResult::with_all_items(vec![
             Tool::new(
-                LIST_SERVICES,
+                CATALOG_TOOL,
                 "Lists the services that this member publishes, optionally of one type.",
                 object(by_type),
             ),
@@ -65,7 +66,7 @@ impl ServerHandler for Catalog {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let answer = match call.name.as_ref() {
-            LIST_SERVICES => self.services(
+            CATALOG_TOOL => self.services(
                 call.arguments
                     .as_ref()
                     .and_then(|all| all.get("type")?.as_str())

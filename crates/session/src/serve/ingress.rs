@@ -1,161 +1,156 @@
-//! HTTP requests from other members.
+//! HTTP requests that routers bring from outside the mesh.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
-use meshling_a2a_http::{
-    AgentCard, Backend, Body, CARD_PATH, MAX_CARD, Requester,
-    headers::remove_hop_by_hop,
-    http1::{self, text_response},
-    rewrite,
-};
-use meshling_authz::{Action, Token};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
+use meshling_a2a_http::{Body, Requester, http1};
+use meshling_authz::{AllowList, Token};
+use meshling_host::{Connection, Stream};
 use meshling_identity::PeerId;
 use meshling_wire::{
-    ServiceType, names,
-    path::{PathError, Route, service_path},
+    names::{self, INGRESS_PROTOCOL, ROUTER_ROLE},
+    path::Route,
+    pb::{self, IngressAuthMode},
 };
 
-use super::{Caller, Handler, Served};
-use crate::node::Node;
+use super::{
+    Caller,
+    http::{NOT_FOUND, Refusal, action, describe, is_card, read_head, remove_untrusted_headers},
+};
+use crate::{Error, node::Node};
 
-/// The status and the text that every SDK answers with.
-type Refusal = (StatusCode, &'static str);
+/// How routers let callers from outside the mesh reach a service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ingress(Option<AllowList>);
+
+impl Ingress {
+    /// Each request needs a task token or a delegated one as its bearer token, and the policy
+    /// decides as it does for a member. Only an agent's card is open to all.
+    pub fn edge() -> Self {
+        Self(Some(AllowList::default()))
+    }
+
+    /// The same for some callers only, such as `email:*@example.com`, `group:eng` or
+    /// `node:<peer ID>`. There may be 1 to 64 entries.
+    pub fn edge_for(callers: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        match AllowList::parse(callers) {
+            Ok(list) if list.is_empty() => Err(Error::Invalid("the allow list is empty".into())),
+            Ok(list) => Ok(Self(Some(list))),
+            Err(error) => Err(Error::Invalid(error.to_string())),
+        }
+    }
+
+    /// Nobody is checked. The backend gets each `Authorization` header, and must decide itself.
+    pub fn passthrough() -> Self {
+        Self(None)
+    }
+
+    pub(super) fn to_message(&self) -> pb::ServiceIngress {
+        let mode =
+            if self.0.is_some() { IngressAuthMode::Edge } else { IngressAuthMode::Passthrough };
+        let allow = self.0.iter().flat_map(AllowList::entries).cloned().collect();
+        pb::ServiceIngress { auth_mode: mode.into(), allow }
+    }
+
+    fn mode(&self) -> &'static str {
+        if self.0.is_some() { "edge" } else { "passthrough" }
+    }
+}
 
 impl Node {
-    pub(super) fn serve_http(self: &Arc<Self>) {
+    pub(super) fn serve_ingress(self: &Arc<Self>) {
         let node = self.clone();
-        self.host.handle(names::HTTP_PROTOCOL, move |connection, stream| {
-            let node = node.clone();
-            async move {
-                let answer = async |request| {
-                    let answered = node.answer_http(connection.peer(), request).await;
-                    answered.unwrap_or_else(|(status, text)| text_response(status, text))
-                };
-                if let Some(stream) = http1::serve(stream.detecting_resets(), answer).await {
-                    stream.finish().await;
-                }
-            }
+        self.host.handle(INGRESS_PROTOCOL, move |router, stream| {
+            node.clone().answer_router(router, stream)
         });
     }
 
-    /// A caller that is not authorized learns nothing, not even whether the service exists.
-    async fn answer_http(
+    async fn answer_router(self: Arc<Self>, connection: Connection, stream: Stream) {
+        let peer = connection.peer();
+        if self.routers.admitted(peer).is_none() && !self.trust.is_router(peer) {
+            return self.metrics.refused_stream("unauthenticated", INGRESS_PROTOCOL);
+        }
+        let answer =
+            async |request| self.answer_outsider(peer, request).await.unwrap_or_else(Into::into);
+        if let Some(stream) = http1::serve_many(stream.detecting_resets(), answer).await {
+            stream.finish().await;
+        }
+    }
+
+    async fn answer_outsider(
         &self,
-        peer: PeerId,
+        router: PeerId,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let route = Route::parse(request.uri().path()).map_err(|error| match error {
-            PathError::UnknownType(_) => (StatusCode::BAD_REQUEST, "Invalid service type"),
-            _ => (StatusCode::BAD_REQUEST, "Invalid path"),
-        })?;
-        let header = request.headers().get(names::BISCUIT_HEADER).filter(|value| !value.is_empty());
-        let header = header.ok_or((StatusCode::UNAUTHORIZED, "Missing X-Mesh-Biscuit header"))?;
-        let token = Token::from_base64(header)
-            .map_err(|_| (StatusCode::BAD_REQUEST, "Invalid X-Mesh-Biscuit encoding"))?;
-        let place = match self.limiter.admit_request(peer) {
-            Ok(place) => place,
-            Err(limit) => {
-                return Ok(text_response(
-                    StatusCode::TOO_MANY_REQUESTS,
-                    &format!("Too Many Requests: {limit}"),
+        let (route, token) = read_head(&request)?;
+        let place = self.limiter.admit_ingress(router).map_err(|limit| self.busy(&limit))?;
+        let verified = self.trust.verify(token, router).await;
+        verified
+            .and_then(|verified| verified.require_role(ROUTER_ROLE))
+            .map_err(|_| Refusal::new(StatusCode::FORBIDDEN, "Router authentication failed"))?;
+
+        let served = self.services.get(route.kind, &route.name);
+        let served =
+            served.filter(|served| served.is_public.load(Ordering::Relaxed)).ok_or(NOT_FOUND)?;
+        let ingress = served.ingress.as_ref().ok_or(NOT_FOUND)?;
+        // A router that checked nobody must never reach a service that trusts it to have.
+        if text(request.headers(), names::INGRESS_HEADER).unwrap_or(ingress.mode())
+            != ingress.mode()
+        {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "Ingress auth mode mismatch"));
+        }
+        let caller = match &ingress.0 {
+            Some(allowed) => self.check_outsider(router, &mut request, &route, allowed).await?,
+            None => None,
+        };
+
+        let headers = request.headers_mut();
+        remove_untrusted_headers(headers);
+        headers.extend(describe(router, caller.as_ref()));
+        headers.insert(names::INGRESS_HEADER, HeaderValue::from_static(ingress.mode()));
+        if let Some(caller) = caller {
+            let task =
+                caller.tasks().iter().rev().map(|task| task.name()).find(|name| !name.is_empty());
+            task.and_then(|name| name.parse().ok())
+                .map(|name| headers.insert(names::TASK_HEADER, name));
+            let principal = caller.principal().unwrap_or_default();
+            request
+                .extensions_mut()
+                .insert(Requester(format!("bearer {} {principal}", caller.peer_id())));
+            request.extensions_mut().insert(caller);
+        }
+        self.deliver(&served, &route, request, place).await
+    }
+
+    async fn check_outsider(
+        &self,
+        router: PeerId,
+        request: &mut Request<Body>,
+        route: &Route,
+        allowed: &AllowList,
+    ) -> Result<Option<Caller>, Refusal> {
+        request.headers_mut().remove(header::AUTHORIZATION);
+        let token: Token = match text(request.headers(), names::INGRESS_CALLER_HEADER)
+            .map(str::parse)
+        {
+            Some(Ok(token)) => token,
+            Some(Err(_)) => {
+                return Err(Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    "Invalid caller biscuit encoding",
                 ));
             }
+            None if is_card(request.method(), route) => return Ok(None),
+            None => {
+                return Err(Refusal::new(StatusCode::UNAUTHORIZED, "Missing caller credentials"));
+            }
         };
-        let action = Action::http(
-            &format!("{}://{}", route.kind, route.name),
-            request.method().as_str(),
-            route.backend_path(),
-        );
-        let caller = self
-            .trust
-            .authorize(&token, peer, action)
-            .await
-            .map_err(|_| (StatusCode::FORBIDDEN, "Authorization failed"))?;
-        let served = self.services.get(route.kind, &route.name);
-        let Some(Served { handler: Handler::Http(backend), service, .. }) = served.as_deref()
-        else {
-            return Err((StatusCode::NOT_FOUND, "Service not found"));
-        };
-
-        describe_caller(request.headers_mut(), &caller, &route);
-        request.extensions_mut().insert(Requester(peer.to_string()));
-        request.extensions_mut().insert(caller);
-        let is_card = route.kind == ServiceType::A2a
-            && request.method() == Method::GET
-            && route.rest == CARD_PATH;
-        let query = request.uri().query().map(ToOwned::to_owned);
-        let mut response = backend.answer(request, &route.rest, query.as_deref()).await;
-        if is_card {
-            response = with_relative_urls(
-                response,
-                backend,
-                &service_path(self.member.peer_id(), service),
-            )
-            .await?;
-        }
-        Ok(response.map(|body| body.holding(place)))
+        let action = action(request.method(), route);
+        Ok(Some(self.trust.authorize_bearer(&token, router, action, allowed.clone()).await?))
     }
 }
 
-/// Removes what could pass for the mesh's own word about a caller, and what belongs to one hop.
-pub(crate) fn remove_untrusted_headers(headers: &mut HeaderMap) {
-    remove_hop_by_hop(headers);
-    // Some backends read `_` as `-`.
-    let is_untrusted = |name: String| {
-        name.starts_with(names::MESH_HEADER_PREFIX)
-            || name == names::PEER_ID_HEADER
-            || name == "cookie"
-    };
-    let untrusted: Vec<_> = headers
-        .keys()
-        .filter(|name| is_untrusted(name.as_str().replace('_', "-")))
-        .cloned()
-        .collect();
-    for name in untrusted {
-        headers.remove(name);
-    }
-}
-
-fn describe_caller(headers: &mut HeaderMap, caller: &Caller, route: &Route) {
-    remove_untrusted_headers(headers);
-    // It has been answered on this hop, and the body's own length frames the next.
-    headers.remove(header::EXPECT);
-    headers.remove(header::CONTENT_LENGTH);
-    let described = [
-        (names::PEER_ID_HEADER, Some(caller.peer_id().to_string())),
-        (names::PRINCIPAL_HEADER, caller.principal().map(Into::into)),
-        (names::ROLES_HEADER, Some(caller.roles().join(","))),
-        (names::NO_TRAILING_SLASH_HEADER, route.rest.is_empty().then(|| "true".into())),
-    ];
-    for (name, text) in described {
-        if let Some(value) = text.and_then(|text| HeaderValue::try_from(text).ok()) {
-            headers.insert(name, value);
-        }
-    }
-}
-
-/// Lets a caller keep the card's sub-paths. `mesh_path` is for a card that names its mesh URL.
-async fn with_relative_urls(
-    response: Response<Body>,
-    backend: &Backend,
-    mesh_path: &str,
-) -> Result<Response<Body>, Refusal> {
-    if response.status() != StatusCode::OK
-        || response.headers().contains_key(header::CONTENT_ENCODING)
-    {
-        return Ok(response);
-    }
-    let (mut head, body) = response.into_parts();
-    let json = body.bytes(MAX_CARD).await.map_err(|_| {
-        (StatusCode::BAD_GATEWAY, "Bad Gateway: the agent card is cut short or over 1 MiB")
-    })?;
-    let Ok(card) = AgentCard::from_json(&json) else {
-        return Ok(Response::from_parts(head, json.into()));
-    };
-    head.headers.remove(header::ETAG);
-    Ok(Response::from_parts(
-        head,
-        rewrite::relative(card, &[mesh_path, backend.root_path()]).to_json().into(),
-    ))
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let value = headers.get(name)?.to_str().unwrap_or("?").trim();
+    (!value.is_empty()).then_some(value)
 }

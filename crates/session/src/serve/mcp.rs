@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use meshling_authz::{Action, Token};
 use meshling_host::Stream;
 use meshling_identity::PeerId;
@@ -17,7 +18,7 @@ use rmcp::model::Extensions;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::codec::Framed;
 
-use super::{Handler, Served, catalog::Catalog};
+use super::{Handler, Served, catalog::Catalog, http::describe, work::Work};
 use crate::{handshake::read_hello, node::Node};
 
 pub(super) struct RequestGate {
@@ -25,6 +26,7 @@ pub(super) struct RequestGate {
     peer: PeerId,
     token: Token,
     target: String,
+    served: Option<Arc<Served>>,
 }
 
 impl Node {
@@ -37,20 +39,17 @@ impl Node {
 
     async fn answer_mcp(self: Arc<Self>, peer: PeerId, mut stream: Stream) {
         let Some(hello) = read_hello(peer, &mut stream).await else { return };
-        let gate = RequestGate {
-            node: self.clone(),
-            peer,
-            token: hello.biscuit.into(),
-            target: hello.target_service,
-        };
-        let _place = match gate.admit(Step::SetUp, &mut Extensions::new()).await {
+        let (token, target) = (hello.biscuit.into(), hello.target_service);
+        let mut gate = RequestGate { node: self.clone(), peer, token, target, served: None };
+        let mut known = Extensions::new();
+        let _place = match gate.admit(Step::SetUp, &mut known).await {
             Ok(place) => place,
             Err(refusal) => {
-                let error = if let Refusal::Busy(limit) = refusal {
-                    limit
-                } else {
-                    "Authorization failed".into()
+                let (scope, error) = match refusal {
+                    Refusal::Busy(limit) => ("limit", limit),
+                    _ => ("unauthorized", "Authorization failed".into()),
                 };
+                self.metrics.refused_stream(scope, MCP_PROTOCOL);
                 frame::write(&mut stream, &AuthResponse { error, ..Default::default() }).await.ok();
                 return stream.finish().await;
             }
@@ -59,43 +58,57 @@ impl Node {
             return;
         }
 
-        let transport = FramedTransport::new(Framed::new(stream, Codec::new(MAX_MESSAGE)));
+        let frames = Framed::new(stream, Codec::new(MAX_MESSAGE));
         if gate.target.is_empty() || gate.target == CATALOG_TARGET {
-            return meshling_mcp_relay::serve(Catalog(self), transport, gate).await;
+            return meshling_mcp_relay::serve(Catalog(self), FramedTransport::new(frames), gate)
+                .await;
         }
         // A service that is not here gets what a Go node gives: a welcome, then a reset.
-        let served = gate
-            .target
-            .parse()
-            .ok()
-            .and_then(|service: Service| self.services.get(service.kind(), service.name()));
-        if let Some(Served { handler: Handler::Mcp(serve), stopped, .. }) = served.as_deref() {
-            stopped.run_until_cancelled(serve(transport, gate)).await;
-        }
+        let Ok(service) = gate.target.parse::<Service>() else { return };
+        let Some(served) = self.services.get(service.kind(), service.name()) else { return };
+        let Handler::Mcp(serve) = &served.handler else { return };
+        gate.served = Some(served.clone());
+        let transport = FramedTransport::new(frames.take_until(Box::pin(served.clone().drained())));
+        served
+            .workload
+            .sessions
+            .track_future(serve(transport, gate, describe(peer, known.get())))
+            .await;
     }
 }
 
 impl Gate for RequestGate {
-    type Pass = OwnedSemaphorePermit;
+    type Pass = Option<(OwnedSemaphorePermit, Option<Work>)>;
 
     async fn admit(
         &self,
         step: Step<'_>,
         extensions: &mut Extensions,
     ) -> Result<Self::Pass, Refusal> {
-        let place = self.node.limiter.admit_request(self.peer).map_err(Refusal::Busy)?;
+        let Node { limiter, metrics, trust, .. } = &*self.node;
+        // A caller at its limit of requests must still be able to cancel one.
+        let place = match step {
+            Step::Aside => limiter.admit_aside(self.peer).map(|()| None),
+            _ => limiter.admit_request(self.peer).map(Some),
+        };
+        let place = place.inspect_err(|_| metrics.turned_away("limit")).map_err(Refusal::Busy)?;
         let action = match step {
-            Step::SetUp => Action::mcp(&self.target),
+            Step::SetUp | Step::Aside => Action::mcp(&self.target),
             Step::Tool(tool) => Action::mcp(&self.target).with_tool(tool),
             _ => Action::mcp(&self.target).with_other_mcp_method(),
         };
         extensions.insert(
-            self.node
-                .trust
-                .authorize(&self.token, self.peer, action)
-                .await
-                .map_err(|_| Refusal::Denied)?,
+            trust.authorize(&self.token, self.peer, action).await.map_err(|_| Refusal::Denied)?,
         );
-        Ok(place)
+
+        let Some(place) = place else { return Ok(None) };
+        let work = match &self.served {
+            Some(served) if served.stopping.is_cancelled() => return Err(Refusal::Stopped),
+            Some(served) => {
+                Some(served.begin(matches!(step, Step::Tool(_)).then(|| metrics.clone())))
+            }
+            None => None,
+        };
+        Ok(Some((place, work)))
     }
 }

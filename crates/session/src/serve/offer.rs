@@ -1,12 +1,15 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering},
+};
 
-use futures::future::BoxFuture;
-use meshling_a2a_http::IntoBackend;
+use futures::{FutureExt, future::BoxFuture};
+use meshling_a2a_http::{CARD_PATH, IntoBackend};
+use meshling_mcp_relay::Upstream;
 use meshling_wire::{Service, ServiceType, path::service_url};
 use rmcp::ServerHandler;
-use tokio_util::sync::CancellationToken;
 
-use super::{Handler, Served};
+use super::{Handler, Ingress, Served, health};
 use crate::{Error, Mesh};
 
 /// A service that is not being served yet. Await it to start.
@@ -20,15 +23,27 @@ impl Offer {
     /// Also publishes it in the directory and in this member's catalog, so that others find it by
     /// name. Otherwise it is reached by peer ID only.
     pub fn announce(self) -> Self {
-        Self { served: self.served.map(|served| Served { is_announced: true, ..served }), ..self }
+        self.with(|served| served.is_announced = true)
     }
 
     /// What the catalog says of it.
     pub fn description(self, description: impl Into<String>) -> Self {
-        Self {
-            served: self.served.map(|served| Served { description: description.into(), ..served }),
-            ..self
-        }
+        self.with(|served| served.description = description.into())
+    }
+
+    /// Announces it only while `is_up` says so, within 2 s. A server at a URL or behind a command
+    /// is probed without this.
+    pub fn probe<F>(self, is_up: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.with(|served| served.probe = Some(health::probe(is_up)))
+    }
+
+    /// Announces an agent or a model, and has routers let callers from outside the mesh reach it
+    /// at [`Serving::public_url`]. The policy must allow that.
+    pub fn public(self, ingress: Ingress) -> Self {
+        self.announce().with(|served| served.ingress = Some(ingress))
     }
 
     pub(crate) fn http<Kind>(
@@ -37,29 +52,63 @@ impl Offer {
         name: &str,
         backend: impl IntoBackend<Kind>,
     ) -> Self {
-        let backend = backend.into_backend().map_err(|error| Error::Invalid(error.to_string()));
-        Self::new(mesh, kind, name, backend.map(Handler::Http))
+        let backend = match backend.into_backend() {
+            Ok(backend) => backend,
+            Err(error) => {
+                return Self { mesh: mesh.clone(), served: Err(Error::Invalid(error.to_string())) };
+            }
+        };
+        let path = if kind == ServiceType::A2a { CARD_PATH } else { "/v1/models" };
+        let probe = backend.is_remote().then(|| backend.clone()).map(|backend| {
+            health::probe(move || {
+                let backend = backend.clone();
+                async move { backend.is_up(path).await }
+            })
+        });
+        Self::new(mesh, kind, name, Handler::Http(backend), probe)
     }
 
     pub(crate) fn mcp(mesh: &Mesh, name: &str, handler: impl ServerHandler + Clone) -> Self {
-        let serve = move |transport, gate| {
-            Box::pin(meshling_mcp_relay::serve(handler.clone(), transport, gate)) as _
+        let serve = move |transport, gate, _| {
+            meshling_mcp_relay::serve(handler.clone(), transport, gate).boxed()
         };
-        Self::new(mesh, ServiceType::Mcp, name, Ok(Handler::Mcp(Box::new(serve))))
+        Self::new(mesh, ServiceType::Mcp, name, Handler::Mcp(Box::new(serve)), None)
     }
 
-    fn new(mesh: &Mesh, kind: ServiceType, name: &str, handler: Result<Handler, Error>) -> Self {
-        let served = handler.and_then(|handler| {
-            let (service, stopped) = (Service::new(kind, name)?, CancellationToken::new());
-            Ok(Served {
-                service,
-                description: String::new(),
-                is_announced: false,
-                handler,
-                stopped,
-            })
-        });
-        Self { mesh: mesh.clone(), served }
+    pub(crate) fn upstream(mesh: &Mesh, name: &str, upstream: Upstream) -> Self {
+        let upstream = Arc::new(upstream);
+        let probed = upstream.clone();
+        let probe = move || {
+            let upstream = probed.clone();
+            async move { upstream.probe().await.map_err(|error| error.to_string()) }.boxed()
+        };
+        let serve = move |transport, gate, caller| {
+            let upstream = upstream.clone();
+            async move { upstream.serve(transport, gate, &caller).await }.boxed()
+        };
+        Self::new(
+            mesh,
+            ServiceType::Mcp,
+            name,
+            Handler::Mcp(Box::new(serve)),
+            Some(Box::new(probe)),
+        )
+    }
+
+    fn new(
+        mesh: &Mesh,
+        kind: ServiceType,
+        name: &str,
+        handler: Handler,
+        probe: Option<health::Probe>,
+    ) -> Self {
+        let served = Service::new(kind, name).map(|service| Served::new(service, handler, probe));
+        Self { mesh: mesh.clone(), served: served.map_err(Into::into) }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Served)) -> Self {
+        self.served.as_mut().map(change).ok();
+        self
     }
 
     async fn start(self) -> Result<Serving, Error> {
@@ -68,6 +117,11 @@ impl Offer {
         node.check_open()?;
         if node.calls_only {
             return Err(Error::CallsOnly);
+        }
+        if served.ingress.is_some() && matches!(served.handler, Handler::Mcp(_)) {
+            return Err(Error::Invalid(
+                "an agent or a model can be public, but MCP tools cannot".into(),
+            ));
         }
         // Without the policy, callers would be judged by their tokens alone.
         if !node.trust.has_policy() {
@@ -81,6 +135,10 @@ impl Offer {
             Ok(()) => {}
         }
 
+        if served.is_announced {
+            served.check_health().await;
+        }
+
         node.services.add(served.clone())?;
         let mut unfinished = Unfinished(Some(&serving));
         if matches!(served.handler, Handler::Http(_)) {
@@ -90,12 +148,15 @@ impl Offer {
         if matches!(served.handler, Handler::Mcp(_)) || served.is_announced {
             node.serve_mcp();
         }
-        let announced = if served.is_announced {
-            node.announce_for(|service| service == Some(&served.service)).await
-        } else {
-            Ok(())
-        };
-        announced.and(node.check_open())?;
+        if served.ingress.is_some() {
+            node.serve_ingress();
+        }
+        if served.is_announced {
+            node.announce_for(|service| service == Some(&served.service)).await?;
+            node.watch_health(served.clone());
+        }
+        node.check_open()?;
+        node.set_gauges();
         unfinished.0 = None;
         Ok(serving.clone())
     }
@@ -147,20 +208,35 @@ impl Serving {
         service_url(self.mesh.peer_id(), self.service())
     }
 
+    /// Where callers from outside the mesh reach it: nowhere, unless it is
+    /// [`public`](Offer::public) and some router has such a door.
+    pub fn public_url(&self) -> Option<String> {
+        let base = self
+            .mesh
+            .node()
+            .routers
+            .ingress_url()
+            .filter(|_| self.served.is_public.load(Ordering::Relaxed))?;
+        let service = self.service();
+        Some(format!("{base}/{}/{}/{}", self.mesh.peer_id(), service.kind(), service.name()))
+    }
+
     /// Waits until it is stopped, or the member leaves the mesh.
     pub async fn closed(&self) {
         self.served.stopped.cancelled().await;
     }
 
-    /// Takes no more requests, ends its MCP sessions and withdraws its records. HTTP requests in
-    /// progress may finish.
+    /// Takes no more requests, withdraws its records, and waits up to 5 s for the requests in
+    /// progress, which may go on after that.
     pub async fn stop(&self) {
-        let node = self.mesh.node();
+        let (node, _stopped) = (self.mesh.node(), self.served.stopped.drop_guard_ref());
         node.services.remove(&self.served);
+        node.set_gauges();
         if self.served.is_announced {
             // A failure leaves a record that lapses by itself, and that leads to a refusal.
             node.announce().await.ok();
         }
+        self.served.wind_down().await;
     }
 }
 

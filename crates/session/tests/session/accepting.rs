@@ -276,7 +276,10 @@ async fn dropping_a_response_stops_its_handler_and_a_failing_backend_is_a_plain_
     let down =
         agent.accept_a2a("down", format!("http://{}", unused.local_addr().unwrap())).await.unwrap();
     let response = caller.http().send(Request::post(down.url()).body("").unwrap()).await.unwrap();
-    assert_eq!((response.status().as_u16(), text(response).await.as_str()), (502, "Bad Gateway\n"));
+    assert_eq!(
+        (response.status().as_u16(), text(response).await.as_str()),
+        (503, "Service Unavailable\n")
+    );
     assert!(matches!(agent.accept_a2a("typo", "localhost:8080").await, Err(Error::Invalid(_))));
 }
 

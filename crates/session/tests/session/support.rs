@@ -62,8 +62,13 @@ pub(crate) struct RawPeer {
 
 impl RawPeer {
     pub(crate) async fn join(dev: &DevMesh) -> Self {
+        Self::join_as(dev, meshling_wire::names::NODE_ROLE).await
+    }
+
+    pub(crate) async fn join_as(dev: &DevMesh, role: &str) -> Self {
         let member = Enrollment::new(dev.url())
-            .token(dev.bootstrap_token())
+            .token(dev.issue_token(role))
+            .role(role)
             .clock(dev.clock())
             .enroll()
             .await

@@ -270,6 +270,8 @@ pub struct RouterInfo {
     pub connections: i32,
     #[prost(int32, tag = "5")]
     pub connection_limit: i32,
+    #[prost(string, tag = "6")]
+    pub ingress_url: ::prost::alloc::string::String,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DirectoryParameters {
@@ -314,6 +316,8 @@ pub struct RouterLeaseRequest {
     pub connections: i32,
     #[prost(int32, tag = "10")]
     pub connection_limit: i32,
+    #[prost(string, tag = "11")]
+    pub ingress_url: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct RouterLeaseResponse {
@@ -354,6 +358,34 @@ pub struct DirectoryProvide {
     pub provider: ::prost::alloc::string::String,
     #[prost(string, tag = "4")]
     pub service: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "5")]
+    pub ingress: ::core::option::Option<ServiceIngress>,
+}
+/// How routers let callers from outside the mesh reach a service.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ServiceIngress {
+    #[prost(enumeration = "IngressAuthMode", tag = "1")]
+    pub auth_mode: i32,
+    #[prost(string, repeated, tag = "2")]
+    pub allow: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What a member tells the control plane that it serves. It grants nothing.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NodeCatalogReport {
+    #[prost(message, repeated, tag = "1")]
+    pub services: ::prost::alloc::vec::Vec<ServiceInfo>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ServiceInfo {
+    /// The number of a `ServiceType`.
+    #[prost(int32, tag = "1")]
+    pub r#type: i32,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub description: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "4")]
+    pub ingress: ::core::option::Option<ServiceIngress>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DirectoryWithdraw {
@@ -453,6 +485,35 @@ impl EnrollmentStatus {
             "ENROLLMENT_STATUS_PENDING" => Some(Self::Pending),
             "ENROLLMENT_STATUS_APPROVED" => Some(Self::Approved),
             "ENROLLMENT_STATUS_REJECTED" => Some(Self::Rejected),
+            _ => None,
+        }
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum IngressAuthMode {
+    Unspecified = 0,
+    Edge = 1,
+    Passthrough = 2,
+}
+impl IngressAuthMode {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "INGRESS_AUTH_MODE_UNSPECIFIED",
+            Self::Edge => "INGRESS_AUTH_MODE_EDGE",
+            Self::Passthrough => "INGRESS_AUTH_MODE_PASSTHROUGH",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "INGRESS_AUTH_MODE_UNSPECIFIED" => Some(Self::Unspecified),
+            "INGRESS_AUTH_MODE_EDGE" => Some(Self::Edge),
+            "INGRESS_AUTH_MODE_PASSTHROUGH" => Some(Self::Passthrough),
             _ => None,
         }
     }

@@ -305,6 +305,7 @@ impl Authority {
             labels: subject.labels.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             connections: request.connections,
             connection_limit: request.connection_limit,
+            ingress_url: request.ingress_url,
         };
         self.lease(peer, Some(info), Some(until));
         Ok(pb::RouterLeaseResponse {

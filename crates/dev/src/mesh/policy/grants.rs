@@ -127,6 +127,16 @@ pub(super) enum Pattern<'a> {
 }
 
 impl<'a> Pattern<'a> {
+    pub(super) fn covers(&self, kind: &str, value: &str) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::All(own) => *own == kind,
+            Self::Suffix(own, suffix) => *own == kind && value.ends_with(suffix),
+            Self::Prefix(own, prefix) => *own == kind && value.starts_with(prefix),
+            Self::Exact(own, name) => *own == kind && value == name,
+        }
+    }
+
     /// `<fact>:<value>`, where the value may start or end with `*`.
     pub(super) fn target(entry: &'a str) -> Result<Self, String> {
         match plain(entry)?.split_once(':') {
@@ -145,7 +155,7 @@ impl<'a> Pattern<'a> {
         }
     }
 
-    fn service(entry: &'a str) -> Result<Self, String> {
+    pub(super) fn service(entry: &'a str) -> Result<Self, String> {
         let is_name = |name: &str| {
             let fixed = name.strip_prefix("*.").or_else(|| name.strip_suffix(".*")).unwrap_or(name);
             name == "*" || Service::new(ServiceType::Mcp, fixed).is_ok()

@@ -65,12 +65,7 @@ impl<'a> Member<'a> {
     }
 
     pub(super) fn matches(&self, identity: &[(&str, String)]) -> bool {
-        identity.iter().any(|(fact, value)| match &self.0 {
-            Pattern::Everything | Pattern::All(_) => true,
-            Pattern::Suffix(kind, suffix) => fact == kind && value.ends_with(suffix),
-            Pattern::Prefix(kind, prefix) => fact == kind && value.starts_with(prefix),
-            Pattern::Exact(kind, name) => fact == kind && value == name,
-        })
+        identity.iter().any(|(fact, value)| self.0.covers(fact, value))
     }
 
     fn condition(&self) -> String {
@@ -85,6 +80,7 @@ impl<'a> Member<'a> {
 
 fn of_role(role: &Role) -> Result<Vec<String>, String> {
     let condition = has_role(&role.name)?;
+    role.allowed_ingress.iter().try_for_each(super::IngressGrant::validate)?;
     let granted =
         grants::of(&[role], Use::Rules)?.into_iter().map(|grant| format!("{grant} <- {condition}"));
     let custom = role.custom_datalog.iter().map(|entry| statement(entry)).map(|entry| {

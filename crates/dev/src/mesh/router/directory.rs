@@ -31,12 +31,23 @@ pub(in crate::mesh) struct Directory(Mutex<BTreeMap<(Vec<u8>, PeerId), Record>>)
 
 struct Record {
     addresses: Vec<Multiaddr>,
+    ingress: Option<pb::ServiceIngress>,
     until: SystemTime,
 }
 
 impl Directory {
     pub(super) fn forget(&self, peer: PeerId) {
         self.0.lock().retain(|&(_, provider), _| provider != peer);
+    }
+
+    pub(super) fn ingress(
+        &self,
+        service: &Service,
+        peer: PeerId,
+        now: SystemTime,
+    ) -> Option<pb::ServiceIngress> {
+        let key = (DirectoryKey::service(service).as_bytes().into(), peer);
+        self.0.lock().get(&key).filter(|record| record.until > now)?.ingress.clone()
     }
 
     fn find(&self, key: &[u8], now: SystemTime) -> Vec<(PeerId, Vec<Multiaddr>)> {
@@ -79,7 +90,7 @@ impl Router {
                 let addresses = self.check_record(member, &record)?;
                 directory.0.lock().insert(
                     (record.key, member.peer_id()),
-                    Record { addresses, until: now + RECORD_LIFETIME },
+                    Record { addresses, ingress: record.ingress, until: now + RECORD_LIFETIME },
                 );
             }
             Request::Withdraw(record) => {
@@ -122,6 +133,9 @@ impl Router {
                 .authorizer()
                 .check_publish(member, &service)
                 .map_err(|denial| denial.to_string())?;
+            if let Some(ingress) = &record.ingress {
+                self.blueprint.authority.check_ingress(member, &service, ingress.auth_mode())?;
+            }
             vec![DirectoryKey::service(&service), DirectoryKey::service_type(service.kind())]
         };
         if !allowed_keys.iter().any(|key| key.as_bytes() == record.key) {

@@ -1,4 +1,4 @@
-//! Headers that describe one hop, and must not be passed on to the next.
+//! Headers that every server and proxy has to read.
 
 use http::{HeaderMap, HeaderName, header};
 
@@ -26,4 +26,10 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     ] {
         headers.remove(name);
     }
+}
+
+/// The token of an `Authorization: Bearer` header.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -1,0 +1,112 @@
+//! `meshling token`: a narrowed token for a sub-task, written to a file.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use meshling::{
+    json,
+    mesh::{Enrollment, Task, TaskError, TaskRule},
+};
+use meshling_authz::Rfc3339;
+
+use crate::{enroll, output::Output, usage};
+
+#[derive(clap::Args)]
+#[command(after_help = enroll::ENVIRONMENT_HELP)]
+pub(crate) struct Args {
+    /// A service that it may call, such as mcp://calc or 'a2a://*'. May be repeated
+    #[arg(long, value_name = "TARGET", required = true)]
+    service: Vec<String>,
+    /// Only this tool of the MCP services. May be repeated
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    /// How long it lasts, such as 90s, 15m or 2h. It never outlasts this member's credential
+    #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+    ttl: Duration,
+    /// What providers' logs call the task
+    #[arg(long, default_value = "task")]
+    name: String,
+    /// Keep its holder from narrowing it further
+    #[arg(long)]
+    seal: bool,
+    /// The file to write or replace [default: a new one in this folder]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
+    let (enrollment, now) = (Enrollment::from_env()?, SystemTime::now());
+    // A saved credential needs no network, and leaves a running member alone.
+    let saved = enrollment.saved_state().await?;
+    let (peer, credential) = match saved.identity.zip(saved.credential) {
+        Some((identity, credential)) if credential.expires_at() > now => {
+            (identity.peer_id(), credential.into())
+        }
+        _ => {
+            let member = enrollment.on_pending(enroll::report_waiting()).enroll().await?;
+            (member.peer_id(), member.credential())
+        }
+    };
+
+    let keys = credential.trusted_keys();
+    let token =
+        credential.token().attenuate(&args.task()?, keys, now).map_err(|error| match error {
+            TaskError::Invalid(_) => usage(error),
+            other => other.into(),
+        })?;
+    let token = if args.seal { token.seal(keys)? } else { token };
+    let expiry = Rfc3339(token.verify(peer, keys, now)?.expires_at());
+    let path =
+        write(args.output.as_deref(), &token.to_bearer()).context("could not write the token")?;
+    Ok(output.result(
+        &json!({"path": path, "expires_at": expiry.to_string(), "peer_id": peer}),
+        format!("Wrote {}, good until {expiry}", path.display()),
+    )?)
+}
+
+impl Args {
+    fn task(&self) -> Result<Task> {
+        let task = Task::new(&self.name).lasting(self.ttl);
+        if self.tool.is_empty() {
+            return Ok(task.allow(TaskRule::services(&self.service)));
+        }
+        let (mcp, others): (Vec<_>, Vec<_>) = self
+            .service
+            .iter()
+            .partition(|service| *service == "*" || service.starts_with("mcp://"));
+        if mcp.is_empty() {
+            return Err(usage("--tool needs a --service that starts with mcp://"));
+        }
+        let task = task.allow(TaskRule::services(mcp).tools(&self.tool));
+        Ok(if others.is_empty() { task } else { task.allow(TaskRule::services(others)) })
+    }
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let span = text.parse::<jiff::Span>().ok();
+    let length =
+        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let lifetime = length.and_then(|length| Duration::try_from(length).ok());
+    lifetime
+        .filter(|lifetime| !lifetime.is_zero())
+        .ok_or("write a length of time, such as 90s, 15m or 2h")
+}
+
+/// Whole or not at all, and for this user's eyes only.
+fn write(path: Option<&Path>, token: &str) -> Result<PathBuf> {
+    let path = path.map(std::path::absolute).transpose()?;
+    let folder = path.as_deref().and_then(Path::parent).unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new()
+        .prefix("task-")
+        .suffix(".token")
+        .tempfile_in(std::path::absolute(folder)?)?;
+    writeln!(file, "{token}")?;
+    Ok(match path {
+        Some(path) => file.persist(&path).map(|_| path)?,
+        None => file.keep()?.1,
+    })
+}

@@ -1,0 +1,71 @@
+//! Deciding each request of a session.
+
+use rmcp::{
+    ErrorData,
+    model::{ErrorCode, Extensions},
+};
+
+/// The mesh's code for a request that the caller's token does not allow.
+pub(crate) const DENIED: i32 = 1001;
+/// Our own, for a caller that is over its limits.
+pub(crate) const BUSY: i32 = 1429;
+/// Our own, for a service that takes no more requests.
+pub(crate) const STOPPED: i32 = 1503;
+
+/// Decides each request of a session. `()` lets them all through.
+pub trait Gate: Send + Sync + 'static {
+    /// Held until the request has been answered.
+    type Pass: Send;
+
+    /// Lets one request through, and may tell the handler about the caller in `extensions`.
+    fn admit(
+        &self,
+        step: Step<'_>,
+        extensions: &mut Extensions,
+    ) -> impl Future<Output = Result<Self::Pass, Refusal>> + Send;
+}
+
+impl Gate for () {
+    type Pass = ();
+
+    async fn admit(&self, _: Step<'_>, _: &mut Extensions) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+/// What a request does, as far as a [`Gate`] cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step<'a> {
+    /// `initialize`, `ping` or `tools/list`.
+    SetUp,
+    /// `tools/call`, with the very name that the handler will see.
+    Tool(&'a str),
+    /// Any other method.
+    Other,
+    /// A notification, or an answer to the server's own request. It starts no work.
+    Aside,
+}
+
+/// Why a [`Gate`] turned a request away. The session stays open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The caller may not do this. It is not told why.
+    Denied,
+    /// The caller is past the limit that this names.
+    Busy(String),
+    /// The service is finishing what it has begun. Another may take the request.
+    Stopped,
+}
+
+impl From<Refusal> for ErrorData {
+    fn from(refusal: Refusal) -> Self {
+        let (code, message) = match refusal {
+            Refusal::Denied => (DENIED, "task authorization denied".into()),
+            Refusal::Busy(limit) => (BUSY, format!("too many requests: {limit}")),
+            Refusal::Stopped => (STOPPED, "the service has stopped".into()),
+        };
+        Self::new(ErrorCode(code), message, None)
+    }
+}

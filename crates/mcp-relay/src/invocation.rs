@@ -1,0 +1,83 @@
+use std::{fmt, pin::pin, sync::Arc};
+
+use rmcp::{
+    ErrorData, RoleServer,
+    model::{Extensions, ProgressNotificationParam},
+    service::RequestContext,
+};
+use tokio::sync::mpsc;
+
+use crate::Progress;
+
+const UNSENT_REPORTS: usize = 256;
+
+/// One call of a tool, as the tool sees it.
+#[derive(Clone, Default)]
+pub struct Invocation {
+    extensions: Extensions,
+    on_progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+}
+
+impl Invocation {
+    /// What is known of the call. On a mesh, that is its `Caller`.
+    pub fn get<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.extensions.get()
+    }
+
+    /// Tells the caller how far the tool has got, if it wants to know.
+    pub fn report(&self, progress: Progress) {
+        self.on_progress.as_ref().inspect(|report| report(progress));
+    }
+
+    /// The same call, with something for [`get`](Self::get) to find.
+    #[must_use]
+    pub fn with(mut self, value: impl Clone + Send + Sync + 'static) -> Self {
+        self.extensions.insert(value);
+        self
+    }
+
+    /// The same call, with its progress going to `report`, which must not block.
+    #[must_use]
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// Runs `work` for an rmcp handler. Its progress goes out in order and before this returns,
+    /// and it is dropped if the caller cancels.
+    pub async fn answer<F: Future>(
+        context: RequestContext<RoleServer>,
+        work: impl FnOnce(Self) -> F,
+    ) -> Result<F::Output, ErrorData> {
+        let RequestContext { ct, meta, extensions, peer, .. } = context;
+        let mut invocation = Self { extensions, on_progress: None };
+        let (reporter, mut reports) = mpsc::channel(UNSENT_REPORTS);
+        if let Some(token) = meta.get_progress_token() {
+            invocation = invocation.on_progress(move |progress| {
+                let mut notice = ProgressNotificationParam::new(token.clone(), progress.done);
+                (notice.total, notice.message) = (progress.total, progress.message);
+                reporter.try_send(notice).ok();
+            });
+        }
+        let working = async {
+            let mut work = pin!(work(invocation));
+            let output = loop {
+                tokio::select! {
+                    output = &mut work => break output,
+                    Some(notice) = reports.recv() => drop(peer.notify_progress(notice).await),
+                }
+            };
+            while let Ok(notice) = reports.try_recv() {
+                peer.notify_progress(notice).await.ok();
+            }
+            output
+        };
+        let output = ct.run_until_cancelled(working).await;
+        output.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))
+    }
+}
+
+impl fmt::Debug for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invocation").finish_non_exhaustive()
+    }
+}

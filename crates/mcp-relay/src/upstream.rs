@@ -1,0 +1,114 @@
+//! A server in another process, with a session of its own for each caller's. Nothing is shared,
+//! so no caller can see another's messages.
+
+mod relay;
+
+use std::{
+    fmt,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{HeaderMap, Request, Uri};
+use meshling_carrier::{Body, Direct, urls};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
+
+use crate::{Error, FramedTransport, Gate, HttpTransport, Session, stdio};
+
+const MAX_CHILDREN: usize = 64;
+const MAX_HTTP_SESSIONS: usize = 1024;
+const URL_PROBE: Duration = Duration::from_secs(2);
+/// A command may first have to be downloaded.
+const COMMAND_PROBE: Duration = Duration::from_mins(1);
+
+/// An MCP server at a URL or behind a command, to which callers' messages are passed.
+pub struct Upstream {
+    place: Place,
+    seats: Semaphore,
+    max_sessions: usize,
+    /// Asks the session that has been idle longest to give up its seat.
+    crowded: Notify,
+    /// Whether its last session got an answer to `initialize`.
+    has_worked: AtomicBool,
+}
+
+enum Place {
+    Url(Uri, Direct),
+    Command(Box<dyn Fn() -> Command + Send + Sync>),
+}
+
+impl Upstream {
+    /// A server that speaks Streamable HTTP.
+    pub fn url(url: &str) -> Result<Self, Error> {
+        let uri =
+            urls::http_url(url).and_then(|url| url.as_str().parse().ok()).ok_or_else(|| {
+                Error::Initialize(format!("{:?} is not an http(s) URL", urls::without_secrets(url)))
+            })?;
+        Ok(Self::new(Place::Url(uri, Direct::default()), MAX_HTTP_SESSIONS))
+    }
+
+    /// A server that speaks on stdio, started anew for each session.
+    pub fn command(command: impl Fn() -> Command + Send + Sync + 'static) -> Self {
+        Self::new(Place::Command(Box::new(command)), MAX_CHILDREN)
+    }
+
+    /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is
+    /// sent `caller` as headers, and a command gets them as variables, such as `X_PEER_ID`.
+    pub async fn serve(&self, transport: FramedTransport, gate: impl Gate, caller: &HeaderMap) {
+        relay::run(self, transport, gate, caller).await;
+    }
+
+    /// Opens and closes a session. A command is started for that only until it has worked, and
+    /// again after it has failed a caller.
+    pub async fn probe(&self) -> Result<(), Error> {
+        let limit = match self.place {
+            Place::Url(..) => URL_PROBE,
+            Place::Command(_) if self.has_worked.load(Ordering::Relaxed) => return Ok(()),
+            Place::Command(_) => COMMAND_PROBE,
+        };
+        let session = Session::over_frames_within(self.open(&HeaderMap::new())?, limit).await?;
+        self.has_worked.store(true, Ordering::Relaxed);
+        timeout(URL_PROBE, session.close()).await.ok();
+        Ok(())
+    }
+
+    fn new(place: Place, max_sessions: usize) -> Self {
+        let (crowded, has_worked) = Default::default();
+        Self { place, seats: Semaphore::new(max_sessions), max_sessions, crowded, has_worked }
+    }
+
+    fn open(&self, caller: &HeaderMap) -> Result<FramedTransport, Error> {
+        match &self.place {
+            Place::Url(uri, direct) => {
+                let caller = Arc::new(caller.clone());
+                let described = move |mut request: Request<Body>| {
+                    request.headers_mut().extend(HeaderMap::clone(&caller));
+                    request
+                };
+                let service = tower::util::MapRequest::new(direct.clone(), described);
+                Ok(HttpTransport::new(service, uri.clone()).into_frames())
+            }
+            Place::Command(command) => {
+                let mut command = command();
+                for (name, value) in caller {
+                    let name = name.as_str().to_ascii_uppercase().replace('-', "_");
+                    command.env(name, &*String::from_utf8_lossy(value.as_bytes()));
+                }
+                stdio::spawn(command.into(), Vec::new())
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upstream").finish_non_exhaustive()
+    }
+}

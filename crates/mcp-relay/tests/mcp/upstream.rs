@@ -1,0 +1,95 @@
+//! Passing a session on. The server is `cat`, so the caller hears just what a server would.
+#![cfg(unix)]
+
+use std::{process::Command, sync::Arc};
+
+use futures::{SinkExt, StreamExt};
+use meshling_mcp_relay::{Functions, Upstream, serve};
+use serde_json::json;
+
+use crate::framed::Script;
+
+fn relayed(upstream: &Arc<Upstream>) -> Script {
+    let ((transport, caller), upstream) = (Script::pair(), upstream.clone());
+    tokio::spawn(async move { upstream.serve(transport, (), &Default::default()).await });
+    caller
+}
+
+fn cat() -> Arc<Upstream> {
+    Upstream::command(|| Command::new("cat")).into()
+}
+
+#[tokio::test]
+async fn a_server_gets_one_line_with_nothing_that_could_be_read_two_ways() {
+    let mut caller = relayed(&cat());
+    let sent = "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\",\"Method\":\"tools/call\",\"params\":{\"n\":\n1e400}}";
+    caller.0.send(sent.as_bytes()).await.unwrap();
+    assert_eq!(
+        caller.0.next().await.unwrap().unwrap(),
+        r#"{"jsonrpc":"2.0","id":1,"method":"ping","params":{"n":1e400}}"#
+    );
+
+    assert_eq!(caller.ask("ping", json!({})).await["error"]["message"], "that id is in use");
+    caller.say(json!({"method": "tools/call", "params": {"name": "no id"}})).await;
+    assert_eq!(caller.ask("server/discover", json!({})).await["error"]["code"], -32601);
+}
+
+#[tokio::test]
+async fn a_call_must_name_exactly_one_tool() {
+    let (transport, mut direct) = Script::pair();
+    tokio::spawn(serve(Functions::new().tool("a", "", async |(), _| Ok("ran")), transport, ()));
+    direct.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}})).await;
+    for mut caller in [direct, relayed(&cat())] {
+        for params in [
+            r#"{"name":"b","name":"a"}"#,
+            r#"{"name":"a","NAME":"b"}"#,
+            r#"{"name":"a","n\u0061me":"a"}"#,
+            r#"{"name":""}"#,
+            r#"["a"]"#,
+        ] {
+            caller
+                .0
+                .send(
+                    format!(
+                        r#"{{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{params}}}"#
+                    )
+                    .as_bytes(),
+                )
+                .await
+                .unwrap();
+            assert_eq!(caller.hear().await["error"]["code"], -32602, "{params}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn past_the_limit_of_children_an_idle_session_makes_room_and_a_busy_one_does_not() {
+    let upstream = cat();
+    let mut callers = Vec::new();
+    for _ in 0..64 {
+        callers.push(relayed(&upstream));
+        callers.last_mut().unwrap().ask("ping", json!({})).await;
+    }
+    tokio::time::pause();
+    let refusal = relayed(&upstream).ask("ping", json!({})).await;
+    assert_eq!(refusal["error"]["message"], "too many requests: over the limit of 64 sessions");
+
+    callers[5].say(json!({"method": "notifications/cancelled", "params": {"requestId": 1}})).await;
+    callers[5].0.by_ref().count().await;
+    tokio::time::resume();
+    assert_eq!(relayed(&upstream).ask("ping", json!({})).await["method"], "ping");
+}
+
+#[tokio::test]
+async fn a_probe_says_why_a_server_does_not_work() {
+    let problem = async |upstream: Upstream| upstream.probe().await.unwrap_err().to_string();
+    assert!(
+        problem(Upstream::command(|| Command::new("no-such-server")))
+            .await
+            .contains("could not run no-such-server")
+    );
+    assert!(problem(Upstream::command(|| Command::new("true"))).await.contains("did not start"));
+    assert!(
+        Upstream::url("localhost:3000").unwrap_err().to_string().contains("not an http(s) URL")
+    );
+}

@@ -1,0 +1,86 @@
+//! Picking one of a service's providers, and staying with it while it works.
+
+use std::{pin::pin, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use meshling_identity::PeerId;
+use meshling_wire::{DirectoryKey, Service};
+use rand::seq::SliceRandom;
+
+use crate::{Error, Mesh, Peer};
+
+/// The head start that each provider has over the next, so that a dead one costs no more.
+const STAGGER: Duration = Duration::from_secs(1);
+
+impl Mesh {
+    /// The first provider outside `except` with which `prepare` succeeds. That must ask nothing
+    /// of the service yet, because several may be tried at once.
+    pub(super) async fn choose<T, F>(
+        &self,
+        service: &Service,
+        except: &[PeerId],
+        prepare: impl Fn(Peer) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (chosen, key) =
+            (&self.node().providers.chosen, (service.clone(), self.scope.required.clone()));
+        let attempt = |peer: Peer| {
+            let prepared = prepare(peer.clone());
+            async move { (prepared.await, peer) }
+        };
+        let current = chosen.lock().get(&key).filter(|peer| !except.contains(&peer.id)).cloned();
+        let passed_over =
+            |id| except.contains(&id) || current.as_ref().is_some_and(|peer| peer.id == id);
+        let mut racing: FuturesUnordered<_> = current.iter().cloned().map(attempt).collect();
+        let (mut untried, mut attempts) = (Vec::new(), Vec::new());
+        let (mut lookup, mut lookup_result) = (pin!(self.candidates(service, passed_over)), None);
+        // Whether the attempts so far have had their head start.
+        let mut is_due = racing.is_empty();
+        loop {
+            if is_due && let Some(next) = untried.pop() {
+                racing.push(attempt(next));
+                is_due = false;
+            }
+            tokio::select! {
+                biased;
+                Some((result, peer)) = racing.next() => match result {
+                    Ok(prepared) => {
+                        chosen.lock().put(key, peer);
+                        return Ok(prepared);
+                    }
+                    Err(error) => {
+                        attempts.push((peer.id, error));
+                        is_due = true;
+                    }
+                },
+                found = &mut lookup, if is_due && lookup_result.is_none() => {
+                    lookup_result = Some(found.map(|found| untried = found));
+                }
+                () = tokio::time::sleep(STAGGER), if !is_due => is_due = true,
+                else => break,
+            }
+        }
+        chosen.lock().pop(&key);
+        lookup_result.transpose()?;
+        Err(match <[_; 1]>::try_from(attempts) {
+            Ok([(_, only)]) => only,
+            Err(attempts) => Error::NoProvider { service: service.clone(), attempts },
+        })
+    }
+
+    /// The best last: those at hand, and otherwise at random, to spread the load.
+    async fn candidates(
+        &self,
+        service: &Service,
+        passed_over: impl Fn(PeerId) -> bool,
+    ) -> Result<Vec<Peer>, Error> {
+        let node = self.node();
+        let mut found = node.find_providers(&DirectoryKey::service(service)).await?;
+        found.retain(|peer| !passed_over(peer.id));
+        found.shuffle(&mut rand::rng());
+        found.sort_by_key(|peer| node.host.connection(peer.id).is_some());
+        Ok(found)
+    }
+}

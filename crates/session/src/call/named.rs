@@ -1,0 +1,80 @@
+//! HTTP to whichever member provides a service.
+
+use http::{Request, Response, header};
+use http_body::Body as _;
+use meshling_a2a_http::Body;
+use meshling_carrier::{CarrierError, Outcome};
+use meshling_wire::{
+    Service,
+    path::{Route, named_url},
+};
+
+use super::http::{Destination, HttpClient};
+use crate::{Error, Mesh};
+
+/// It is held whole, so that the next provider can be sent it.
+const MAX_BODY: usize = 16 * 1024 * 1024;
+const MAX_PROVIDERS: usize = 3;
+const MAX_REFUSAL: u64 = 256;
+
+/// What a member, and not its backend, says of a request that it has not passed on.
+/// A busy provider is not left, since it has the caller's tasks.
+const REFUSALS: [(u16, &str); 3] =
+    [(403, "Authorization failed\n"), (404, "Service not found\n"), (503, "Service Unavailable\n")];
+
+/// Moves to another provider only if the last one is known not to have acted.
+pub(super) async fn send(
+    mesh: &Mesh,
+    service: &Service,
+    route: &Route,
+    request: Request<Body>,
+) -> Result<Response<Body>, Error> {
+    let (head, body) = request.into_parts();
+    let body =
+        body.bytes(MAX_BODY).await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
+    let (client, base, mut tried, mut refusal) =
+        (HttpClient::new(mesh.clone()), named_url(service), Vec::new(), None);
+    loop {
+        let verified = mesh.choose(service, &tried, |peer| async {
+            let to = Destination { peer, service: service.clone() };
+            client.verify_provider(&to).await?;
+            mesh.node().connect(&to.peer).await.map(|_| to)
+        });
+        let to = match verified.await {
+            Ok(to) => to,
+            Err(error) => return refusal.unwrap_or(Err(error)),
+        };
+        tried.push(to.peer.id);
+        let request = Request::from_parts(head.clone(), body.clone().into());
+        let (answer, is_refusal) = match client.send_to(&to, &base, route, request).await {
+            Ok(response) => {
+                let (response, is_refusal) = peek(response).await?;
+                (Ok(response), is_refusal)
+            }
+            Err(error) if error.may_have_run() => return Err(error),
+            Err(error) => (Err(error), true),
+        };
+        if !is_refusal || tried.len() == MAX_PROVIDERS {
+            return answer;
+        }
+        refusal = Some(answer);
+    }
+}
+
+async fn peek(response: Response<Body>) -> Result<(Response<Body>, bool), Error> {
+    let is_short = response.body().size_hint().upper().is_some_and(|length| length <= MAX_REFUSAL);
+    let is_text = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    let words =
+        REFUSALS.iter().find(|(status, _)| response.status() == *status && is_short && is_text);
+    let Some((_, words)) = words else { return Ok((response, false)) };
+    let (head, body) = response.into_parts();
+    let text = body
+        .received(MAX_BODY)
+        .await
+        .map_err(|(_, error)| CarrierError::new(Outcome::MayHaveRun, error))?;
+    let is_refusal = text == words;
+    Ok((Response::from_parts(head, text.into()), is_refusal))
+}

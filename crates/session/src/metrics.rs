@@ -1,0 +1,128 @@
+//! What a member reports through the `metrics` facade. The names that start with `agentmesh` are
+//! the Go SDK's, so that one dashboard serves both.
+
+use std::{sync::Arc, time::Duration};
+
+use meshling_authz::Denial;
+use meshling_carrier::Outcome;
+use meshling_identity::PeerId;
+use meshling_wire::{Service, time::unix_seconds};
+use metrics::{counter, gauge, histogram};
+
+use crate::node::Node;
+
+/// The member's peer ID, which labels them all.
+#[derive(Clone)]
+pub(crate) struct Metrics(Arc<str>);
+
+impl Metrics {
+    pub(crate) fn new(peer: PeerId) -> Self {
+        Self(peer.to_string().into())
+    }
+
+    pub(crate) fn served(&self, service: &Service, took: Duration) {
+        self.call("in", service, took, "answered");
+    }
+
+    pub(crate) fn called(&self, service: &Service, took: Duration, failure: Option<Outcome>) {
+        let outcome = match failure {
+            None => "answered",
+            Some(Outcome::NeverSent) => "never_sent",
+            Some(Outcome::Refused) => "refused",
+            Some(_) => "may_have_run",
+        };
+        self.call("out", service, took, outcome);
+    }
+
+    pub(crate) fn denied(&self, denial: &Denial) {
+        self.turned_away(match denial {
+            Denial::Banned(_) => "banned",
+            Denial::Revoked => "revoked",
+            Denial::Expired(_) => "expired",
+            Denial::OutsideTask { .. } => "task",
+            Denial::NoServiceGrant(_)
+            | Denial::NoHttpGrant { .. }
+            | Denial::NoTargetGrant(_)
+            | Denial::NotOnAllowList
+            | Denial::FailedCheck(_) => "policy",
+            Denial::OwnCredential(_) | Denial::Limit(_) | Denial::Evaluation(_) => "undecided",
+            _ => "invalid",
+        });
+    }
+
+    pub(crate) fn turned_away(&self, reason: &'static str) {
+        counter!("meshling_denials_total", "peer_id" => self.0.clone(), "reason" => reason)
+            .increment(1);
+    }
+
+    pub(crate) fn refused_stream(&self, scope: &'static str, protocol: &'static str) {
+        let labels =
+            [("peer_id", self.0.clone()), ("scope", scope.into()), ("protocol", protocol.into())];
+        counter!("agentmesh_meshnet_streams_refused_total", &labels).increment(1);
+    }
+
+    pub(crate) fn lapses(&self, count: u64) {
+        counter!("agentmesh_meshnet_credential_lapses_total", "peer_id" => self.0.clone())
+            .increment(count);
+    }
+
+    fn call(
+        &self,
+        direction: &'static str,
+        service: &Service,
+        took: Duration,
+        outcome: &'static str,
+    ) {
+        let labels = [
+            ("peer_id", self.0.clone()),
+            ("direction", direction.into()),
+            ("service", service.to_string().into()),
+            ("outcome", outcome.into()),
+        ];
+        counter!("meshling_calls_total", &labels).increment(1);
+        histogram!("meshling_call_duration_seconds", &labels).record(took);
+    }
+}
+
+impl Node {
+    /// Keeps the gauges true as connections and the status change.
+    pub(crate) fn start_gauging(self: &Arc<Self>) {
+        self.metrics.lapses(0);
+        let node = self.clone();
+        self.host.on_connection(move |connection| {
+            node.clone().host.spawn(node.clone().count_peers(connection));
+        });
+        let (node, mut status) = (self.clone(), self.status.subscribe());
+        self.host.spawn(async move {
+            while status.changed().await.is_ok() {
+                node.set_gauges();
+            }
+        });
+    }
+
+    pub(crate) fn set_gauges(&self) {
+        let (peer, status) = (&self.metrics.0, self.status.borrow().clone());
+        let peers = if status.is_closed { 0 } else { self.host.peer_count() };
+        let expiry = unix_seconds(status.credential_expires_at);
+        for (name, value) in [
+            (
+                "agentmesh_meshnet_ready",
+                f64::from(status.is_connected() && !status.credential_lapsed),
+            ),
+            ("agentmesh_meshnet_connected_peers", peers as f64),
+            ("agentmesh_meshnet_services_registered", self.services.count() as f64),
+            ("agentmesh_meshnet_biscuit_expiry_timestamp_seconds", expiry as f64),
+            ("agentmesh_meshnet_credential_lapsed", status.credential_lapsed.into()),
+        ] {
+            gauge!(name, "peer_id" => peer.clone()).set(value);
+        }
+        gauge!("agentmesh_meshnet_routers", "peer_id" => peer.clone(), "state" => "attached")
+            .set(status.routers.len() as f64);
+    }
+
+    async fn count_peers(self: Arc<Self>, connection: meshling_host::Connection) {
+        self.set_gauges();
+        connection.closed().await;
+        self.set_gauges();
+    }
+}

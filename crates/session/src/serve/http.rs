@@ -1,0 +1,193 @@
+//! HTTP requests from other members.
+
+use std::{borrow::Cow, sync::Arc};
+
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use meshling_a2a_http::{
+    AgentCard, Backend, Body, CARD_PATH, MAX_CARD, Requester,
+    http1::{self, text_response},
+    rewrite,
+};
+use meshling_authz::{Action, Denial, Token};
+use meshling_carrier::headers::remove_hop_by_hop;
+use meshling_identity::PeerId;
+use meshling_wire::{
+    ServiceType, names,
+    path::{PathError, Route, service_path},
+};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Caller, Handler, Served};
+use crate::node::Node;
+
+/// The status and the text that every SDK answers with.
+pub(super) struct Refusal(StatusCode, Cow<'static, str>);
+
+pub(super) const NOT_FOUND: Refusal = Refusal::new(StatusCode::NOT_FOUND, "Service not found");
+
+impl Refusal {
+    pub(super) const fn new(status: StatusCode, text: &'static str) -> Self {
+        Self(status, Cow::Borrowed(text))
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(_: Denial) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Authorization failed")
+    }
+}
+
+impl From<Refusal> for Response<Body> {
+    fn from(Refusal(status, text): Refusal) -> Self {
+        text_response(status, &text)
+    }
+}
+
+impl Node {
+    pub(super) fn serve_http(self: &Arc<Self>) {
+        let node = self.clone();
+        self.host.handle(names::HTTP_PROTOCOL, move |connection, stream| {
+            let node = node.clone();
+            async move {
+                let answer = async |request| {
+                    node.answer_http(connection.peer(), request).await.unwrap_or_else(Into::into)
+                };
+                if let Some(stream) = http1::serve(stream.detecting_resets(), answer).await {
+                    stream.finish().await;
+                }
+            }
+        });
+    }
+
+    /// A caller that is not authorized learns nothing, not even whether the service exists.
+    async fn answer_http(
+        &self,
+        peer: PeerId,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (route, token) = read_head(&request)?;
+        let place = self.limiter.admit_request(peer).map_err(|limit| self.busy(&limit))?;
+        let caller = self.trust.authorize(&token, peer, action(request.method(), &route)).await?;
+        let served = self.services.get(route.kind, &route.name).ok_or(NOT_FOUND)?;
+
+        remove_untrusted_headers(request.headers_mut());
+        request.headers_mut().extend(describe(peer, Some(&caller)));
+        // One peer may act for several people, who must not see each other's tasks.
+        let requester =
+            caller.principal().map_or_else(|| peer.to_string(), |who| format!("{peer} {who}"));
+        request.extensions_mut().insert(Requester(requester));
+        request.extensions_mut().insert(caller);
+        self.deliver(&served, &route, request, place).await
+    }
+
+    pub(super) async fn deliver(
+        &self,
+        served: &Arc<Served>,
+        route: &Route,
+        mut request: Request<Body>,
+        place: OwnedSemaphorePermit,
+    ) -> Result<Response<Body>, Refusal> {
+        let Handler::Http(backend) = &served.handler else { return Err(NOT_FOUND) };
+        let work = served.begin(Some(self.metrics.clone()));
+        let headers = request.headers_mut();
+        // It has been answered on this hop, and the body's own length frames the next.
+        headers.remove(header::EXPECT);
+        headers.remove(header::CONTENT_LENGTH);
+        if route.rest.is_empty() {
+            headers.insert(names::NO_TRAILING_SLASH_HEADER, HeaderValue::from_static("true"));
+        }
+        let is_card = is_card(request.method(), route);
+        let query = request.uri().query().map(ToOwned::to_owned);
+        let mut response = backend.answer(request, &route.rest, query.as_deref()).await;
+        if is_card {
+            let mesh_path = service_path(self.member.peer_id(), &served.service);
+            response = with_relative_urls(response, backend, &mesh_path).await?;
+        }
+        Ok(response.map(|body| body.holding((place, work))))
+    }
+
+    pub(super) fn busy(&self, limit: &str) -> Refusal {
+        self.metrics.turned_away("limit");
+        Refusal(StatusCode::TOO_MANY_REQUESTS, format!("Too Many Requests: {limit}").into())
+    }
+}
+
+pub(super) fn read_head(request: &Request<Body>) -> Result<(Route, Token), Refusal> {
+    let bad = |text| Refusal::new(StatusCode::BAD_REQUEST, text);
+    let route = Route::parse(request.uri().path()).map_err(|error| match error {
+        PathError::UnknownType(_) => bad("Invalid service type"),
+        _ => bad("Invalid path"),
+    })?;
+    let header = request.headers().get(names::BISCUIT_HEADER).filter(|value| !value.is_empty());
+    let header =
+        header.ok_or(Refusal::new(StatusCode::UNAUTHORIZED, "Missing X-Mesh-Biscuit header"))?;
+    Ok((route, Token::from_base64(header).map_err(|_| bad("Invalid X-Mesh-Biscuit encoding"))?))
+}
+
+pub(super) fn action(method: &Method, route: &Route) -> Action {
+    Action::http(&format!("{}://{}", route.kind, route.name), method.as_str(), route.backend_path())
+}
+
+pub(super) fn is_card(method: &Method, route: &Route) -> bool {
+    route.kind == ServiceType::A2a && method == Method::GET && route.rest == CARD_PATH
+}
+
+/// Removes what could pass for the mesh's own word about a caller, and what belongs to one hop.
+pub(crate) fn remove_untrusted_headers(headers: &mut HeaderMap) {
+    remove_hop_by_hop(headers);
+    // Some backends read `_` as `-`.
+    let is_untrusted = |name: String| {
+        name.starts_with(names::MESH_HEADER_PREFIX)
+            || name == names::PEER_ID_HEADER
+            || name == "cookie"
+    };
+    let untrusted: Vec<_> = headers
+        .keys()
+        .filter(|name| is_untrusted(name.as_str().replace('_', "-")))
+        .cloned()
+        .collect();
+    for name in untrusted {
+        headers.remove(name);
+    }
+}
+
+/// What a backend is told of the peer that a request came from, and of its verified caller.
+pub(super) fn describe(peer: PeerId, caller: Option<&Caller>) -> HeaderMap {
+    let described = [
+        (names::PEER_ID_HEADER, Some(peer.to_string())),
+        (names::PRINCIPAL_HEADER, caller.and_then(Caller::principal).map(Into::into)),
+        (names::ROLES_HEADER, caller.map(|caller| caller.roles().join(","))),
+    ];
+    let header = |(name, text): (_, Option<String>)| {
+        Some((http::HeaderName::from_static(name), text?.try_into().ok()?))
+    };
+    described.into_iter().filter_map(header).collect()
+}
+
+/// Lets a caller keep the card's sub-paths. `mesh_path` is for a card that names its mesh URL.
+async fn with_relative_urls(
+    response: Response<Body>,
+    backend: &Backend,
+    mesh_path: &str,
+) -> Result<Response<Body>, Refusal> {
+    if response.status() != StatusCode::OK
+        || response.headers().contains_key(header::CONTENT_ENCODING)
+    {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
+    let json = body.bytes(MAX_CARD).await.map_err(|_| {
+        Refusal::new(
+            StatusCode::BAD_GATEWAY,
+            "Bad Gateway: the agent card is cut short or over 1 MiB",
+        )
+    })?;
+    let Ok(card) = AgentCard::from_json(&json) else {
+        return Ok(Response::from_parts(head, json.into()));
+    };
+    head.headers.remove(header::ETAG);
+    Ok(Response::from_parts(
+        head,
+        rewrite::relative(card, &[mesh_path, backend.root_path()]).to_json().into(),
+    ))
+}

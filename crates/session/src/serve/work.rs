@@ -1,0 +1,65 @@
+//! The requests that a service has in progress, so that it can stop without cutting them.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+use super::Served;
+use crate::metrics::Metrics;
+
+const LAST_CALL: Duration = Duration::from_secs(5);
+/// Time for the last answer to leave, and for a busy caller's next request to be refused, where
+/// a closed stream would leave its outcome unknown.
+const QUIET: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct Workload {
+    requests: TaskTracker,
+    pub(super) sessions: TaskTracker,
+    last_answer: Mutex<Option<Instant>>,
+}
+
+/// One request in progress.
+pub(super) struct Work {
+    served: Arc<Served>,
+    counted: Option<Metrics>,
+    since: Instant,
+    _token: TaskTrackerToken,
+}
+
+impl Served {
+    /// With `counted`, it is a call, and not a step that sets one up.
+    pub(super) fn begin(self: &Arc<Self>, counted: Option<Metrics>) -> Work {
+        let _token = self.workload.requests.token();
+        Work { served: self.clone(), counted, since: Instant::now(), _token }
+    }
+
+    /// Waits until it is stopping and has nothing left to do.
+    pub(super) async fn drained(self: Arc<Self>) {
+        self.stopping.cancelled().await;
+        self.workload.requests.close();
+        self.workload.requests.wait().await;
+        let last_answer = *self.workload.last_answer.lock();
+        if let Some(at) = last_answer {
+            sleep_until(at + QUIET).await;
+        }
+    }
+
+    pub(super) async fn wind_down(self: &Arc<Self>) {
+        self.stopping.cancel();
+        self.workload.sessions.close();
+        let ending = futures::future::join(self.clone().drained(), self.workload.sessions.wait());
+        timeout(LAST_CALL, ending).await.ok();
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        *self.served.workload.last_answer.lock() = Some(Instant::now());
+        if let Some(metrics) = &self.counted {
+            metrics.served(&self.served.service, self.since.elapsed());
+        }
+    }
+}
