@@ -3,7 +3,7 @@ use std::{fmt, panic::AssertUnwindSafe};
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
-use meshling_carrier::{CarrierError, Direct, urls::base_url};
+use meshling_carrier::{CarrierError, Direct, Outcome, urls::base_url};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
@@ -18,7 +18,8 @@ pub struct Backend {
 
 impl Backend {
     /// Answers `request`, whose own URI is ignored. `path` follows the backend's root: it starts
-    /// with a slash, or is empty for the root exactly as it was given.
+    /// with a slash, or is empty for the root exactly as it was given. If the server
+    /// could not be reached, the response has [`Outcome::NeverSent`] in its extensions.
     pub async fn answer(
         &self,
         request: Request<Body>,
@@ -64,7 +65,11 @@ impl Backend {
         };
         // The cause may name private addresses, so the caller is not told.
         tracing::warn!(%error, "the backend failed");
-        text_response(status, status.canonical_reason().unwrap_or_default())
+        let mut response = text_response(status, status.canonical_reason().unwrap_or_default());
+        if was_never_sent(&error) {
+            response.extensions_mut().insert(Outcome::NeverSent);
+        }
+        response
     }
 
     /// Whether it is a server at a URL, which can be down while this process is up.
@@ -72,13 +77,11 @@ impl Backend {
         self.root.is_some()
     }
 
-    /// Whether it answers a GET of `path` with anything but a failure of its own.
-    pub async fn is_up(&self, path: &str) -> bool {
-        let Some(uri) = self.target(path, None) else { return false };
+    /// The status that it answers a GET of `path` with.
+    pub async fn probe(&self, path: &str) -> Result<StatusCode, BoxError> {
         let mut request = Request::default();
-        *request.uri_mut() = uri;
-        let answer = self.service.clone().oneshot(request).await;
-        answer.is_ok_and(|response| !matches!(response.status().as_u16(), 500 | 502..=504))
+        *request.uri_mut() = self.target(path, None).ok_or("the path is not valid")?;
+        Ok(self.service.clone().oneshot(request).await?.status())
     }
 
     fn target(&self, path: &str, query: Option<&str>) -> Option<Uri> {

@@ -2,15 +2,19 @@
 
 use std::{env, ffi::OsString, process::Command};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{ArgGroup, ValueEnum};
 use meshling::{
     Mesh, json,
     mcp::Upstream,
-    mesh::{Ingress, Offer, Service, ServiceType},
+    mesh::{Ingress, Offer, Service, ServiceType, Serving},
 };
 
-use crate::{enroll, output::Output, shutdown, usage};
+use crate::{
+    enroll,
+    output::{Output, with_patience},
+    shutdown, usage,
+};
 
 /// A server that shows its environment to callers must not find our own secrets there.
 const OUR_VARIABLES: [&str; 3] = ["AGENTMESH_", "SWARMD_", "SWARMKIT_"];
@@ -22,7 +26,7 @@ pub(crate) struct Args {
     #[arg(value_name = "TYPE://NAME")]
     service: Service,
     /// The HTTP server to pass requests to. For a model, leave out /v1
-    #[arg(long, value_name = "URL", group = "server")]
+    #[arg(long, value_name = "URL", group = "server", value_parser = http_url)]
     forward: Option<String>,
     /// Let others find it by name, while it is up
     #[arg(long)]
@@ -51,54 +55,60 @@ enum Public {
 
 pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
     let mut stop = std::pin::pin!(shutdown::requested()?);
-    let starting = async {
+    let joining = async {
         let (ingress, offer) = (args.ingress()?, args.offer().await?);
         let mesh = Mesh::from_env()?.on_pending(enroll::report_waiting()).join().await?;
         let offer = offer(&mesh).description(&args.description);
         let offer = if args.announce { offer.announce() } else { offer };
-        match if let Some(ingress) = ingress { offer.public(ingress) } else { offer }.await {
-            Ok(serving) => Ok((mesh, serving)),
-            Err(error) => {
-                mesh.close().await;
-                bail!(error)
-            }
-        }
+        anyhow::Ok((mesh, ingress.into_iter().fold(offer, Offer::public)))
     };
-    let (mesh, serving) = tokio::select! {
-        started = starting => started?,
+    let (mesh, offer) = tokio::select! {
+        joined = joining => joined?,
         () = &mut stop => return Ok(()),
     };
-
-    let (peer, service, public_url) = (mesh.peer_id(), &args.service, serving.public_url());
-    if args.public.is_some() && public_url.is_none() {
-        eprintln!(
-            "warning: there is no public URL yet: no router has a door, or the server is down"
-        );
-    }
-    let how = if args.announce || args.public.is_some() {
-        "announced by name"
-    } else {
-        "reached by peer ID only; add --announce to be found"
+    let serving = async { tell(&args, &mesh, &offer.await?, output).await };
+    let outcome = tokio::select! {
+        failed = serving => failed,
+        () = stop => Ok(()),
     };
-    let outside = public_url
-        .as_ref()
-        .map(|url| format!("\nFrom outside the mesh: {url}"))
-        .unwrap_or_default();
-    let told = output.result(
-        &json!({"peer_id": peer, "service": service.to_string(), "public_url": public_url}),
-        format!("Answering for {service} as {peer}, {how}.{outside}"),
-    );
-    if told.is_ok() {
-        stop.await;
-    }
     mesh.close().await;
-    Ok(told?)
+    outcome
+}
+
+/// Says that it is ready, and then each time that it can be found again.
+async fn tell(args: &Args, mesh: &Mesh, serving: &Serving, output: Output) -> Result<()> {
+    let (peer, service, mut status) = (mesh.peer_id(), &args.service, mesh.watch());
+    let outside = || match (args.public, serving.public_url()) {
+        (None, _) => String::new(),
+        (_, Some(url)) => format!("\nFrom outside the mesh: {url}"),
+        (_, None) => "\nIt is not public, because no router has an ingress URL.".into(),
+    };
+    let is_announced = !mesh.status().announced.is_empty();
+    let how = match is_announced {
+        true => format!("announced by name.{}", outside()),
+        false if args.announce || args.public.is_some() => {
+            "to be announced once its server is up.".into()
+        }
+        false => "reached by peer ID only. Add --announce to be found by name.".into(),
+    };
+    output.result(
+        &json!({"peer_id": peer, "service": service.to_string(), "announced": is_announced, "public_url": serving.public_url()}),
+        format!("Answering for {service} as {peer}, {how}"),
+    )?;
+    loop {
+        status.wait_for(|status| status.announced.is_empty()).await?;
+        status.wait_for(|status| !status.announced.is_empty()).await?;
+        eprintln!("{service} is announced.{}", outside());
+    }
 }
 
 impl Args {
     fn ingress(&self) -> Result<Option<Ingress>> {
         Ok(Some(match (self.public, self.allow.is_empty()) {
             (None, _) => return Ok(None),
+            _ if self.service.kind() == ServiceType::Mcp => {
+                return Err(usage("only a2a:// and inference:// can be --public"));
+            }
             (Some(Public::Edge), true) => Ingress::edge(),
             (Some(Public::Edge), false) => Ingress::edge_for(&self.allow).map_err(usage)?,
             (Some(Public::Passthrough), true) => Ingress::passthrough(),
@@ -123,7 +133,8 @@ impl Args {
             (ServiceType::Mcp, None) => {
                 let words = self.command.clone();
                 let upstream = Upstream::command(move || command(&words));
-                upstream.probe().await.context("the command is not a working MCP server (RUST_LOG=meshling=debug shows its stderr)")?;
+                let probe = with_patience("the command to answer", upstream.probe());
+                probe.await.context("the command is not a working MCP server")?;
                 upstream
             }
             (ServiceType::A2a | ServiceType::Inference, None) => {
@@ -139,6 +150,11 @@ impl Args {
         };
         Ok(Box::new(move |mesh| mesh.forward_mcp(name, upstream)))
     }
+}
+
+fn http_url(text: &str) -> Result<String, &'static str> {
+    let is_http = text.starts_with("http://") || text.starts_with("https://");
+    is_http.then(|| text.into()).ok_or("write http(s)://host[:port][/path]")
 }
 
 fn command(words: &[OsString]) -> Command {

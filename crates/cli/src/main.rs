@@ -62,7 +62,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+        Output { json: json && error.use_stderr() }.failure(&usage(&error)).ok();
+        error.exit()
+    });
     // These two explain their own problems, which a warning would only repeat.
     let level = if matches!(cli.command, Command::Demo | Command::Status) {
         "off"

@@ -1,9 +1,13 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    time::Duration,
 };
 
 use serde_json::Value;
+
+const FIRST_NOTICE: Duration = Duration::from_secs(3);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// Whether a command's result is for a script or for a person.
 #[derive(Clone, Copy)]
@@ -38,6 +42,19 @@ pub(crate) struct Failure {
 /// Arguments that are wrong in a way that only the command can tell.
 pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
     Failure { code: 2, message: message.to_string() }.into()
+}
+
+/// Tells a person, now and then, that `work` is still going on.
+pub(crate) async fn with_patience<T>(awaited: &str, work: impl Future<Output = T>) -> T {
+    let (mut work, mut waited) = (std::pin::pin!(work), Duration::ZERO);
+    loop {
+        let pause = waited.clamp(FIRST_NOTICE, LONGEST_SILENCE);
+        match tokio::time::timeout(pause, &mut work).await {
+            Ok(done) => return done,
+            Err(_) => waited += pause,
+        }
+        eprintln!("waiting for {awaited} ({} s)", waited.as_secs());
+    }
 }
 
 /// Unlike `println!`, this does not panic when the reader has gone.

@@ -12,6 +12,7 @@ use meshling::{
     mesh::{Enrollment, Task, TaskError, TaskRule},
 };
 use meshling_authz::Rfc3339;
+use meshling_wire::time::{from_unix_seconds, unix_seconds};
 
 use crate::{enroll, output::Output, usage};
 
@@ -19,10 +20,10 @@ use crate::{enroll, output::Output, usage};
 #[command(after_help = enroll::ENVIRONMENT_HELP)]
 pub(crate) struct Args {
     /// A service that it may call, such as mcp://calc or 'a2a://*'. May be repeated
-    #[arg(long, value_name = "TARGET", required = true)]
+    #[arg(long, value_name = "TARGET", required = true, value_delimiter = ',')]
     service: Vec<String>,
     /// Only this tool of the MCP services. May be repeated
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     tool: Vec<String>,
     /// How long it lasts, such as 90s, 15m or 2h. It never outlasts this member's credential
     #[arg(long, value_name = "DURATION", value_parser = lifetime)]
@@ -34,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long)]
     seal: bool,
     /// The file to write or replace [default: a new one in this folder]
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = file_name)]
     output: Option<PathBuf>,
 }
 
@@ -48,6 +49,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
         }
         _ => {
             let member = enrollment.on_pending(enroll::report_waiting()).enroll().await?;
+            eprintln!("no credential in force was saved, so this got one for {}", member.peer_id());
             (member.peer_id(), member.credential())
         }
     };
@@ -59,7 +61,11 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
             other => other.into(),
         })?;
     let token = if args.seal { token.seal(keys)? } else { token };
-    let expiry = Rfc3339(token.verify(peer, keys, now)?.expires_at());
+    let expiry = token.verify(peer, keys, now)?.expires_at();
+    if expiry == credential.expires_at() {
+        eprintln!("warning: it ends with this member's credential, and cannot last longer");
+    }
+    let expiry = Rfc3339(from_unix_seconds(unix_seconds(expiry)));
     let path =
         write(args.output.as_deref(), &token.to_bearer()).context("could not write the token")?;
     Ok(output.result(
@@ -86,7 +92,11 @@ impl Args {
     }
 }
 
-fn lifetime(text: &str) -> Result<Duration, &'static str> {
+fn file_name(text: &str) -> Result<PathBuf, &'static str> {
+    (text != "-").then(|| text.into()).ok_or("a token is never printed; name a file")
+}
+
+pub(crate) fn lifetime(text: &str) -> Result<Duration, &'static str> {
     let span = text.parse::<jiff::Span>().ok();
     let length =
         span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
@@ -100,6 +110,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 fn write(path: Option<&Path>, token: &str) -> Result<PathBuf> {
     let path = path.map(std::path::absolute).transpose()?;
     let folder = path.as_deref().and_then(Path::parent).unwrap_or(Path::new("."));
+    anyhow::ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     let mut file = tempfile::Builder::new()
         .prefix("task-")
         .suffix(".token")

@@ -71,6 +71,10 @@ impl<'a> Envelope<'a> {
         Some(self.params::<Cancellation>()?.request_id)
     }
 
+    pub(crate) fn error_code(&self) -> Option<i32> {
+        serde_json::from_str::<ErrorData>(self.error?.get()).ok().map(|error| error.code.0)
+    }
+
     fn params<T: Deserialize<'a>>(&self) -> Option<T> {
         serde_json::from_str(self.params?.get()).ok()
     }

@@ -59,6 +59,15 @@ pub enum Refusal {
     Stopped,
 }
 
+/// A server's own error must not pass for the refusal on which a caller tries another server.
+pub(crate) fn not_ours(error: ErrorData) -> ErrorData {
+    if error.code.0 == STOPPED {
+        ErrorData::internal_error(error.message, error.data)
+    } else {
+        error
+    }
+}
+
 impl From<Refusal> for ErrorData {
     fn from(refusal: Refusal) -> Self {
         let (code, message) = match refusal {

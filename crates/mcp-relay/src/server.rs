@@ -53,7 +53,9 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
         // rmcp would let the caller wait for an answer that is never coming.
         let answer =
             AssertUnwindSafe(self.handler.handle_request(request, context)).catch_unwind().await;
-        answer.unwrap_or_else(|_| Err(ErrorData::internal_error("the handler panicked", None)))
+        answer
+            .unwrap_or_else(|_| Err(ErrorData::internal_error("the handler panicked", None)))
+            .map_err(crate::gate::not_ours)
     }
 
     async fn handle_notification(

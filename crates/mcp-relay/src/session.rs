@@ -129,7 +129,7 @@ impl Session {
         secrets: Vec<String>,
         elicitor: Option<Elicitor>,
     ) -> Result<Self, Error> {
-        let transport = stdio::spawn(command, secrets)?;
+        let transport = stdio::spawn(command, Some(secrets))?;
         let fault = transport.fault.clone();
         let started =
             Self::start(transport, CancellationToken::new(), fault, Opening::newest(elicitor))

@@ -19,20 +19,25 @@ use crate::{Error, FramedTransport, MAX_MESSAGE};
 const LAST_CALL: Duration = Duration::from_secs(2);
 const MAX_LOG_LINE: usize = 64 * 1024;
 
-pub(crate) fn spawn(mut command: Command, secrets: Vec<String>) -> Result<FramedTransport, Error> {
+/// With `secrets`, its stderr goes to the log, without them.
+pub(crate) fn spawn(
+    mut command: Command,
+    secrets: Option<Vec<String>>,
+) -> Result<FramedTransport, Error> {
     let program = command.as_std().get_program().to_string_lossy().into_owned();
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    if secrets.is_some() {
+        command.stderr(Stdio::piped());
+    }
     #[cfg(unix)]
     command.process_group(0);
     let mut child = command
         .spawn()
         .map_err(|error| Error::Initialize(format!("could not run {program}: {error}")))?;
-    let (Some(stdin), Some(stdout), Some(stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        return Err(Error::Closed);
-    };
-    tokio::spawn(log(program, stderr, secrets));
+    let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(Error::Closed)?;
+    if let Some((secrets, stderr)) = secrets.zip(child.stderr.take()) {
+        tokio::spawn(log(program, stderr, secrets));
+    }
 
     let family = Family { leader: child.id(), child };
     let (stdin, child) = (Arc::new(Mutex::new(Some(stdin))), Arc::new(Mutex::new(family)));

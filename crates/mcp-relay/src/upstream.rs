@@ -2,26 +2,30 @@
 //! so no caller can see another's messages.
 
 mod relay;
+mod seats;
 
 use std::{
+    collections::HashMap,
     fmt,
     process::Command,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
-use http::{HeaderMap, Request, Uri};
+use http::{HeaderMap, HeaderValue, Request, Uri};
 use meshling_carrier::{Body, Direct, urls};
-use tokio::{
-    sync::{Notify, Semaphore},
-    time::timeout,
-};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use self::seats::Seats;
 
 use crate::{Error, FramedTransport, Gate, HttpTransport, Session, stdio};
 
+/// One that is inherited must not pass for what is known of a caller.
+const CALLER_VARIABLES: [&str; 3] = ["X_PEER_ID", "X_MESH_ROLES", "X_MESH_PRINCIPAL"];
 const MAX_CHILDREN: usize = 64;
 const MAX_HTTP_SESSIONS: usize = 1024;
 const URL_PROBE: Duration = Duration::from_secs(2);
@@ -31,10 +35,9 @@ const COMMAND_PROBE: Duration = Duration::from_mins(1);
 /// An MCP server at a URL or behind a command, to which callers' messages are passed.
 pub struct Upstream {
     place: Place,
-    seats: Semaphore,
-    max_sessions: usize,
-    /// Asks the session that has been idle longest to give up its seat.
-    crowded: Notify,
+    seats: Seats,
+    /// No caller gets more than half of them.
+    shares: Mutex<HashMap<Vec<HeaderValue>, Weak<Seats>>>,
     /// Whether its last session got an answer to `initialize`.
     has_worked: AtomicBool,
 }
@@ -54,7 +57,8 @@ impl Upstream {
         Ok(Self::new(Place::Url(uri, Direct::default()), MAX_HTTP_SESSIONS))
     }
 
-    /// A server that speaks on stdio, started anew for each session.
+    /// A server that speaks on stdio, started anew for each session. Its stderr is ours, unless
+    /// the command says otherwise.
     pub fn command(command: impl Fn() -> Command + Send + Sync + 'static) -> Self {
         Self::new(Place::Command(Box::new(command)), MAX_CHILDREN)
     }
@@ -73,15 +77,31 @@ impl Upstream {
             Place::Command(_) if self.has_worked.load(Ordering::Relaxed) => return Ok(()),
             Place::Command(_) => COMMAND_PROBE,
         };
-        let session = Session::over_frames_within(self.open(&HeaderMap::new())?, limit).await?;
+        let server = self.open(&HeaderMap::new())?;
+        let session =
+            Session::over_frames_within(server, limit).await.map_err(|error| match self.place {
+                Place::Command(_) => Error::Initialize(format!(
+                    "the command exited, or did not speak MCP within {limit:?}"
+                )),
+                Place::Url(..) => error,
+            })?;
         self.has_worked.store(true, Ordering::Relaxed);
         timeout(URL_PROBE, session.close()).await.ok();
         Ok(())
     }
 
     fn new(place: Place, max_sessions: usize) -> Self {
-        let (crowded, has_worked) = Default::default();
-        Self { place, seats: Semaphore::new(max_sessions), max_sessions, crowded, has_worked }
+        let (shares, has_worked) = Default::default();
+        Self { place, seats: Seats::new(max_sessions), shares, has_worked }
+    }
+
+    fn seats_of(&self, caller: &HeaderMap) -> Arc<Seats> {
+        let mut shares = self.shares.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        let known = shares.entry(caller.values().cloned().collect()).or_default();
+        let share = known.upgrade().unwrap_or_else(|| Seats::new(self.seats.count / 2).into());
+        *known = Arc::downgrade(&share);
+        share
     }
 
     fn open(&self, caller: &HeaderMap) -> Result<FramedTransport, Error> {
@@ -97,11 +117,14 @@ impl Upstream {
             }
             Place::Command(command) => {
                 let mut command = command();
+                for name in CALLER_VARIABLES {
+                    command.env_remove(name);
+                }
                 for (name, value) in caller {
                     let name = name.as_str().to_ascii_uppercase().replace('-', "_");
                     command.env(name, &*String::from_utf8_lossy(value.as_bytes()));
                 }
-                stdio::spawn(command.into(), Vec::new())
+                stdio::spawn(command.into(), None)
             }
         }
     }

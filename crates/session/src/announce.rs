@@ -22,6 +22,7 @@ const MAX_ADDRESSES: usize = 32;
 #[derive(Default)]
 pub(crate) struct Announcer {
     asked: Notify,
+    leaving: tokio_util::sync::CancellationToken,
     period: Mutex<Option<Duration>>,
     /// The keys that may have a record. Its lock keeps writes and withdrawals in order, and it
     /// is `None` once the member is leaving.
@@ -73,16 +74,25 @@ impl Node {
         &self,
         matters: impl Fn(Option<&Service>) -> bool,
     ) -> Result<(), Error> {
+        self.announcer
+            .leaving
+            .run_until_cancelled(self.write_records(matters))
+            .await
+            .unwrap_or(Ok(()))
+    }
+
+    async fn write_records(&self, matters: impl Fn(Option<&Service>) -> bool) -> Result<(), Error> {
         let mut written = self.announcer.written.lock().await;
         let Some(written) = written.as_mut() else { return Ok(()) };
         let services = self.services.announced();
         let records = self.records(&services);
-        for outdated in
-            written.iter().filter(|&key| records.iter().all(|record| record.key != *key))
-        {
-            self.withdraw(outdated).await;
+        let mut kept: Vec<_> = records.iter().map(|record| record.key.clone()).collect();
+        for key in written.iter() {
+            if !kept.contains(key) && !self.withdraw(key).await {
+                kept.push(key.clone());
+            }
         }
-        *written = records.iter().map(|record| record.key.clone()).collect();
+        *written = kept;
 
         let addrs: Vec<String> =
             self.status.borrow().relay_addresses().take(MAX_ADDRESSES).map(Into::into).collect();
@@ -102,6 +112,7 @@ impl Node {
     }
 
     pub(crate) async fn withdraw_all(&self) {
+        self.announcer.leaving.cancel();
         let withdrawal = async {
             let written = self.announcer.written.lock().await.take().unwrap_or_default();
             join_all(written.iter().map(|key| self.withdraw(key))).await

@@ -9,15 +9,13 @@ mod named;
 
 use std::num::NonZeroUsize;
 
-use lru::LruCache;
 use meshling_authz::Token;
 use meshling_identity::PeerId;
 use meshling_wire::{Labels, Service, ServiceType};
-use parking_lot::Mutex;
 
 pub use self::{agent::Addressee, http::HttpClient};
 use crate::{
-    Error, Peer,
+    Error,
     node::{Flights, Node},
     trust::Vouched,
 };
@@ -45,8 +43,6 @@ impl Scope {
 pub(crate) struct Providers {
     verdicts: Flights<(PeerId, Service, Vec<Labels>), http::Verdict>,
     sessions: Flights<(PeerId, mcp::Target, Scope), mcp::Opened>,
-    /// The one that calls by name go to.
-    chosen: Mutex<LruCache<(Service, Vec<Labels>), Peer>>,
 }
 
 impl Providers {
@@ -57,11 +53,7 @@ impl Providers {
 
 impl Default for Providers {
     fn default() -> Self {
-        Self {
-            verdicts: Flights::new(KEPT_VERDICTS),
-            sessions: Flights::new(KEPT_SESSIONS),
-            chosen: Mutex::new(LruCache::sparse(KEPT_VERDICTS)),
-        }
+        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Flights::new(KEPT_SESSIONS) }
     }
 }
 

@@ -43,20 +43,20 @@ impl Node {
         self.ask_in_turn(Request::Provide(record), |_| Some(())).await.map(drop)
     }
 
-    /// Tells every router, since any of them may have taken the record.
-    pub(crate) async fn withdraw(&self, key: &DirectoryKey) {
+    /// Tells every router, since any of them may have taken the record. Returns whether all heard.
+    pub(crate) async fn withdraw(&self, key: &DirectoryKey) -> bool {
         let request = Request::Withdraw(pb::DirectoryWithdraw {
             key: key.as_bytes().into(),
             provider: String::new(),
         });
         let routers = self.routers.connections();
-        for failure in futures::future::join_all(
+        let answers = futures::future::join_all(
             routers.iter().map(|router| self.ask(router, request.clone())),
         )
-        .await
-        {
-            failure.inspect_err(|error| tracing::debug!(%error, "a record was not withdrawn")).ok();
-        }
+        .await;
+        let failure = answers.into_iter().find_map(Result::err);
+        failure.inspect(|error| tracing::debug!(%error, "a record was not withdrawn")).is_none()
+            && !routers.is_empty()
     }
 
     /// Asks until `pick` finds something. An empty answer beats an error.

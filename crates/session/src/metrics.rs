@@ -21,7 +21,7 @@ impl Metrics {
     }
 
     pub(crate) fn served(&self, service: &Service, took: Duration) {
-        self.call("in", service, took, "answered");
+        self.call("in", service, took, "served");
     }
 
     pub(crate) fn called(&self, service: &Service, took: Duration, failure: Option<Outcome>) {

@@ -26,7 +26,7 @@ use meshling_wire::{Service, ServiceType, pb};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::http::remove_untrusted_headers;
+pub(crate) use self::http::{BACKEND_UNREACHED, PROXY_STATUS, remove_untrusted_headers};
 pub use self::{
     ingress::Ingress,
     offer::{Offer, Serving},

@@ -227,7 +227,7 @@ impl Node {
         self.member.credential().expires_at() < self.member.clock().now()
     }
 
-    fn upkeep_period(&self) -> Duration {
+    pub(crate) fn upkeep_period(&self) -> Duration {
         self.tuning.upkeep_period.clamp(SHORTEST_UPKEEP, Duration::from_hours(1))
     }
 }

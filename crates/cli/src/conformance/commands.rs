@@ -77,7 +77,7 @@ impl Command {
     async fn carry_out(self, mesh: &Mesh) -> Result<Value> {
         let mut mesh = mesh.requiring(self.required_labels.clone().unwrap_or_default());
         if let Some(token) = &self.token {
-            mesh = mesh.with_token(Token::from_base64(token)?);
+            mesh = mesh.with_token(token.parse::<Token>()?);
         }
         Ok(match self.cmd.as_str() {
             "auth" => {

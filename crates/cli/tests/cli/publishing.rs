@@ -47,7 +47,7 @@ async fn mistakes_are_named() {
         ("expose calc -- cat", 2, "<type>://<name>"),
         ("expose a2a://x -- cat", 2, "only be mcp://"),
         ("expose mcp://x -- no-such-server", 1, "could not run no-such-server"),
-        ("expose a2a://x --forward localhost:1", 1, "not a usable URL"),
+        ("expose a2a://x --forward localhost:1", 2, "write http(s)://"),
         (
             "expose a2a://x --forward http://127.0.0.1:1 --public edge --allow ann",
             2,

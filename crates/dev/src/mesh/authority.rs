@@ -206,7 +206,7 @@ impl Authority {
         }
         Err(format!(
             "the provider may not make {service} public as {}: add it to allowed_ingress of one of its roles",
-            mode.as_str_name()
+            if mode == pb::IngressAuthMode::Passthrough { "passthrough" } else { "edge" }
         ))
     }
 

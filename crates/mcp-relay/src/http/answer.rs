@@ -68,7 +68,7 @@ impl Link {
                 message,
                 error.get("data").cloned(),
             );
-            return Ok(JsonRpcMessage::error(error, Some(call.id.clone())));
+            return Ok(JsonRpcMessage::error(crate::gate::not_ours(error), Some(call.id.clone())));
         }
         let result = json.get_mut("result").map(Value::take);
         let mut result = result

@@ -1,6 +1,6 @@
 //! Streamable HTTP as frames, for passing another client's messages on.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
@@ -13,8 +13,12 @@ use rmcp::{
 use super::{HttpTransport, Link};
 use crate::{
     Error, FramedTransport, Refusal,
+    envelope::Envelope,
     framed::{Outgoing, encode},
 };
+
+/// For the refusals that are still to come once the server has forgotten the session.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 impl HttpTransport {
     pub(crate) fn into_frames(self) -> FramedTransport {
@@ -23,10 +27,10 @@ impl HttpTransport {
         let outgoing: Outgoing = Arc::new(move |frame| link.clone().forward(frame).boxed());
         let incoming = stream::unfold(self, async |mut transport| {
             let forgotten = transport.forgotten();
+            let ended = forgotten.cancelled().then(|()| tokio::time::sleep(LAST_ANSWERS));
             let message = tokio::select! {
-                biased;
                 message = transport.incoming.recv() => message?,
-                () = forgotten.cancelled(), if transport.link.awaited.lock().is_empty() => return None,
+                () = ended => return None,
             };
             let frame = encode::<RoleServer>(message);
             Some((frame.map_err(|error| CarrierError::new(Outcome::MayHaveRun, error)), transport))
@@ -38,9 +42,25 @@ impl HttpTransport {
 impl Link {
     async fn forward(self: Arc<Self>, frame: Option<Bytes>) -> Result<(), Error> {
         let Some(frame) = frame else { return self.close().await };
-        let message: ClientJsonRpcMessage =
-            serde_json::from_slice(&frame).map_err(|error| Error::Arguments(error.to_string()))?;
-        let JsonRpcMessage::Request(request) = &message else { return self.post(message).await };
+        let Ok(message) = serde_json::from_slice::<ClientJsonRpcMessage>(&frame) else {
+            let Some(id) = Envelope::read(&frame).and_then(|sent| sent.method.and(sent.id)) else {
+                return Ok(());
+            };
+            return self
+                .deliver(JsonRpcMessage::error(
+                    ErrorData::invalid_request("it is not MCP", None),
+                    Some(id),
+                ))
+                .await;
+        };
+        let JsonRpcMessage::Request(request) = &message else {
+            // One that the server turns down is no reason to cut the calls in flight.
+            self.post(message)
+                .await
+                .inspect_err(|error| tracing::debug!(%error, "a notice was lost"))
+                .ok();
+            return Ok(());
+        };
         let (id, answered) = (request.id.clone(), self.post(message));
         tokio::spawn(async move {
             if let Err(error) = answered.await {

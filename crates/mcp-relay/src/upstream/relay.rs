@@ -1,6 +1,13 @@
 //! One caller's session with an upstream server.
 
-use std::{collections::HashMap, sync::atomic::Ordering, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -13,14 +20,20 @@ use rmcp::{
 };
 use serde_json::json;
 use tokio::{
-    sync::{SemaphorePermit, watch},
+    sync::{OwnedSemaphorePermit, watch},
     time::{sleep, timeout},
 };
 
-use super::Upstream;
-use crate::{FramedTransport, Gate, Refusal, envelope::Envelope, framed::Outgoing};
+use super::{Place, Seats, Upstream};
+use crate::{
+    FramedTransport, Gate, Refusal,
+    envelope::Envelope,
+    framed::Outgoing,
+    gate::{STOPPED, not_ours},
+};
 
-const SEAT_PATIENCE: Duration = Duration::from_secs(10);
+/// A server that does not take a message in this time is stuck.
+const WRITE_PATIENCE: Duration = Duration::from_mins(1);
 /// A session that has been quiet this long is between tasks, not between two steps of one.
 const RESTING: Duration = Duration::from_secs(2);
 const IDLE_LIMIT: Duration = Duration::from_mins(15);
@@ -30,7 +43,9 @@ type Frames = BoxStream<'static, Result<Bytes, CarrierError>>;
 
 struct Relay<'a, G: Gate> {
     upstream: &'a Upstream,
+    own_seats: Arc<Seats>,
     gate: G,
+    has_spoken: AtomicBool,
     to_caller: Outgoing,
     unanswered: Mutex<HashMap<RequestId, G::Pass>>,
     /// Changes with each of the caller's messages, and each answer.
@@ -44,18 +59,19 @@ pub(super) async fn run(
     described: &HeaderMap,
 ) {
     let (to_caller, mut from_caller) = caller.into_halves();
-    let (unanswered, stirred) = Default::default();
-    let relay = Relay { upstream, gate, to_caller, unanswered, stirred };
-    let opened = match relay.seat().await {
-        Ok(seat) => relay.open(described).map(|server| (seat, server.into_halves())),
-        Err(refusal) => Err(refusal),
-    };
-    match opened {
-        Ok((_seat, (to_server, from_server))) => {
-            tokio::select! {
-                _ = relay.pass_requests(&mut from_caller, &to_server) => {}
-                _ = relay.pass_answers(from_server) => {}
-                () = relay.outstayed() => {}
+    let (unanswered, stirred, has_spoken) = Default::default();
+    let own_seats = upstream.seats_of(described);
+    let relay = Relay { upstream, own_seats, gate, to_caller, unanswered, stirred, has_spoken };
+    match relay.open(described).await {
+        Ok((_seats, server)) => {
+            let (to_server, from_server) = server.into_halves();
+            let has_failed = tokio::select! {
+                _ = relay.pass_requests(&mut from_caller, &to_server) => !relay.unanswered.lock().is_empty(),
+                _ = relay.pass_answers(from_server) => true,
+                () = relay.outstayed() => false,
+            };
+            if has_failed && !relay.has_spoken.load(Ordering::Relaxed) {
+                upstream.has_worked.store(false, Ordering::Relaxed);
             }
             timeout(GOODBYE, futures::future::join(to_server(None), (relay.to_caller)(None)))
                 .await
@@ -67,22 +83,19 @@ pub(super) async fn run(
     timeout(GOODBYE, from_caller.count()).await.ok();
 }
 
-impl<'a, G: Gate> Relay<'a, G> {
-    async fn seat(&self) -> Result<SemaphorePermit<'a>, Refusal> {
-        let Upstream { seats, crowded, max_sessions, .. } = self.upstream;
-        if seats.available_permits() == 0 {
-            crowded.notify_one();
-        }
-        let seat = timeout(SEAT_PATIENCE, seats.acquire()).await.ok().and_then(Result::ok);
-        seat.ok_or_else(|| Refusal::Busy(format!("over the limit of {max_sessions} sessions")))
-    }
-
-    fn open(&self, described: &HeaderMap) -> Result<FramedTransport, Refusal> {
-        self.upstream.open(described).map_err(|error| {
+impl<G: Gate> Relay<'_, G> {
+    async fn open(
+        &self,
+        described: &HeaderMap,
+    ) -> Result<([OwnedSemaphorePermit; 2], FramedTransport), Refusal> {
+        let seats =
+            [self.own_seats.take(" of one caller").await?, self.upstream.seats.take("").await?];
+        let server = self.upstream.open(described).map_err(|error| {
             tracing::warn!(%error, "could not reach the MCP server");
             self.upstream.has_worked.store(false, Ordering::Relaxed);
             Refusal::Stopped
-        })
+        })?;
+        Ok((seats, server))
     }
 
     async fn turn_away(&self, from_caller: &mut Frames, refusal: Refusal) -> Option<()> {
@@ -100,7 +113,10 @@ impl<'a, G: Gate> Relay<'a, G> {
             match self.admit(&message).await {
                 Ok(()) => {
                     self.stirred.send_replace(());
-                    to_server(Some(message.to_frame())).await.ok()?;
+                    timeout(WRITE_PATIENCE, to_server(Some(message.to_frame())))
+                        .await
+                        .ok()?
+                        .ok()?;
                 }
                 Err(error) => self.refuse(message.method.and(message.id), error).await?,
             }
@@ -120,30 +136,36 @@ impl<'a, G: Gate> Relay<'a, G> {
             }
             _ => {}
         }
+        // Stopping one's own call needs no grant.
+        if message.cancelled().is_some_and(|id| self.unanswered.lock().remove(&id).is_some()) {
+            return Ok(());
+        }
         let tool = message.tool()?;
         let pass = self.gate.admit(message.step(tool.as_deref()), &mut Extensions::new()).await?;
         if let (Some(_), Some(id)) = (&message.method, &message.id) {
             self.unanswered.lock().insert(id.clone(), pass);
-        } else if let Some(id) = message.cancelled() {
-            self.unanswered.lock().remove(&id);
         }
         Ok(())
     }
 
     async fn pass_answers(&self, mut from_server: Frames) -> Option<()> {
-        let mut has_spoken = false;
         while let Some(Ok(frame)) = from_server.next().await {
-            has_spoken = true;
+            self.has_spoken.store(true, Ordering::Relaxed);
             let answer = Envelope::read(&frame).filter(|message| message.method.is_none());
-            let answered = answer.and_then(|answer| answer.id);
+            let (answered, code) =
+                answer.map_or((None, None), |answer| (answer.id.clone(), answer.error_code()));
             // Before the caller can know that the id is free again.
-            let _pass = answered.and_then(|id| self.unanswered.lock().remove(&id)).inspect(|_| {
-                self.stirred.send_replace(());
-            });
-            (self.to_caller)(Some(frame)).await.ok()?;
+            let _pass =
+                answered.as_ref().and_then(|id| self.unanswered.lock().remove(id)).inspect(|_| {
+                    self.stirred.send_replace(());
+                });
+            if code == Some(STOPPED) && matches!(self.upstream.place, Place::Command(_)) {
+                self.refuse(answered, not_ours(Refusal::Stopped.into())).await?;
+            } else {
+                (self.to_caller)(Some(frame)).await.ok()?;
+            }
         }
         tracing::warn!("the MCP server ended a session");
-        self.upstream.has_worked.fetch_and(has_spoken, Ordering::Relaxed);
         None
     }
 
@@ -161,7 +183,11 @@ impl<'a, G: Gate> Relay<'a, G> {
             let is_idle = self.unanswered.lock().is_empty();
             let idling = async {
                 sleep(RESTING).await;
-                timeout(IDLE_LIMIT, self.upstream.crowded.notified()).await.ok();
+                tokio::select! {
+                    () = self.own_seats.wanted() => {}
+                    () = self.upstream.seats.wanted() => {}
+                    () = sleep(IDLE_LIMIT) => {}
+                }
             };
             tokio::select! {
                 biased;

@@ -9,9 +9,10 @@ use serde_json::json;
 
 use crate::framed::Script;
 
-fn relayed(upstream: &Arc<Upstream>) -> Script {
+fn relayed_for(upstream: &Arc<Upstream>, peer: &str) -> Script {
     let ((transport, caller), upstream) = (Script::pair(), upstream.clone());
-    tokio::spawn(async move { upstream.serve(transport, (), &Default::default()).await });
+    let described = [("x-peer-id".parse().unwrap(), peer.parse().unwrap())].into_iter().collect();
+    tokio::spawn(async move { upstream.serve(transport, (), &described).await });
     caller
 }
 
@@ -21,7 +22,7 @@ fn cat() -> Arc<Upstream> {
 
 #[tokio::test]
 async fn a_server_gets_one_line_with_nothing_that_could_be_read_two_ways() {
-    let mut caller = relayed(&cat());
+    let mut caller = relayed_for(&cat(), "ann");
     let sent = "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\",\"Method\":\"tools/call\",\"params\":{\"n\":\n1e400}}";
     caller.0.send(sent.as_bytes()).await.unwrap();
     assert_eq!(
@@ -39,7 +40,7 @@ async fn a_call_must_name_exactly_one_tool() {
     let (transport, mut direct) = Script::pair();
     tokio::spawn(serve(Functions::new().tool("a", "", async |(), _| Ok("ran")), transport, ()));
     direct.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}})).await;
-    for mut caller in [direct, relayed(&cat())] {
+    for mut caller in [direct, relayed_for(&cat(), "ann")] {
         for params in [
             r#"{"name":"b","name":"a"}"#,
             r#"{"name":"a","NAME":"b"}"#,
@@ -63,21 +64,26 @@ async fn a_call_must_name_exactly_one_tool() {
 }
 
 #[tokio::test]
-async fn past_the_limit_of_children_an_idle_session_makes_room_and_a_busy_one_does_not() {
+async fn past_a_limit_of_children_an_idle_session_makes_room_and_a_busy_one_does_not() {
     let upstream = cat();
     let mut callers = Vec::new();
-    for _ in 0..64 {
-        callers.push(relayed(&upstream));
+    for caller in ["ann", "bo"].repeat(32) {
+        callers.push(relayed_for(&upstream, caller));
         callers.last_mut().unwrap().ask("ping", json!({})).await;
     }
     tokio::time::pause();
-    let refusal = relayed(&upstream).ask("ping", json!({})).await;
-    assert_eq!(refusal["error"]["message"], "too many requests: over the limit of 64 sessions");
+    for (caller, limit) in [("ann", "32 sessions of one caller"), ("cy", "64 sessions")] {
+        let refusal = relayed_for(&upstream, caller).ask("ping", json!({})).await;
+        assert_eq!(
+            refusal["error"]["message"],
+            format!("too many requests: over the limit of {limit}")
+        );
+    }
+    tokio::time::resume();
 
     callers[5].say(json!({"method": "notifications/cancelled", "params": {"requestId": 1}})).await;
-    callers[5].0.by_ref().count().await;
-    tokio::time::resume();
-    assert_eq!(relayed(&upstream).ask("ping", json!({})).await["method"], "ping");
+    assert_eq!(relayed_for(&upstream, "cy").ask("ping", json!({})).await["method"], "ping");
+    assert_eq!(callers[5].0.by_ref().count().await, 1);
 }
 
 #[tokio::test]

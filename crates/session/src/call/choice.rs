@@ -1,10 +1,11 @@
 //! Picking one of a service's providers, and staying with it while it works.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use meshling_identity::PeerId;
 use meshling_wire::{DirectoryKey, Service};
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 
 use crate::{Error, Mesh, Peer};
@@ -12,11 +13,22 @@ use crate::{Error, Mesh, Peer};
 /// The head start that each provider has over the next, so that a dead one costs no more.
 const STAGGER: Duration = Duration::from_secs(1);
 
+/// The provider that one client's calls go to, for each service.
+#[derive(Debug, Default)]
+pub(super) struct Choices(Mutex<HashMap<Service, Peer>>);
+
+impl Choices {
+    pub(super) fn get(&self, service: &Service) -> Option<Peer> {
+        self.0.lock().get(service).cloned()
+    }
+}
+
 impl Mesh {
     /// The first provider outside `except` with which `prepare` succeeds. That must ask nothing
     /// of the service yet, because several may be tried at once.
     pub(super) async fn choose<T, F>(
         &self,
+        chosen: &Choices,
         service: &Service,
         except: &[PeerId],
         prepare: impl Fn(Peer) -> F,
@@ -24,13 +36,11 @@ impl Mesh {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (chosen, key) =
-            (&self.node().providers.chosen, (service.clone(), self.scope.required.clone()));
         let attempt = |peer: Peer| {
             let prepared = prepare(peer.clone());
             async move { (prepared.await, peer) }
         };
-        let current = chosen.lock().get(&key).filter(|peer| !except.contains(&peer.id)).cloned();
+        let current = chosen.get(service).filter(|peer| !except.contains(&peer.id));
         let passed_over =
             |id| except.contains(&id) || current.as_ref().is_some_and(|peer| peer.id == id);
         let mut racing: FuturesUnordered<_> = current.iter().cloned().map(attempt).collect();
@@ -47,7 +57,7 @@ impl Mesh {
                 biased;
                 Some((result, peer)) = racing.next() => match result {
                     Ok(prepared) => {
-                        chosen.lock().put(key, peer);
+                        chosen.0.lock().insert(service.clone(), peer);
                         return Ok(prepared);
                     }
                     Err(error) => {
@@ -62,7 +72,7 @@ impl Mesh {
                 else => break,
             }
         }
-        chosen.lock().pop(&key);
+
         lookup_result.transpose()?;
         Err(match <[_; 1]>::try_from(attempts) {
             Ok([(_, only)]) => only,

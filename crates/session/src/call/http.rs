@@ -1,4 +1,5 @@
 use std::{
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -17,7 +18,7 @@ use meshling_wire::{
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::{card, named};
+use super::{card, choice::Choices, named};
 use crate::{Error, Mesh, Peer, error::within, serve::remove_untrusted_headers, trust::Vouched};
 
 const HEAD_TIMEOUT: Duration = Duration::from_mins(1);
@@ -31,8 +32,9 @@ const VERDICT_LIFETIME: Duration = Duration::from_mins(5);
 /// back with its URLs rewritten, so that a client that follows them stays on the mesh.
 #[derive(Clone, Debug)]
 pub struct HttpClient {
-    mesh: Mesh,
+    pub(super) mesh: Mesh,
     known: Option<Peer>,
+    pub(super) chosen: Arc<Choices>,
 }
 
 #[derive(Clone)]
@@ -71,19 +73,19 @@ impl HttpClient {
             )),
             other => other.into(),
         })?;
-        let (service, mut mesh) = (Service::new(route.kind, &route.name)?, self.mesh.clone());
+        let (service, mut client) = (Service::new(route.kind, &route.name)?, self.clone());
         for labels in request.headers().get_all(REQUIRED_LABELS_HEADER) {
-            mesh.scope = mesh.scope.requiring(String::from_utf8_lossy(labels.as_bytes()).parse()?);
+            let labels = String::from_utf8_lossy(labels.as_bytes()).parse()?;
+            client.mesh.scope = client.mesh.scope.requiring(labels);
         }
 
         let since = Instant::now();
         let answer = match peer {
-            None => Box::pin(named::send(&mesh, &service, &route, request)).await,
+            None => Box::pin(named::send(&client, &service, &route, request)).await,
             Some(id) => {
                 let peer =
                     self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
-                let (client, to) =
-                    (Self::new(mesh), Destination { peer, service: service.clone() });
+                let to = Destination { peer, service: service.clone() };
                 async {
                     client.verify_provider(&to).await?;
                     client.send_to(&to, &service_url(id, &service), &route, request).await
@@ -92,9 +94,8 @@ impl HttpClient {
             }
         };
         let failure = match &answer {
-            Ok(response) => {
-                matches!(response.status().as_u16(), 401 | 403 | 429).then_some(Outcome::Refused)
-            }
+            Ok(response) => matches!(response.status().as_u16(), 401 | 403 | 404 | 429 | 503)
+                .then_some(Outcome::Refused),
             Err(error) => Some(error.outcome()),
         };
         self.mesh.node().metrics.called(&service, since.elapsed(), failure);
@@ -122,7 +123,7 @@ impl HttpClient {
     }
 
     pub(crate) fn new(mesh: Mesh) -> Self {
-        Self { mesh, known: None }
+        Self { mesh, known: None, chosen: Arc::default() }
     }
 
     pub(crate) fn into_carrier(

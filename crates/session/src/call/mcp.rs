@@ -14,7 +14,7 @@ use meshling_wire::{
 };
 use tokio_util::codec::Framed;
 
-use super::service_of;
+use super::{choice::Choices, service_of};
 use crate::{Error, Mesh, Peer, Token, handshake::introduce, trust::Vouched};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +34,9 @@ pub(super) struct Opened {
 
 pub(crate) async fn by_name(mesh: &Mesh, service: &str) -> Result<Client, Error> {
     let target = Target::Service(service_of(ServiceType::Mcp, service)?);
-    Provider { mesh: mesh.clone(), peer: None, target }.into_client().await
+    Provider { mesh: mesh.clone(), peer: None, target, chosen: Choices::default() }
+        .into_client()
+        .await
 }
 
 pub(crate) async fn at_peer(mesh: &Mesh, peer: Peer, service: &str) -> Result<Client, Error> {
@@ -43,7 +45,9 @@ pub(crate) async fn at_peer(mesh: &Mesh, peer: Peer, service: &str) -> Result<Cl
         CATALOG_TARGET => Target::Catalog(CATALOG_TARGET),
         _ => Target::Service(service_of(ServiceType::Mcp, service)?),
     };
-    Provider { mesh: mesh.clone(), peer: Some(peer), target }.into_client().await
+    Provider { mesh: mesh.clone(), peer: Some(peer), target, chosen: Choices::default() }
+        .into_client()
+        .await
 }
 
 #[derive(Debug)]
@@ -51,6 +55,7 @@ struct Provider {
     mesh: Mesh,
     /// With none, any that has announced the service.
     peer: Option<Peer>,
+    chosen: Choices,
     target: Target,
 }
 
@@ -64,8 +69,10 @@ impl Provider {
         match (&self.peer, target) {
             (Some(peer), _) => session(mesh, peer, target).await,
             (None, Target::Service(service)) => {
-                mesh.choose(service, &[], |peer| async move { session(mesh, &peer, target).await })
-                    .await
+                mesh.choose(&self.chosen, service, &[], |peer| async move {
+                    session(mesh, &peer, target).await
+                })
+                .await
             }
             (None, Target::Catalog(_)) => Err(Error::Invalid("a catalog is one peer's".into())),
         }

@@ -3,39 +3,49 @@
 use http::{Request, Response, header};
 use http_body::Body as _;
 use meshling_a2a_http::Body;
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome, retry::Harmless};
 use meshling_wire::{
     Service,
     path::{Route, named_url},
 };
 
 use super::http::{Destination, HttpClient};
-use crate::{Error, Mesh};
+use crate::{
+    Error,
+    serve::{BACKEND_UNREACHED, PROXY_STATUS},
+};
 
 /// It is held whole, so that the next provider can be sent it.
 const MAX_BODY: usize = 16 * 1024 * 1024;
 const MAX_PROVIDERS: usize = 3;
 const MAX_REFUSAL: u64 = 256;
 
-/// What a member, and not its backend, says of a request that it has not passed on.
-/// A busy provider is not left, since it has the caller's tasks.
-const REFUSALS: [(u16, &str); 3] =
-    [(403, "Authorization failed\n"), (404, "Service not found\n"), (503, "Service Unavailable\n")];
+/// What a member of any SDK says of a request that it has not passed on. A busy provider is not
+/// left, since it has the caller's tasks.
+const REFUSALS: [(u16, &str); 2] = [(403, "Authorization failed\n"), (404, "Service not found\n")];
 
 /// Moves to another provider only if the last one is known not to have acted.
 pub(super) async fn send(
-    mesh: &Mesh,
+    client: &HttpClient,
     service: &Service,
     route: &Route,
     request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
+    let (mesh, base) = (&client.mesh, named_url(service));
+    // A poll is about a task, which no other provider has.
+    if let Some(peer) =
+        client.chosen.get(service).filter(|_| request.extensions().get::<Harmless>().is_some())
+    {
+        let to = Destination { peer, service: service.clone() };
+        client.verify_provider(&to).await?;
+        return client.send_to(&to, &base, route, request).await;
+    }
     let (head, body) = request.into_parts();
     let body =
         body.bytes(MAX_BODY).await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
-    let (client, base, mut tried, mut refusal) =
-        (HttpClient::new(mesh.clone()), named_url(service), Vec::new(), None);
+    let (mut tried, mut refusal) = (Vec::new(), None);
     loop {
-        let verified = mesh.choose(service, &tried, |peer| async {
+        let verified = mesh.choose(&client.chosen, service, &tried, |peer| async {
             let to = Destination { peer, service: service.clone() };
             client.verify_provider(&to).await?;
             mesh.node().connect(&to.peer).await.map(|_| to)
@@ -62,6 +72,14 @@ pub(super) async fn send(
 }
 
 async fn peek(response: Response<Body>) -> Result<(Response<Body>, bool), Error> {
+    if let Some(status) = response
+        .headers()
+        .get(PROXY_STATUS)
+        .filter(|status| status.as_bytes().starts_with(b"meshling;"))
+    {
+        let is_refusal = status == BACKEND_UNREACHED;
+        return Ok((response, is_refusal));
+    }
     let is_short = response.body().size_hint().upper().is_some_and(|length| length <= MAX_REFUSAL);
     let is_text = response
         .headers()

@@ -1,11 +1,12 @@
 //! Keeping a service out of the directory while its backend is down.
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Once, atomic::Ordering},
     time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use meshling_a2a_http::Backend;
 use tokio::time::{sleep, timeout};
 
 use super::Served;
@@ -17,17 +18,31 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 /// Says what is wrong, if anything.
 pub(super) type Probe = Box<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
-pub(super) fn probe<F>(is_up: impl Fn() -> F + Send + Sync + 'static) -> Probe
+pub(super) fn probe<F>(check: impl Fn() -> F + Send + Sync + 'static) -> Probe
 where
-    F: Future<Output = bool> + Send + 'static,
+    F: Future<Output = Result<(), String>> + Send + 'static,
 {
+    let late = |_| Err(format!("its probe took over {PATIENCE:?}"));
     Box::new(move || {
-        let verdict = timeout(PATIENCE, is_up()).map(|answer| match answer {
-            Ok(true) => Ok(()),
-            Ok(false) => Err("it failed its probe".into()),
-            Err(_) => Err(format!("its probe took over {PATIENCE:?}")),
-        });
-        verdict.boxed()
+        timeout(PATIENCE, check()).map(move |verdict| verdict.unwrap_or_else(late)).boxed()
+    })
+}
+
+/// A server that lacks `path` is up all the same, but its URL is likely wrong.
+pub(super) fn of_backend(backend: Backend, path: &'static str) -> Probe {
+    let warned = Arc::new(Once::new());
+    probe(move || {
+        let (backend, warned) = (backend.clone(), warned.clone());
+        async move {
+            match backend.probe(path).await.map_err(|error| error.to_string())?.as_u16() {
+                status @ (500 | 502..=504) => return Err(format!("{path} has status {status}")),
+                404 => {
+                    warned.call_once(|| tracing::warn!("the backend has no {path}; check its URL"))
+                }
+                _ => {}
+            }
+            Ok(())
+        }
     })
 }
 
@@ -41,7 +56,7 @@ impl Served {
             _ if !has_changed => {}
             Ok(()) => tracing::info!(%service, "the backend is up again"),
             Err(reason) => {
-                tracing::warn!(%service, reason, "not announced until its backend is up")
+                tracing::warn!(%service, reason, "the backend is down")
             }
         }
         has_changed

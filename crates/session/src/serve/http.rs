@@ -9,7 +9,7 @@ use meshling_a2a_http::{
     rewrite,
 };
 use meshling_authz::{Action, Denial, Token};
-use meshling_carrier::headers::remove_hop_by_hop;
+use meshling_carrier::{Outcome, headers::remove_hop_by_hop};
 use meshling_identity::PeerId;
 use meshling_wire::{
     ServiceType, names,
@@ -19,6 +19,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Caller, Handler, Served};
 use crate::node::Node;
+
+/// RFC 9209's header, which tells a backend's failure from a request that never reached it.
+pub(crate) const PROXY_STATUS: &str = "proxy-status";
+pub(crate) const BACKEND_UNREACHED: &str = "meshling; error=destination_unavailable";
 
 /// The status and the text that every SDK answers with.
 pub(super) struct Refusal(StatusCode, Cow<'static, str>);
@@ -99,6 +103,16 @@ impl Node {
         let is_card = is_card(request.method(), route);
         let query = request.uri().query().map(ToOwned::to_owned);
         let mut response = backend.answer(request, &route.rest, query.as_deref()).await;
+        if response.status().as_u16() >= 400 {
+            let status = match response.extensions().get() {
+                Some(Outcome::NeverSent) => BACKEND_UNREACHED.into(),
+                _ => format!("meshling; received-status={}", response.status().as_u16()),
+            };
+            status
+                .try_into()
+                .map(|status| response.headers_mut().insert(PROXY_STATUS, status))
+                .ok();
+        }
         if is_card {
             let mesh_path = service_path(self.member.peer_id(), &served.service);
             response = with_relative_urls(response, backend, &mesh_path).await?;

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
-use meshling_authz::{Action, Token};
+use futures::{FutureExt, StreamExt, future::select};
+use meshling_authz::{Action, Denial, Token};
 use meshling_host::Stream;
 use meshling_identity::PeerId;
 use meshling_mcp_relay::{FramedTransport, Gate, MAX_MESSAGE, Refusal, Step};
@@ -21,6 +21,7 @@ use tokio_util::codec::Framed;
 use super::{Handler, Served, catalog::Catalog, http::describe, work::Work};
 use crate::{handshake::read_hello, node::Node};
 
+#[derive(Clone)]
 pub(super) struct RequestGate {
     node: Arc<Node>,
     peer: PeerId,
@@ -68,12 +69,27 @@ impl Node {
         let Some(served) = self.services.get(service.kind(), service.name()) else { return };
         let Handler::Mcp(serve) = &served.handler else { return };
         gate.served = Some(served.clone());
-        let transport = FramedTransport::new(frames.take_until(Box::pin(served.clone().drained())));
+        let ending = select(served.clone().drained().boxed(), gate.clone().lapsed().boxed());
+        let transport = FramedTransport::new(frames.take_until(ending));
         served
             .workload
             .sessions
             .track_future(serve(transport, gate, describe(peer, known.get())))
             .await;
+    }
+}
+
+impl RequestGate {
+    /// Returns once the caller may no longer hold the stream, on which it could still be told things.
+    async fn lapsed(self) {
+        loop {
+            tokio::time::sleep(self.node.upkeep_period()).await;
+            let decided =
+                self.node.trust.authorize(&self.token, self.peer, Action::mcp(&self.target));
+            if decided.await.is_err_and(|denial| !matches!(denial, Denial::Limit(_))) {
+                return;
+            }
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use meshling_mcp_relay::Upstream;
 use meshling_wire::{Service, ServiceType, path::service_url};
 use rmcp::ServerHandler;
 
-use super::{Handler, Ingress, Served, health};
+use super::{Handler, Ingress, Served, health, work::LAST_CALL};
 use crate::{Error, Mesh};
 
 /// A service that is not being served yet. Await it to start.
@@ -37,7 +37,8 @@ impl Offer {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        self.with(|served| served.probe = Some(health::probe(is_up)))
+        let verdict = |is_up: bool| is_up.then_some(()).ok_or_else(|| "it failed its probe".into());
+        self.with(|served| served.probe = Some(health::probe(move || is_up().map(verdict))))
     }
 
     /// Announces an agent or a model, and has routers let callers from outside the mesh reach it
@@ -59,12 +60,7 @@ impl Offer {
             }
         };
         let path = if kind == ServiceType::A2a { CARD_PATH } else { "/v1/models" };
-        let probe = backend.is_remote().then(|| backend.clone()).map(|backend| {
-            health::probe(move || {
-                let backend = backend.clone();
-                async move { backend.is_up(path).await }
-            })
-        });
+        let probe = backend.is_remote().then(|| health::of_backend(backend.clone(), path));
         Self::new(mesh, kind, name, Handler::Http(backend), probe)
     }
 
@@ -135,9 +131,7 @@ impl Offer {
             Ok(()) => {}
         }
 
-        if served.is_announced {
-            served.check_health().await;
-        }
+        served.check_health().await;
 
         node.services.add(served.clone())?;
         let mut unfinished = Unfinished(Some(&serving));
@@ -232,11 +226,15 @@ impl Serving {
         let (node, _stopped) = (self.mesh.node(), self.served.stopped.drop_guard_ref());
         node.services.remove(&self.served);
         node.set_gauges();
-        if self.served.is_announced {
-            // A failure leaves a record that lapses by itself, and that leads to a refusal.
-            node.announce().await.ok();
-        }
-        self.served.wind_down().await;
+        // A record that outlasts this leads to a refusal, until the announcer has withdrawn it.
+        let withdrawal = async {
+            if self.served.is_announced
+                && tokio::time::timeout(LAST_CALL, node.announce()).await.is_err()
+            {
+                node.announcer.ask();
+            }
+        };
+        tokio::join!(withdrawal, self.served.wind_down());
     }
 }
 

@@ -9,7 +9,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use super::Served;
 use crate::metrics::Metrics;
 
-const LAST_CALL: Duration = Duration::from_secs(5);
+pub(super) const LAST_CALL: Duration = Duration::from_secs(5);
 /// Time for the last answer to leave, and for a busy caller's next request to be refused, where
 /// a closed stream would leave its outcome unknown.
 const QUIET: Duration = Duration::from_millis(200);

@@ -77,7 +77,7 @@ async fn state_calls_denials_and_a_lapse_are_measured() {
             "credential_lapsed 0",
             "credential_lapses_total 0",
             &format!("biscuit_expiry_timestamp_seconds {expiry}"),
-            "meshling_calls_total in mcp://calc answered 2",
+            "meshling_calls_total in mcp://calc served 2",
             "meshling_denials_total task 2",
         ],
     );

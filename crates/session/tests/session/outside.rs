@@ -129,6 +129,10 @@ async fn a_member_checks_the_router_and_its_caller_again_on_a_stream_that_is_reu
         .await
         .unwrap();
     host.accept_a2a("private", mirror()).announce().await.unwrap();
+    host.accept_a2a("wide", mirror()).public(Ingress::edge()).await.unwrap();
+    let banned = dev.join().await.unwrap();
+    dev.ban(banned.peer_id()).await;
+    host.sync().await;
     let (member, router) = (RawPeer::join(&dev).await, RawPeer::join_as(&dev, ROUTER_ROLE).await);
 
     let statuses = async |raw: &RawPeer, heads: &[String]| {
@@ -157,13 +161,14 @@ async fn a_member_checks_the_router_and_its_caller_again_on_a_stream_that_is_reu
         from(task_token(&host, "a2a://edge")),
         from(task_token(&dev.join().await.unwrap(), "a2a://edge")),
         from(host.token()),
+        from(task_token(&banned, "a2a://wide")).replacen("edge", "wide", 1),
         head("edge/x", ""),
         head(&format!("edge{CARD_PATH}"), ""),
         head("edge/x", "\r\nx-mesh-ingress: passthrough"),
         head("private/x", ""),
         head("edge/x", "").replace("$TOKEN", &host.token().to_base64()),
     ];
-    assert_eq!(statuses(&router, &heads).await, [200, 403, 403, 401, 200, 403, 404, 403]);
+    assert_eq!(statuses(&router, &heads).await, [200, 403, 403, 403, 401, 200, 403, 404, 403]);
     assert!(statuses(&router, &vec![head("private/x", ""); 100]).await.contains(&429));
     assert_eq!(statuses(&member, &heads).await, [0; 0]);
 }
