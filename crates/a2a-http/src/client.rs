@@ -4,7 +4,10 @@ mod polling;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use meshling_carrier::{Direct, Http, HttpService, Turn, urls::without_secrets};
+use futures::{FutureExt, future::BoxFuture};
+use meshling_carrier::{
+    CarrierError, Direct, Http, HttpService, Step, Turn, urls::without_secrets,
+};
 use tokio::{sync::OnceCell, time::Instant};
 
 pub use self::events::Events;
@@ -16,6 +19,8 @@ use crate::{AgentCard, Error, Event, Message, Reply, Task, dialect::Operation};
 
 const TIMEOUT: Duration = Duration::from_mins(10);
 
+type Locate = dyn Fn() -> BoxFuture<'static, Result<String, CarrierError>> + Send + Sync;
+
 /// One A2A agent. The first call fetches its card and picks an interface, 1.0 before 0.3, and
 /// clones share that choice.
 ///
@@ -25,6 +30,7 @@ const TIMEOUT: Duration = Duration::from_mins(10);
 pub struct Client {
     carrier: Http,
     url: Arc<str>,
+    locate: Option<Arc<Locate>>,
     endpoint: Arc<OnceCell<Endpoint>>,
     timeout: Duration,
     polling: Polling,
@@ -43,6 +49,7 @@ impl Client {
         Self {
             carrier: Http::new(carrier),
             url: url.into(),
+            locate: None,
             endpoint: Arc::default(),
             timeout: TIMEOUT,
             polling: Polling {
@@ -59,6 +66,16 @@ impl Client {
     /// Each message is sent as blocking.
     pub fn relayed(carrier: impl HttpService, url: &str) -> Self {
         Self { is_relayed: true, ..Self::new(carrier, url) }
+    }
+
+    /// For an agent that is known only by a name, given in place of its URL: the first call has
+    /// `locate` find the URL.
+    #[must_use]
+    pub fn located_by<F>(self, locate: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, CarrierError>> + Send + 'static,
+    {
+        Self { locate: Some(Arc::new(move || locate().boxed())), endpoint: Arc::default(), ..self }
     }
 
     /// Bounds each request, and each silence in a stream. The default is 10 minutes.
@@ -111,12 +128,12 @@ impl Client {
             }
         };
         // Even outside any turn, a message and its polls share one correlation ID.
-        Turn::current().scope(exchange).await
+        Step::Delegation(&self.url).run(exchange).await
     }
 
     /// Sends a message, and returns as soon as the agent has taken it on.
     pub async fn start(&self, message: impl Into<Message>) -> Result<Reply, Error> {
-        self.deliver(&message.into(), false).await
+        Step::Delegation(&self.url).run(self.deliver(&message.into(), false)).await
     }
 
     /// Sends a message, and gives the answer piece by piece. From an agent or a relay that does
@@ -126,7 +143,7 @@ impl Client {
         if self.is_relayed || !self.endpoint().await?.card().streams() {
             return Ok(Events::once(self.send(message).await?.into()));
         }
-        match self.ask(Operation::Stream(&message)).await? {
+        match Step::Delegation(&self.url).run(self.ask(Operation::Stream(&message))).await? {
             Answer::Events(results) => Ok(Events::new(self.clone(), results)),
             Answer::Whole(result) => Ok(Events::once(match Event::from_result(result)? {
                 Event::Task(task) => Event::Task(self.finish(task, Instant::now()).await?),
@@ -182,12 +199,16 @@ impl Client {
 
     async fn endpoint(&self) -> Result<&Endpoint, Error> {
         let discover = async || {
-            let card = self.bounded(endpoint::fetch_card(&self.carrier, &self.url)).await;
-            Endpoint::choose(
-                card.map_err(|cause| Error::Card(cause.into()))?,
-                &self.url,
-                self.is_relayed,
-            )
+            let fetch = async {
+                let url = match &self.locate {
+                    Some(locate) => locate().await?,
+                    None => self.url.to_string(),
+                };
+                Ok((endpoint::fetch_card(&self.carrier, &url).await?, url))
+            };
+            let (card, url) =
+                self.bounded(fetch).await.map_err(|cause| Error::Card(cause.into()))?;
+            Endpoint::choose(card, &url, self.is_relayed)
         };
         self.endpoint.get_or_try_init(discover).await
     }

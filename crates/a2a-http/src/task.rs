@@ -193,6 +193,19 @@ impl Reply {
         }
     }
 
+    /// The reply as a toolbox puts it to a model: each text part on a line of its own, or else the
+    /// status message, or else a sentence that names the state.
+    pub fn summary(&self) -> String {
+        let Some(task) = self.task() else { return self.text() };
+        let parts = task.artifacts.iter().flat_map(|artifact| &artifact.parts);
+        let produced: Vec<_> = parts.filter_map(Part::text).collect();
+        let said = task.status.message.as_ref().map(Message::text).unwrap_or_default();
+        let text = [produced.join("\n"), said].into_iter().find(|text| !text.is_empty());
+        text.unwrap_or_else(|| {
+            format!("The task ended as {}, with no text.", task.status.state.as_str())
+        })
+    }
+
     /// The task's state. A plain message counts as completed.
     pub fn state(&self) -> TaskState {
         self.task().map_or(TaskState::Completed, |task| task.status.state)

@@ -21,6 +21,7 @@ mod outcome;
 pub mod retry;
 mod service;
 pub mod sse;
+mod trace;
 mod turn;
 pub mod urls;
 
@@ -30,4 +31,5 @@ pub use flight::{Flight, Flights};
 pub use guard::PrivateAddress;
 pub use outcome::{CarrierError, Outcome, excerpt, redacted, with_causes};
 pub use service::{HeadTimeout, Http, HttpService};
+pub use trace::Step;
 pub use turn::{CORRELATION_ID, Turn};

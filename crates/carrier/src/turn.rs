@@ -3,6 +3,11 @@ use std::sync::{Arc, OnceLock};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::task::JoinHandle;
 
+use crate::trace::Trace;
+
+const TRACE_PARENT: &str = "traceparent";
+const TRACE_STATE: &str = "tracestate";
+
 /// The header that ties the hops of one request together.
 pub const CORRELATION_ID: HeaderName = HeaderName::from_static("x-correlation-id");
 
@@ -20,6 +25,7 @@ pub struct Turn {
     correlation_id: Arc<OnceLock<HeaderValue>>,
     context_id: Option<Arc<str>>,
     task_id: Option<Arc<str>>,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl Turn {
@@ -28,11 +34,38 @@ impl Turn {
         CURRENT.try_with(Clone::clone).unwrap_or_default()
     }
 
-    /// The turn of an inbound request with these headers.
+    /// The turn of an inbound request with these headers. It is in their W3C trace, or in a new one.
     pub fn inbound(headers: &HeaderMap) -> Self {
-        let turn = Self::default();
-        turn.adopt(headers);
+        let mut turn = Self::default().continuing(headers);
+        turn.trace.get_or_insert_with(Trace::mint);
         turn
+    }
+
+    /// The same turn, with the trace and the correlation ID that `headers` may have.
+    #[must_use]
+    pub fn continuing(self, headers: &HeaderMap) -> Self {
+        self.adopt(headers);
+        self.with_trace(|name| headers.get(name)?.to_str().ok())
+    }
+
+    /// The same turn, in the trace whose `traceparent` and `tracestate` `field` gives, if it is valid.
+    #[must_use]
+    pub fn with_trace<'a>(self, field: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let trace = field(TRACE_PARENT).and_then(|parent| Trace::parse(parent, field(TRACE_STATE)));
+        Self { trace: trace.or(self.trace), ..self }
+    }
+
+    /// The ID of its W3C trace, in hex.
+    pub fn trace_id(&self) -> Option<String> {
+        self.trace.as_ref().map(|trace| format!("{:032x}", trace.id))
+    }
+
+    /// The `traceparent` and `tracestate` that its calls carry.
+    pub fn trace_fields(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.trace.iter().flat_map(|trace| {
+            let state = trace.state.as_ref().map(|state| (TRACE_STATE, state.to_string()));
+            std::iter::once((TRACE_PARENT, trace.parent())).chain(state)
+        })
     }
 
     /// Runs `work` in this turn.
@@ -72,8 +105,19 @@ impl Turn {
         Self { task_id: Some(id.into()), ..self }
     }
 
-    /// Marks an outbound request as part of this turn.
+    /// Puts an outbound request in this turn's trace, unless it names one already.
+    pub fn mark_trace(&self, headers: &mut HeaderMap) {
+        if !headers.contains_key(TRACE_PARENT) {
+            let header = |(name, value): (_, String)| {
+                Some((HeaderName::from_static(name), value.try_into().ok()?))
+            };
+            headers.extend(self.trace_fields().filter_map(header));
+        }
+    }
+
+    /// Marks an outbound request with this turn's trace and its correlation ID.
     pub fn mark(&self, headers: &mut HeaderMap) {
+        self.mark_trace(headers);
         if let Some(id) = self.correlation_id.get() {
             headers.insert(CORRELATION_ID, id.clone());
         }

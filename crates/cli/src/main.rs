@@ -1,20 +1,25 @@
 //! The `meshling` command. Results go to stdout, and logs to stderr.
 
+mod ask;
 mod authz;
+mod call;
 mod conformance;
 mod demo;
 mod dev;
 mod enroll;
 mod expose;
+mod mcp;
 mod output;
 mod shutdown;
+mod sources;
 mod status;
 mod token;
+mod tools;
 mod workspace;
 
 use std::{io, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::output::{Failure, Output, usage};
@@ -34,8 +39,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start a mesh on loopback, and show two agents at work on it
+    /// Show all three ways at work, on loopback
     Demo,
+    /// List the tools and agents of the mesh, Swarmd and the workspace
+    Tools(tools::Args),
+    /// Call a tool
+    Call(call::Args),
+    /// Send an agent a message, and wait for its answer
+    Ask(ask::Args),
+    /// Serve all of those tools to an MCP harness
+    Mcp(mcp::Args),
     /// Run a stand-in to develop against
     #[command(subcommand)]
     Dev(dev::Command),
@@ -56,6 +69,11 @@ enum Command {
     /// Work with authorization decisions
     #[command(subcommand)]
     Authz(authz::Command),
+    /// Print the completions for a shell
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
     /// The runner protocol that the Agent Mesh SDKs are tested with
     #[command(subcommand, hide = true)]
     Conformance(conformance::Command),
@@ -67,8 +85,11 @@ fn main() -> ExitCode {
         Output { json: json && error.use_stderr() }.failure(&usage(&error)).ok();
         error.exit()
     });
-    // These two explain their own problems, which a warning would only repeat.
-    let level = if matches!(cli.command, Command::Demo | Command::Status) {
+    // These explain their own problems, which a warning would only repeat.
+    let level = if matches!(
+        cli.command,
+        Command::Demo | Command::Status | Command::Tools(_) | Command::Call(_)
+    ) {
         "off"
     } else {
         "meshling=warn"
@@ -107,6 +128,16 @@ async fn run(
 ) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo => demo::run(output).await?,
+        Command::Tools(args) => return tools::run(args, workspace, output).await,
+        Command::Call(args) => return call::run(args, workspace, output).await,
+        Command::Ask(args) => return ask::run(args, workspace, output).await,
+        Command::Mcp(args) => mcp::run(args, workspace, output).await?,
+        Command::Completions { shell } => {
+            // Written to stdout directly, it would panic when the reader has gone.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "meshling", &mut script);
+            output::line(String::from_utf8(script)?)?;
+        }
         Command::Dev(command) => dev::run(command, output).await?,
         Command::Enroll(args) => enroll::run(args, output).await?,
         Command::Status => return status::run(workspace, output).await,

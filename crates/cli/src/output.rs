@@ -44,6 +44,17 @@ pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
     Failure { code: 2, message: message.to_string() }.into()
 }
 
+/// A script must be able to tell a call that may have run from one that has not.
+pub(crate) fn call_failure(outcome: meshling::Outcome, message: impl ToString) -> anyhow::Error {
+    Failure { code: if outcome.may_have_run() { 3 } else { 1 }, message: message.to_string() }
+        .into()
+}
+
+/// A peer's text, on one line and unable to steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// Tells a person, now and then, that `work` is still going on.
 pub(crate) async fn with_patience<T>(awaited: &str, work: impl Future<Output = T>) -> T {
     let (mut work, mut waited) = (std::pin::pin!(work), Duration::ZERO);

@@ -1,5 +1,14 @@
 use std::io;
 
+/// What `work` gives, or `None` if a signal comes first.
+pub(crate) async fn unless_requested<T>(work: impl Future<Output = T>) -> io::Result<Option<T>> {
+    let requested = requested()?;
+    tokio::select! {
+        done = work => Ok(Some(done)),
+        () = requested => Ok(None),
+    }
+}
+
 /// Resolves at SIGINT or SIGTERM. They are caught from this call on, not from the first poll.
 #[cfg(unix)]
 pub(crate) fn requested() -> io::Result<impl Future<Output = ()>> {

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use meshling::{
-    Swarmd,
+    Swarmd, Toolbox,
     connections::{Standing, Status},
     json,
     swarmd::Environment,
 };
 use serde_json::Value;
 
-use crate::{output::Output, workspace::Workspace};
+use crate::{output::Output, sources, workspace::Workspace};
 
 struct Section {
     json: Value,
@@ -22,10 +22,8 @@ struct Section {
 }
 
 pub(crate) async fn run(workspace: &Workspace, output: Output) -> Result<ExitCode> {
-    let has_mesh =
-        std::env::var_os("AGENTMESH_CONTROL_PLANE_URL").is_some_and(|url| !url.is_empty());
     let sections = tokio::join!(
-        if_set_up(has_mesh, mesh::check()),
+        if_set_up(sources::has_mesh(), mesh::check()),
         if_set_up(Environment::process().has_credentials(), async {
             swarmd().await.unwrap_or_else(Section::failed)
         }),
@@ -36,10 +34,7 @@ pub(crate) async fn run(workspace: &Workspace, output: Output) -> Result<ExitCod
     let named = [("mesh", sections.0), ("swarmd", sections.1), ("connections", sections.2)];
     let sections: Vec<_> =
         named.into_iter().filter_map(|(name, section)| Some((name, section?))).collect();
-    ensure!(
-        !sections.is_empty(),
-        "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace"
-    );
+    ensure!(!sections.is_empty(), sources::NOTHING_SET_UP);
 
     let is_healthy = sections.iter().all(|(_, section)| section.problems.is_empty());
     let text: Vec<_> = sections.iter().map(|(_, section)| section.to_text()).collect();
@@ -57,16 +52,10 @@ async fn if_set_up(is_set_up: bool, check: impl Future<Output = Section>) -> Opt
 
 async fn swarmd() -> Result<Section> {
     let swarmd = Swarmd::from_env()?;
-    let catalog = swarmd.refresh().await?;
-    swarmd.close().await;
-    let name = |failure: &meshling::swarmd::Failure| {
-        failure.server.as_ref().map(|server| server.name.clone()).unwrap_or_default()
-    };
-    let problems: Vec<_> = catalog
-        .failures()
-        .iter()
-        .map(|failure| format!("{}: {}", name(failure), failure.error))
-        .collect();
+    let toolbox = Toolbox::builder().source(swarmd.clone()).build();
+    let catalog = toolbox.catalog().await;
+    toolbox.close().await;
+    let problems: Vec<_> = catalog.failures().iter().map(ToString::to_string).collect();
     let (url, id, tools) = (
         swarmd.base_url().unwrap_or_default(),
         swarmd.agent_id().unwrap_or_default(),

@@ -106,6 +106,11 @@ pub(crate) fn lifetime(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a length of time, such as 90s, 15m or 2h")
 }
 
+/// The token in a file, as an editor may have saved it.
+pub(crate) fn read_line(path: &Path) -> Result<String> {
+    Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').trim().into())
+}
+
 /// Whole or not at all, and for this user's eyes only.
 fn write(path: Option<&Path>, token: &str) -> Result<PathBuf> {
     let path = path.map(std::path::absolute).transpose()?;

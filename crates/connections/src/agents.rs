@@ -11,14 +11,23 @@ use crate::{Connections, Error, servers};
 
 impl Connections {
     /// The remote agent of a skill. Its card is fetched without its credential, which goes only to
-    /// the card's origin.
-    pub fn agent(&self, id: &str) -> Result<Client, Error> {
-        let skill = self.credentials().workspace().config().agent(id)?.clone();
-        let (connections, id, limit) =
-            (self.clone(), id.to_owned(), Duration::from_secs(skill.timeout_s.get()));
-        let carrier =
-            tower::service_fn(move |request| connections.clone().ask_agent(id.clone(), request));
-        Ok(Client::new(carrier, &skill.card_url).with_timeout(limit).with_wait_limit(limit))
+    /// the card's origin. An ID that is not declared is the error of every call.
+    pub fn agent(&self, id: &str) -> Client {
+        let skill = self.credentials().workspace().config().agent(id).cloned();
+        let (connections, own_id) = (self.clone(), id.to_owned());
+        let carrier = tower::service_fn(move |request| {
+            connections.clone().ask_agent(own_id.clone(), request)
+        });
+        match skill {
+            Ok(skill) => {
+                let limit = Duration::from_secs(skill.timeout_s.get());
+                Client::new(carrier, &skill.card_url).with_timeout(limit).with_wait_limit(limit)
+            }
+            Err(error) => {
+                let error = Error::from(error).carried();
+                Client::new(carrier, id).located_by(move || std::future::ready(Err(error.clone())))
+            }
+        }
     }
 
     async fn ask_agent(

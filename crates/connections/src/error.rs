@@ -54,6 +54,12 @@ impl Error {
     }
 }
 
+impl From<Error> for CarrierError {
+    fn from(error: Error) -> Self {
+        error.carried()
+    }
+}
+
 impl From<mcp::Error> for Error {
     fn from(error: mcp::Error) -> Self {
         let mcp::Error::Carrier(cause) = &error else { return Self::Mcp(error) };

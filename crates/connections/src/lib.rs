@@ -11,7 +11,7 @@
 //! let page = connections.serve().at("127.0.0.1:0").await?;
 //! println!("connect your servers at {}", page.url());
 //!
-//! assert!(connections.as_user("ann").mcp("diary").is_err(), "this workspace is empty");
+//! assert!(connections.as_user("ann").mcp("diary").await.is_err(), "this workspace is empty");
 //! # Ok(()) }
 //! ```
 

@@ -54,7 +54,7 @@ struct Direct {
 impl Connections {
     /// The tools of a server. Its credentials are resolved for every request, and its permission
     /// is checked for every call.
-    pub fn mcp(&self, id: &str) -> Result<mcp::Client, Error> {
+    pub async fn mcp(&self, id: &str) -> Result<mcp::Client, Error> {
         Ok(self.mcp_with_owners(id)?.0)
     }
 

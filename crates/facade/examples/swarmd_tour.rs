@@ -3,22 +3,21 @@
 use std::{collections::BTreeSet, error::Error, sync::Arc};
 
 use meshling::{
-    Swarmd,
+    Swarmd, Toolbox,
     a2a::{Agent, AgentCard, Answer, Job},
     json,
-    swarmd::Catalog,
 };
 use meshling_dev::DevSwarmd;
 use tokio::sync::Barrier;
 
 /// Hands each message to the sub-agent, once that has been granted.
-fn front_desk(swarmd: Swarmd) -> Agent {
+fn front_desk(toolbox: Toolbox) -> Agent {
     Agent::new(AgentCard::new("Front desk", "Finds someone to help."), async move |job: Job| {
-        let catalog: Catalog = swarmd.catalog();
-        let Some(doubler) = catalog.get("doubler") else {
+        let catalog = toolbox.catalog().await;
+        if catalog.get("doubler").is_err() {
             return Ok(Answer::rejected("I have nobody to ask."));
-        };
-        Ok(doubler.call(json!({"prompt": job.text()})).await?.text().into())
+        }
+        Ok(catalog.call("doubler", json!({"prompt": job.text()})).await?.text().into())
     })
 }
 
@@ -36,13 +35,14 @@ fn doubler(swarmd: Swarmd, operator: Arc<Barrier>) -> Agent {
 async fn main() -> Result<(), Box<dyn Error>> {
     let (platform, operator) = (DevSwarmd::start().await?, Arc::new(Barrier::new(2)));
     let swarmd = platform.join()?;
-    let server = swarmd.serve(front_desk(swarmd.clone())).at("127.0.0.1:0").await?;
+    let toolbox = Toolbox::builder().source(swarmd.clone()).build();
+    let server = swarmd.serve(front_desk(toolbox)).at("127.0.0.1:0").await?;
     platform.add_agent("doubler", doubler(swarmd.clone(), operator.clone()))?;
     platform.add_agent("front-desk", server.url())?;
     platform.attach_card(&server.url())?;
     platform.grant("front-desk").await?;
 
-    let desk = swarmd.agent("front-desk").await?;
+    let desk = swarmd.agent("front-desk");
     let refusal = desk.send("21").await?.text();
     println!("before the grant: {refusal}");
     assert_eq!(refusal, "I have nobody to ask.");

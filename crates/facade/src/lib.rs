@@ -2,7 +2,8 @@
 //! models, and answers other agents, under its operator's policy and with no sidecar.
 //!
 //! Start from [`Mesh`] on an Agent Mesh, from [`Swarmd`] on that platform, or from [`Connections`]
-//! for servers that you reach yourself. All three give the same [`mcp::Client`] and [`a2a::Client`].
+//! for servers that you reach yourself. All three give the same [`mcp::Client`] and [`a2a::Client`],
+//! and a [`Toolbox`] puts any mix of them in one catalogue.
 //!
 //! ```
 //! use meshling::{Mesh, json};
@@ -38,6 +39,8 @@ pub use meshling_carrier::{CarrierError, Outcome, Turn};
 pub use serde_json::json;
 #[cfg(feature = "swarmd")]
 pub use swarmd::Swarmd;
+#[cfg(feature = "toolbox")]
+pub use toolbox::Toolbox;
 
 /// Talking to A2A agents and being one, in version 1.0 or 0.3.
 pub mod a2a {
@@ -73,6 +76,18 @@ pub mod connections {
 #[cfg(feature = "mesh")]
 pub mod mesh {
     pub use meshling_session::*;
+}
+
+/// Sending spans and logs to an OTLP collector, or to Swarmd.
+#[cfg(feature = "otlp")]
+pub mod telemetry {
+    pub use meshling_telemetry::*;
+}
+
+/// One catalogue of tools and agents from all three ways, for your code or for an MCP harness.
+#[cfg(feature = "toolbox")]
+pub mod toolbox {
+    pub use meshling_toolbox::*;
 }
 
 /// Being an agent on Swarmd.

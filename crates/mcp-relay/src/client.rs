@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CarrierError, Outcome, Step};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ErrorCode,
     ListToolsRequest, PaginatedRequestParams, ServerResult, Tool,
@@ -136,6 +136,11 @@ impl Client {
         }
     }
 
+    /// Changes each time that the server says that its tools have, until its present session ends.
+    pub async fn watch_tools(&self) -> Result<tokio::sync::watch::Receiver<()>, Error> {
+        Ok(self.0.session().await?.watch_tools())
+    }
+
     /// Sends any other request, such as `resources/list`, and returns its result. `params` is an
     /// object, or null for none.
     pub async fn raw(&self, method: &str, params: Value) -> Result<Value, Error> {
@@ -261,10 +266,13 @@ impl IntoFuture for Call {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let tracker = Tracker::new(self.on_progress);
-            let since = Instant::now();
-            let result =
-                within(self.limit, &tracker, self.client.converse(self.params?, &tracker)).await;
+            let (params, since) = (self.params?, Instant::now());
+            let name = params.name.clone();
+            let call = async {
+                let tracker = Tracker::new(self.on_progress);
+                within(self.limit, &tracker, self.client.converse(params, &tracker)).await
+            };
+            let result = Step::Tool(&name).run(call).await;
             self.client.0.observe(since.elapsed(), result.as_ref().err());
             result
         })

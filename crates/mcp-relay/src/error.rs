@@ -69,6 +69,11 @@ impl Error {
         }
     }
 
+    /// Whether the server said that this caller may not do this.
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Rpc { code: DENIED, .. } | Self::Status { status: 401 | 403, .. })
+    }
+
     /// Whether the server turned the request away because it is stopping.
     pub fn is_stopped(&self) -> bool {
         matches!(self, Self::Rpc { code: STOPPED, .. })

@@ -243,6 +243,7 @@ impl Link {
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
+        meshling_carrier::Turn::current().mark_trace(headers);
         headers.extend(self.session_id.get().map(|id| (SESSION_ID, id.clone())));
         headers.extend(self.version.get().map(|version| (PROTOCOL_VERSION, version.clone())));
         request

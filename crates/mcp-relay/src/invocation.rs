@@ -1,5 +1,7 @@
 use std::{fmt, pin::pin, sync::Arc};
 
+use http::{HeaderMap, request::Parts};
+use meshling_carrier::{Step, Turn};
 use rmcp::{
     ErrorData, RoleServer,
     model::{Extensions, ProgressNotificationParam},
@@ -19,7 +21,8 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// What is known of the call. On a mesh, that is its `Caller`.
+    /// What is known of the call: on a mesh its `Caller`, and over MCP the client's
+    /// [`Peer`](rmcp::Peer).
     pub fn get<T: Send + Sync + 'static>(&self) -> Option<&T> {
         self.extensions.get()
     }
@@ -27,6 +30,11 @@ impl Invocation {
     /// Tells the caller how far the tool has got, if it wants to know.
     pub fn report(&self, progress: Progress) {
         self.on_progress.as_ref().inspect(|report| report(progress));
+    }
+
+    /// Whether the caller wants to know.
+    pub fn wants_progress(&self) -> bool {
+        self.on_progress.is_some()
     }
 
     /// The same call, with something for [`get`](Self::get) to find.
@@ -48,8 +56,9 @@ impl Invocation {
         context: RequestContext<RoleServer>,
         work: impl FnOnce(Self) -> F,
     ) -> Result<F::Output, ErrorData> {
+        let turn = turn_of(&context);
         let RequestContext { ct, meta, extensions, peer, .. } = context;
-        let mut invocation = Self { extensions, on_progress: None };
+        let mut invocation = Self { extensions, on_progress: None }.with(peer.clone());
         let (reporter, mut reports) = mpsc::channel(UNSENT_REPORTS);
         if let Some(token) = meta.get_progress_token() {
             invocation = invocation.on_progress(move |progress| {
@@ -71,9 +80,16 @@ impl Invocation {
             }
             output
         };
-        let output = ct.run_until_cancelled(working).await;
+        let output = ct.run_until_cancelled(turn.scope(Step::Invocation("").run(working))).await;
         output.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))
     }
+}
+
+/// A trace in the request's `_meta` comes before one in its headers.
+pub(crate) fn turn_of(context: &RequestContext<RoleServer>) -> Turn {
+    let none = HeaderMap::new();
+    let headers = context.extensions.get::<Parts>().map_or(&none, |request| &request.headers);
+    Turn::inbound(headers).with_trace(|name| context.meta.get(name)?.as_str())
 }
 
 impl fmt::Debug for Invocation {

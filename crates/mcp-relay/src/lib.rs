@@ -34,6 +34,7 @@ mod gate;
 mod http;
 mod invocation;
 mod legacy_sse;
+pub mod names;
 mod pool;
 mod result;
 mod server;

@@ -14,6 +14,7 @@ use rmcp::{
 use crate::{
     FramedTransport, Gate, Step,
     envelope::{CALL, unclear_call},
+    invocation::turn_of,
 };
 
 /// Answers one session with `handler` until the caller ends it. Every request passes `gate` first.
@@ -51,8 +52,8 @@ impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
         };
         let _pass = self.gate.admit(step, &mut context.extensions).await?;
         // rmcp would let the caller wait for an answer that is never coming.
-        let answer =
-            AssertUnwindSafe(self.handler.handle_request(request, context)).catch_unwind().await;
+        let answer = turn_of(&context).scope(self.handler.handle_request(request, context));
+        let answer = AssertUnwindSafe(answer).catch_unwind().await;
         answer
             .unwrap_or_else(|_| Err(ErrorData::internal_error("the handler panicked", None)))
             .map_err(crate::gate::not_ours)

@@ -9,8 +9,8 @@ use meshling_carrier::{CarrierError, Http, HttpService, Outcome};
 use rmcp::{
     RoleClient, ServiceError,
     model::{
-        CancelledNotificationParam, ClientRequest, GetExtensions, InputResponses, ProtocolVersion,
-        RequestId, ServerResult,
+        CancelledNotificationParam, ClientRequest, GetExtensions, GetMeta, InputResponses,
+        ProtocolVersion, RequestId, ServerResult,
     },
     service::{
         ClientInitializeError, ClientLifecycleMode, PeerRequestOptions, RunningService,
@@ -19,7 +19,7 @@ use rmcp::{
     transport::Transport,
 };
 use serde_json::Value;
-use tokio::process::Command;
+use tokio::{process::Command, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -46,6 +46,7 @@ struct Shared {
     fault: Fault,
     is_http: bool,
     secrets: OnceLock<Vec<String>>,
+    tools_changed: watch::Receiver<()>,
 }
 
 struct Opening {
@@ -157,6 +158,12 @@ impl Session {
                 .is_some_and(|server| !server.protocol_version.has_initialize())
     }
 
+    pub(crate) fn watch_tools(&self) -> watch::Receiver<()> {
+        let mut changes = self.0.tools_changed.clone();
+        changes.mark_unchanged();
+        changes
+    }
+
     /// Whether anything but one handle holds it, such as a call in flight.
     pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
@@ -189,6 +196,7 @@ impl Session {
         let (closed, Opening { lifecycle, elicitor, limit, is_http }) =
             (CancellationToken::new(), opening);
         let transport = Tracked::new(transport, ended.clone(), closed.clone());
+        let tools_changed = transport.tools_changed.subscribe();
         let starting = serve_client_with_lifecycle(Handler(elicitor), transport, lifecycle);
         let starting = async {
             starting.await.map_err(|error| match error {
@@ -205,6 +213,7 @@ impl Session {
                     fault,
                     is_http,
                     secrets: OnceLock::new(),
+                    tools_changed,
                 })));
             }
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
@@ -233,6 +242,9 @@ impl Session {
         tracker: &Arc<Tracker>,
     ) -> Result<ServerResult, Error> {
         request.extensions_mut().insert(tracker.clone());
+        for (name, value) in tracker.turn.trace_fields() {
+            request.get_meta_mut().insert(name.into(), value.into());
+        }
         tracker.queue();
         let queued =
             self.0.service.send_request_with_option(request, PeerRequestOptions::default()).await;

@@ -17,6 +17,7 @@ use rmcp::{
     transport::Transport,
 };
 
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Progress;
@@ -26,7 +27,7 @@ pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 /// Travels with a request, in its extensions.
 pub(crate) struct Tracker {
     /// The caller's, since rmcp sends from a task of its own.
-    turn: Turn,
+    pub(crate) turn: Turn,
     queued: AtomicBool,
     sent: AtomicBool,
     on_progress: Option<OnProgress>,
@@ -55,6 +56,7 @@ impl Tracker {
 pub(crate) struct Tracked<T> {
     transport: T,
     listening: HashMap<ProgressToken, Weak<Tracker>>,
+    pub(crate) tools_changed: watch::Sender<()>,
     ended: CancellationToken,
     _dropped: DropGuard,
 }
@@ -63,7 +65,13 @@ impl<T> Tracked<T> {
     /// Sets `ended` the moment that the peer's messages end, well before rmcp has wound down and
     /// `dropped` is set.
     pub(crate) fn new(transport: T, ended: CancellationToken, dropped: CancellationToken) -> Self {
-        Self { transport, listening: HashMap::new(), ended, _dropped: dropped.drop_guard() }
+        Self {
+            transport,
+            listening: HashMap::new(),
+            tools_changed: watch::Sender::default(),
+            ended,
+            _dropped: dropped.drop_guard(),
+        }
     }
 }
 
@@ -93,6 +101,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tracked<T> {
         let message = self.transport.receive().await;
         if message.is_none() {
             self.ended.cancel();
+        }
+        if let Some(JsonRpcMessage::Notification(notice)) = &message
+            && matches!(notice.notification, ServerNotification::ToolListChangedNotification(_))
+        {
+            self.tools_changed.send_replace(());
         }
         if let Some(JsonRpcMessage::Notification(notice)) = &message
             && let ServerNotification::ProgressNotification(progress) = &notice.notification

@@ -16,6 +16,8 @@ pub struct Status {
     pub go_aways: BTreeMap<&'static str, u64>,
     /// The peers that the control plane has banned.
     pub banned: Vec<PeerId>,
+    /// How many times it has taken on a new policy.
+    pub policy_changes: u64,
     /// When its credential ends, unless it is refreshed first.
     pub credential_expires_at: SystemTime,
     /// Whether it has ended and could not be renewed. Until it is, nobody accepts this member.
@@ -50,6 +52,7 @@ impl Status {
             router_failures: Vec::new(),
             go_aways: BTreeMap::new(),
             banned: Vec::new(),
+            policy_changes: 0,
             credential_expires_at,
             credential_lapsed: false,
             announced: Vec::new(),

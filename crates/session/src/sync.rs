@@ -104,6 +104,7 @@ impl Node {
         // A new policy may grant a record that the router has been refusing.
         if self.trust.set_policy(self.member.pull_policy().await?) {
             self.announcer.ask();
+            self.status.send_modify(|status| status.policy_changes += 1);
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Admin {
             window: None,
             replays: Mutex::default(),
         };
-        admin.operator_token(swarmd.environment.own("OPERATOR_TOKEN").unwrap_or_default())
+        admin.operator_token(swarmd.environment.setting("OPERATOR_TOKEN").unwrap_or_default())
     }
 
     /// The bearer token that configure and refresh need. Without one, they refuse everyone.

@@ -72,11 +72,12 @@ impl Builder {
                 Error::Config(format!("{:?} is not an origin", urls::without_secrets(text)))
             })
         };
+        let telemetry = environment.setting("TELEMETRY_BASE_URL").map(String::from);
         let settings = Settings {
             http: self.http,
             timeout: self.timeout.unwrap_or(timeout),
             attempts: attempts.ok_or_else(|| Error::Config("attempts must be 1 or more".into()))?,
-            origins: self.origins.iter().map(origin).collect::<Result<_, _>>()?,
+            origins: self.origins.iter().chain(&telemetry).map(origin).collect::<Result<_, _>>()?,
         };
         let credentials = match self.credentials {
             None if environment.has_credentials() => Some(environment.credentials()?),

@@ -48,7 +48,7 @@ impl Credentials {
             self = self.urls(base, token);
         }
         self.webhook_secret =
-            self.webhook_secret.or_else(|| environment.own("WEBHOOK_SECRET").map(Into::into));
+            self.webhook_secret.or_else(|| environment.setting("WEBHOOK_SECRET").map(Into::into));
         Ok(self)
     }
 

@@ -43,13 +43,13 @@ impl Environment {
 
     /// Whether it has any part of an agent's credentials.
     pub fn has_credentials(&self) -> bool {
-        self.own("AGENT_ID").or(self.own("CLIENT_SECRET")).is_some()
+        self.setting("AGENT_ID").or(self.setting("CLIENT_SECRET")).is_some()
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, Error> {
         let required = ["AGENT_ID", "CLIENT_SECRET"];
-        let [Some(id), Some(secret)] = required.map(|name| self.own(name)) else {
-            let missing = required.into_iter().filter(|name| self.own(name).is_none());
+        let [Some(id), Some(secret)] = required.map(|name| self.setting(name)) else {
+            let missing = required.into_iter().filter(|name| self.setting(name).is_none());
             return Err(Error::Config(format!(
                 "set {}",
                 missing.map(|name| self.name(name)).collect::<Vec<_>>().join(" and ")
@@ -60,7 +60,7 @@ impl Environment {
     }
 
     pub(crate) fn urls(&self) -> Result<Option<(&str, &str)>, Error> {
-        match (self.own("BASE_URL"), self.own("TOKEN_URL")) {
+        match (self.setting("BASE_URL"), self.setting("TOKEN_URL")) {
             (Some(_), None) | (None, Some(_)) => {
                 let (base, token) = (self.name("BASE_URL"), self.name("TOKEN_URL"));
                 Err(Error::Config(format!(
@@ -71,8 +71,8 @@ impl Environment {
         }
     }
 
-    /// The variable `name`, with the prefix.
-    pub(crate) fn own(&self, name: &str) -> Option<&str> {
+    /// The variable `name`, with the prefix: `SWARMD_PUBLIC_URL` for `PUBLIC_URL`.
+    pub fn setting(&self, name: &str) -> Option<&str> {
         self.get(&self.name(name))
     }
 

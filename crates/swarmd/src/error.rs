@@ -82,6 +82,12 @@ impl Error {
     }
 }
 
+impl From<Error> for CarrierError {
+    fn from(error: Error) -> Self {
+        error.carried()
+    }
+}
+
 impl From<CarrierError> for Error {
     fn from(error: CarrierError) -> Self {
         error.downcast_ref().cloned().unwrap_or(Self::Carrier(error))

@@ -12,20 +12,19 @@
 //!
 //! let calc = swarmd.mcp("calc").await?;
 //! assert_eq!(calc.call("add", json!({"a": 2, "b": 3})).await?.text(), "5");
-//! assert_eq!(swarmd.agent("echo").await?.send("hello").await?.text(), "echo: hello");
+//! assert_eq!(swarmd.agent("echo").send("hello").await?.text(), "echo: hello");
 //! # Ok(()) }
 //! ```
 
 mod admin;
 mod api;
 mod builder;
-mod catalog;
 mod credentials;
 mod directory;
 mod environment;
 mod error;
 mod models;
-mod names;
+mod refresh;
 mod registry;
 mod relay;
 mod runtime;
@@ -34,7 +33,6 @@ mod serve;
 pub use admin::{Admin, correlate};
 pub use api::{Api, McpRelay, Platform};
 pub use builder::Builder;
-pub use catalog::{Catalog, Entry, Failure, Source, reply_text};
 pub use credentials::Credentials;
 pub use directory::{AgentDirectory, Change};
 pub use environment::Environment;
@@ -42,6 +40,7 @@ pub use error::Error;
 pub use meshling_tokens::{Audience, Error as TokenError, Token};
 pub use meshling_webhook as webhook;
 pub use models::Models;
+pub use refresh::Refresh;
 pub use registry::{CardRefresh, LlmGateway, McpServer, Subscription, Visibility};
 pub use runtime::Swarmd;
 pub use serve::Server;

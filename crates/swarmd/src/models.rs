@@ -33,7 +33,8 @@ impl Swarmd {
     /// itself with `OPENAI_API_KEY`. With a gateway, no call ever goes direct.
     pub fn models(&self) -> Result<Models, Error> {
         let environment = &self.environment;
-        let route = match (environment.own("LLM_GATEWAY_ID"), environment.get("OPENAI_API_KEY")) {
+        let route = match (environment.setting("LLM_GATEWAY_ID"), environment.get("OPENAI_API_KEY"))
+        {
             (Some(id), _) => Route::Gateway(id.into()),
             (None, Some(key)) => {
                 let url = urls::base_url(environment.get("OPENAI_BASE_URL").unwrap_or(OPENAI_URL));
@@ -89,6 +90,7 @@ impl Models {
             Route::Direct(url, key) => {
                 rebase(&mut request, url)?;
                 key.authorize(&mut request);
+                meshling_carrier::Turn::current().mark_trace(request.headers_mut());
                 Ok(self.api.access.settings.http.send_within(PATIENCE, request).await?)
             }
         }

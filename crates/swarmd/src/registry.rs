@@ -62,6 +62,14 @@ pub struct McpServer {
     pub protocol_version: Option<String>,
 }
 
+impl McpServer {
+    /// What the names of its tools start with in a toolbox, as in the Python SDK.
+    pub fn namespace(&self) -> String {
+        let name = meshling_mcp_relay::names::cleaned(&self.name, usize::MAX);
+        format!("mcp_{name}_{}", &self.mcp_server_id.to_string()[..8])
+    }
+}
+
 /// An LLM gateway that this agent may use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -52,12 +52,18 @@ impl Swarmd {
         mcp::Client::new(Server { api: self.relay(), kept: self.kept.clone(), id: server })
     }
 
-    /// The subscribed agent with this name or ID.
-    pub async fn agent(&self, name: &str) -> Result<a2a::Client, Error> {
-        let describe = |agent: &Subscription| (agent.name.clone(), agent.agent_id);
-        Ok(self.agent_at(
-            &find("subscription", name, self.subscriptions().await?, describe)?.agent_card_url,
-        ))
+    /// The subscribed agent with this name or ID, which its first call looks up. Its tasks are
+    /// polled as at [`agent_at`](Self::agent_at).
+    pub fn agent(&self, name: &str) -> a2a::Client {
+        let (swarmd, wanted) = (self.clone(), name.to_owned());
+        self.relayed(name).located_by(move || {
+            let (swarmd, wanted) = (swarmd.clone(), wanted.clone());
+            async move {
+                let describe = |agent: &Subscription| (agent.name.clone(), agent.agent_id);
+                Ok(find("subscription", &wanted, swarmd.subscriptions().await?, describe)?
+                    .agent_card_url)
+            }
+        })
     }
 
     /// The agent whose card is at this URL of the relay.
@@ -65,11 +71,12 @@ impl Swarmd {
     /// Its tasks are polled every 5 s for up to 10 minutes, and through any question, which an
     /// operator may answer. The client has a method to change each of those.
     pub fn agent_at(&self, card_url: &str) -> a2a::Client {
-        let connect = || {
-            let client = a2a::Client::relayed(self.platform(), card_url).with_timeout(PATIENCE);
-            client.with_poll_interval(POLL_INTERVAL).waiting_through_questions(true)
-        };
-        self.kept.agents.lock().get_or_insert_ref(card_url, connect).clone()
+        self.kept.agents.lock().get_or_insert_ref(card_url, || self.relayed(card_url)).clone()
+    }
+
+    fn relayed(&self, card_url: &str) -> a2a::Client {
+        let client = a2a::Client::relayed(self.platform(), card_url).with_timeout(PATIENCE);
+        client.with_poll_interval(POLL_INTERVAL).waiting_through_questions(true)
     }
 
     /// Ends every MCP session. A later call opens a new one.

@@ -1,9 +1,11 @@
 use std::{fmt, sync::Arc};
 
+use futures::channel::mpsc::UnboundedSender;
+use parking_lot::Mutex;
+
 use crate::{
-    Api, Builder, Credentials, Environment, Error, McpRelay, Platform,
+    Api, Builder, Credentials, Environment, Error, McpRelay, Platform, Refresh,
     api::{Access, Settings},
-    catalog::Catalogs,
     relay::Relay,
 };
 
@@ -14,7 +16,7 @@ pub struct Swarmd {
     pub(crate) access: Arc<Access>,
     pub(crate) environment: Arc<Environment>,
     pub(crate) kept: Arc<Relay>,
-    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) followers: Arc<Mutex<Vec<UnboundedSender<Refresh>>>>,
 }
 
 impl Swarmd {
@@ -50,6 +52,11 @@ impl Swarmd {
         self.access.identity().ok().map(|identity| identity.base_url.clone())
     }
 
+    /// The variables that it reads its settings from.
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
     /// HTTP with the platform's token.
     pub fn platform(&self) -> Api<Platform> {
         Api::new(self.access.clone(), |identity| &identity.platform)
@@ -65,7 +72,7 @@ impl Swarmd {
             access: Access::new(settings),
             environment: environment.into(),
             kept: Arc::default(),
-            catalogs: Arc::default(),
+            followers: Arc::default(),
         }
     }
 }

@@ -25,8 +25,7 @@ impl Swarmd {
     /// the registry is asked to fetch the card again. If either fails, that is only logged.
     pub fn serve(&self, agent: Agent) -> Server {
         let swarmd = self.clone();
-        let admin =
-            Admin::new(self).on_refresh(async move || Ok(swarmd.refresh().await.map(drop)?));
+        let admin = Admin::new(self).on_refresh(async move || Ok(swarmd.refresh().await?));
         Server { swarmd: self.clone(), agent, admin, address: None }
     }
 }
@@ -45,7 +44,7 @@ impl Server {
     async fn start(self) -> Result<Listening, Error> {
         let Self { swarmd, mut agent, admin, address } = self;
         let environment = &swarmd.environment;
-        if let Some(url) = environment.own("PUBLIC_URL") {
+        if let Some(url) = environment.setting("PUBLIC_URL") {
             let wrong =
                 |error| Error::Config(format!("{}: {error}", environment.name("PUBLIC_URL")));
             agent = agent.with_public_url(url).map_err(wrong)?;

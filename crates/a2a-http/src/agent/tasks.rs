@@ -6,7 +6,7 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::request::Parts;
-use meshling_carrier::Turn;
+use meshling_carrier::{Step, Turn};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -91,7 +91,7 @@ impl Tasks {
         }
         let (go, gone) = oneshot::channel();
         let job = Job { message, request, running: running.clone() };
-        tokio::spawn(turn.scope(self.shared.clone().run(job, gone)));
+        tokio::spawn(turn.scope(Step::Invocation("").run(self.shared.clone().run(job, gone))));
         Ok(Accepted { running, go })
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{Method, Request, Response, header};
-use meshling_carrier::{HeadTimeout, Http, excerpt, retry::Harmless, sse, urls};
+use meshling_carrier::{HeadTimeout, Http, Turn, excerpt, retry::Harmless, sse, urls};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
@@ -219,6 +219,9 @@ fn request(
         .uri(url.as_str())
         .header(header::ACCEPT, "application/json")
         .header(VERSION_HEADER, dialect.as_str());
+    if let Some(headers) = request.headers_mut() {
+        Turn::current().mark_trace(headers);
+    }
     if body.is_some() {
         request = request.header(header::CONTENT_TYPE, "application/json");
     }

@@ -47,7 +47,7 @@ pub(super) async fn run(url: &str) -> Result<()> {
 }
 
 async fn exercise(connections: &Connections, context: &Value) -> Result<(), Error> {
-    let server = connections.mcp(NAME)?;
+    let server = connections.mcp(NAME).await?;
     let own = server
         .tools()
         .await?

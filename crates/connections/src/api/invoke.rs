@@ -31,7 +31,8 @@ pub(super) async fn tools(
     Extension(caller): Who,
     Path(id): Path<String>,
 ) -> Answer {
-    let tools = api.connections.as_user(&caller.id).mcp(&id)?.tools().await.map_err(problem)?;
+    let tools =
+        api.connections.as_user(&caller.id).mcp(&id).await?.tools().await.map_err(problem)?;
     Ok(Json(json!({"tools": tools})))
 }
 

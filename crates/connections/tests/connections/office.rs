@@ -163,7 +163,7 @@ pub(crate) async fn call(
     server: &str,
     tool: &str,
 ) -> Result<String, Error> {
-    Ok(connections.mcp(server)?.call(tool, ()).await?.text())
+    Ok(connections.mcp(server).await?.call(tool, ()).await?.text())
 }
 
 pub(crate) struct Reply {

@@ -245,7 +245,7 @@ async fn an_agent_skill_is_validated_listed_and_called_with_its_credential() {
         (&listed[0]["id"], &listed[0]["timeout_s"], &listed[0]["on_unanswerable"]),
         (&json!("helper"), &json!(600), &json!("agent"))
     );
-    let helper = connections.agent("helper").unwrap();
+    let helper = connections.agent("helper");
     assert_eq!(helper.send("hi").await.unwrap().text(), "Bearer SECRET-key");
     assert_eq!(
         ask(&server, "", "DELETE /api/workspace/config/credentials/key", &[], Value::Null)

@@ -107,7 +107,7 @@ async fn no_secret_reaches_a_response_a_log_an_audit_row_or_the_store() {
     let debugged = format!(
         "{connections:?} {:?} {:?}",
         connections.credentials().workspace(),
-        connections.mcp("broken")
+        connections.mcp("broken").await
     );
     for (place, text) in [
         ("responses", said),

@@ -136,6 +136,7 @@ async fn a_permission_is_checked_before_anything_is_called() {
     assert!(
         connections
             .mcp("careful")
+            .await
             .unwrap()
             .raw("tools/call", json!({"name": "who"}))
             .await

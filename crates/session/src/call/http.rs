@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use meshling_a2a_http::{Body, BoxError, http1};
-use meshling_carrier::{CarrierError, HeadTimeout, Outcome};
+use meshling_carrier::{CarrierError, HeadTimeout, Outcome, Turn};
 use meshling_identity::PeerId;
 use meshling_wire::{
     Service,
@@ -88,7 +88,13 @@ impl HttpClient {
                 let to = Destination { peer, service: service.clone() };
                 async {
                     client.verify_provider(&to).await?;
-                    client.send_to(&to, &service_url(id, &service), &route, request).await
+                    let response =
+                        client.send_to(&to, &service_url(id, &service), &route, request).await?;
+                    let (mut response, is_refusal) = named::peek(response).await?;
+                    if is_refusal {
+                        response.extensions_mut().insert(Outcome::Refused);
+                    }
+                    Ok(response)
                 }
                 .await
             }
@@ -188,6 +194,7 @@ impl HttpClient {
             HeaderValue::try_from(text).map_err(|error| Error::Invalid(error.to_string()))
         };
         remove_untrusted_headers(headers);
+        Turn::current().mark_trace(headers);
         let mut token = value(self.mesh.token().to_base64())?;
         token.set_sensitive(true);
         headers.insert(header::HOST, value(peer.to_string())?);

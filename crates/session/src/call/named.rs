@@ -71,7 +71,8 @@ pub(super) async fn send(
     }
 }
 
-async fn peek(response: Response<Body>) -> Result<(Response<Body>, bool), Error> {
+/// Whether the provider itself turned the request away, so that its backend never saw it.
+pub(super) async fn peek(response: Response<Body>) -> Result<(Response<Body>, bool), Error> {
     if let Some(status) = response
         .headers()
         .get(PROXY_STATUS)

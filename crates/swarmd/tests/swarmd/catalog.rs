@@ -3,7 +3,8 @@ use std::sync::{
     atomic::{AtomicU16, Ordering},
 };
 
-use meshling_swarmd::{Catalog, Entry, Error, McpServer};
+use meshling_swarmd::McpServer;
+use meshling_toolbox::{Catalog, Entry, Error, Toolbox};
 use serde_json::{Value, json};
 
 use crate::{fake::*, vectors};
@@ -44,7 +45,7 @@ async fn names_are_valid_distinct_in_any_order_and_reach_their_own_tool() {
             "tools/list" => seen.result(tools.clone()),
             _ => None,
         });
-        let catalog = swarmd.refresh().await.unwrap();
+        let catalog = Toolbox::builder().source(swarmd).build().catalog().await;
         // The hashes are from `printf abababab-abab-abab-abab-abababababab/a.b | sha256sum`, and so on.
         let hashed = [
             "mcp_Tickets_-_ex_abababab_a_b_241aa76f".into(),
@@ -77,17 +78,16 @@ async fn a_source_that_fails_keeps_its_tools_and_only_a_lost_grant_loses_them() 
         }
     });
     let all = ["helper", "mcp_a_01010101_search", "mcp_b_02020202_search"];
-    let first = swarmd.refresh().await.unwrap();
+    let toolbox = Toolbox::builder().source(swarmd.clone()).build();
+    let first = toolbox.catalog().await;
     for (registry, server, kept, failures) in
-        [(403, 0, &all[..], 2), (0, 500, &all, 1), (0, 403, &[all[0], all[2]], 1)]
+        [(403, 0, &all[..], 1), (0, 500, &all, 1), (0, 403, &[all[0], all[2]], 1)]
     {
         faults[0].store(registry, Ordering::Relaxed);
         faults[1].store(server, Ordering::Relaxed);
         assert_eq!(swarmd.refresh().await.is_ok(), registry == 0);
-        assert_eq!(
-            (&names(&swarmd.catalog())[..], swarmd.catalog().failures().len()),
-            (kept, failures)
-        );
+        let catalog = toolbox.catalog().await;
+        assert_eq!((&names(&catalog)[..], catalog.failures().len()), (kept, failures));
     }
     assert_eq!(names(&first), all);
 }
@@ -109,7 +109,7 @@ async fn an_agents_result_has_its_text_and_its_data_and_only_completion_is_succe
         task["artifacts"] = json!([{"artifactId": "x", "parts": parts}]);
         seen.result(task)
     });
-    let catalog = swarmd.refresh().await.unwrap();
+    let catalog = Toolbox::builder().source(swarmd).build().catalog().await;
     let ask = async |prompt| catalog.call("helper", json!({"prompt": prompt})).await.unwrap();
     assert_eq!(ask("text").await.text(), "a\nb");
     assert_eq!(

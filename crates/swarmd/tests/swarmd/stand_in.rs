@@ -60,7 +60,7 @@ async fn the_stand_in_enforces_audiences_and_grants() {
     let dev = DevSwarmd::start().await.unwrap();
     let swarmd = dev.join().unwrap();
     let (server, agent) =
-        (swarmd.mcp_servers().await.unwrap()[0].mcp_server_id, swarmd.agent("echo").await.unwrap());
+        (swarmd.mcp_servers().await.unwrap()[0].mcp_server_id, swarmd.agent("echo"));
     let card = swarmd.subscriptions().await.unwrap().remove(0).agent_card_url;
     let relayed =
         Request::post(format!("{}/relay/v1/mcp-servers/{server}/mcp", dev.base_url())).body("{}");
@@ -98,9 +98,10 @@ async fn a_served_agent_shows_its_public_url_and_follows_webhooks() {
     assert!(card.interfaces().iter().all(|interface| interface.url == "https://agent.example/a"));
 
     dev.attach_card(&server.url()).unwrap();
-    assert_eq!(swarmd.catalog().entries().len(), 3);
+    let toolbox = meshling_toolbox::Toolbox::builder().source(swarmd.clone()).build();
+    assert_eq!(toolbox.catalog().await.entries().len(), 3);
     dev.revoke("calc").await.unwrap();
-    assert_eq!(swarmd.catalog().entries().len(), 1);
+    assert_eq!(toolbox.catalog().await.entries().len(), 1);
     assert!(matches!(
         swarmd.serve(echo_agent()).at(server.address().to_string()).await,
         Err(Error::Listen { .. })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use meshling::{
-    Swarmd,
+    Swarmd, Toolbox,
     a2a::{Agent, AgentCard, Answer, Job},
     http::BoxError,
     json, mcp,
@@ -16,14 +16,16 @@ use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 #[tokio::main]
 async fn main() -> Result<()> {
     let swarmd = Swarmd::builder().environment(Environment::process()).build()?;
+    let toolbox = Toolbox::builder().source(swarmd.clone()).poll_interval(Duration::MAX).build();
     let card = AgentCard::new("Actor", "Follows the tests' script.").with_skill("act", "Acts.");
     let server = swarmd.serve(Agent::new(card, act)).at("127.0.0.1:0").await?;
     println!("{}", json!({"url": server.url()}));
 
     let mut lines = BufReader::new(stdin()).lines();
     while let Some(line) = lines.next_line().await? {
-        let result =
-            carry_out(&swarmd, &line.parse()?).await.or_else(|error| error.downcast().map(kind))?;
+        let result = carry_out(&swarmd, &toolbox, &line.parse()?)
+            .await
+            .or_else(|error| error.downcast().map(kind))?;
         println!("{}", json!({"ok": true, "result": result}));
     }
     Ok(())
@@ -39,7 +41,7 @@ async fn act(job: Job) -> Result<Answer, BoxError> {
     Ok(().into())
 }
 
-async fn carry_out(swarmd: &Swarmd, command: &Value) -> Result<Value> {
+async fn carry_out(swarmd: &Swarmd, toolbox: &Toolbox, command: &Value) -> Result<Value> {
     let text = |member: &str| command[member].as_str().unwrap_or_default();
     let server = || text("server").parse().map(|id| swarmd.mcp_at(id));
     Ok(match text("cmd") {
@@ -55,10 +57,9 @@ async fn carry_out(swarmd: &Swarmd, command: &Value) -> Result<Value> {
         "tools" => json!(server()?.tools().await.map_err(Error::from)?),
         "call" => json!(server()?.call(text("tool"), &command["args"]).await.map_err(Error::from)?),
         "raw" => server()?.raw(text("method"), Value::Null).await.map_err(Error::from)?,
-        "catalog" => swarmd.catalog().entries().map(|entry| entry.name()).collect(),
+        "catalog" => toolbox.catalog().await.entries().map(|entry| entry.name()).collect(),
         "ask" => {
-            let agent =
-                swarmd.agent(text("agent")).await?.with_poll_interval(Duration::from_millis(20));
+            let agent = swarmd.agent(text("agent")).with_poll_interval(Duration::from_millis(20));
             agent.send(text("text")).await?.text().into()
         }
         other => bail!("there is no command {other:?}"),

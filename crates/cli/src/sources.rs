@@ -1,0 +1,129 @@
+//! The ways that the environment and `--workspace` set up, for the commands that only call.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use meshling::{
+    Connections, Mesh, Swarmd, Toolbox,
+    swarmd::Environment,
+    toolbox::{Builder, Group, MeshSource, Source},
+};
+
+use crate::{enroll, token, workspace::Workspace};
+
+pub(crate) const NOTHING_SET_UP: &str =
+    "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sources", after_help = enroll::ENVIRONMENT_HELP)]
+pub(crate) struct Options {
+    /// Act for this person, with their own logins to the workspace's servers
+    #[arg(long, value_name = "ID")]
+    user: Option<String>,
+    /// Show the mesh this token from `meshling token`, instead of the member's own
+    #[arg(long, value_name = "FILE")]
+    task_token: Option<PathBuf>,
+    /// How long to wait for a source's tools
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = token::lifetime)]
+    deadline: Duration,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which tools")]
+pub(crate) struct Filters {
+    /// Keep only the tools that match, such as 'mesh_calc__*'. May be repeated
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Leave out the tools that match. May be repeated
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    deny: Vec<String>,
+    /// Pin each tool in this file, and hold one that changes until `tools --approve`
+    #[arg(long, value_name = "FILE")]
+    pins: Option<PathBuf>,
+}
+
+/// Each is `None` if it is not set up. One that is set up wrongly costs only its own tools.
+pub(crate) struct Sources {
+    pub(crate) mesh: Option<Result<MeshSource>>,
+    pub(crate) swarmd: Option<Result<Swarmd>>,
+    pub(crate) connections: Option<Result<Connections>>,
+    user: Option<String>,
+    deadline: Duration,
+}
+
+pub(crate) fn has_mesh() -> bool {
+    std::env::var_os("AGENTMESH_CONTROL_PLANE_URL").is_some_and(|url| !url.is_empty())
+}
+
+impl Options {
+    pub(crate) async fn open(self, workspace: &Workspace) -> Sources {
+        let mesh = if has_mesh() { Some(self.mesh().await) } else { None };
+        let swarmd = Environment::process().has_credentials().then(|| Ok(Swarmd::from_env()?));
+        let connections = if workspace.is_present() { Some(workspace.open().await) } else { None };
+        let for_user = |all: Connections| {
+            self.user.as_deref().map_or_else(|| all.clone(), |user| all.as_user(user))
+        };
+        let connections = connections.map(|opened| opened.map(for_user));
+        Sources { mesh, swarmd, connections, user: self.user, deadline: self.deadline }
+    }
+
+    async fn mesh(&self) -> Result<MeshSource> {
+        let builder = Mesh::from_env()?.calls_only().on_pending(enroll::report_waiting());
+        let Some(path) = &self.task_token else { return Ok(builder.into()) };
+        let token = token::read_line(path).and_then(|text| Ok(text.parse()?));
+        let token =
+            token.with_context(|| format!("could not read the token in {}", path.display()))?;
+        Ok(builder.join().await?.with_token(token).into())
+    }
+}
+
+impl Filters {
+    pub(crate) fn are_set(&self) -> bool {
+        !self.allow.is_empty() || !self.deny.is_empty() || self.pins.is_some()
+    }
+}
+
+impl Sources {
+    pub(crate) fn toolbox(&self, filters: &Filters, builder: Builder) -> Result<Toolbox> {
+        ensure!(
+            self.mesh.is_some() || self.swarmd.is_some() || self.connections.is_some(),
+            NOTHING_SET_UP
+        );
+        let mut builder = builder.deadline(self.deadline);
+        builder =
+            filters.allow.iter().fold(builder, |builder, pattern| builder.allow(pattern.trim()));
+        builder =
+            filters.deny.iter().fold(builder, |builder, pattern| builder.deny(pattern.trim()));
+        builder = filters.pins.iter().fold(builder, Builder::pins);
+        // What the user has written down has the first claim on a name.
+        builder = with(builder, "workspace", &self.connections);
+        builder = with(builder, "swarmd", &self.swarmd);
+        let toolbox = with(builder, "mesh", &self.mesh).build();
+        Ok(self.user.as_deref().map_or_else(|| toolbox.clone(), |user| toolbox.as_user(user)))
+    }
+
+    pub(crate) async fn joined(&self) -> Result<&Mesh> {
+        match self.mesh.as_ref().context("that is on a mesh: set AGENTMESH_CONTROL_PLANE_URL")? {
+            Ok(mesh) => Ok(mesh.joined().await?),
+            Err(error) => anyhow::bail!("{error:#}"),
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        tokio::join!(close(&self.mesh), close(&self.swarmd), close(&self.connections));
+    }
+}
+
+fn with(builder: Builder, name: &str, source: &Option<Result<impl Source + Clone>>) -> Builder {
+    match source {
+        Some(Ok(source)) => builder.source(source.clone()),
+        Some(Err(error)) => builder.source(Group::failing(name, format!("{error:#}"))),
+        None => builder,
+    }
+}
+
+async fn close(source: &Option<Result<impl Source>>) {
+    if let Some(Ok(source)) = source {
+        source.close().await;
+    }
+}

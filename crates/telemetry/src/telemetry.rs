@@ -1,0 +1,133 @@
+use std::sync::{Arc, atomic::Ordering};
+
+use http::Request;
+use meshling_carrier::{Body, Direct, Http, HttpService, urls};
+use opentelemetry::{KeyValue, trace::TracerProvider};
+use opentelemetry_appender_tracing::layer::OpenTelemetryTracingBridge;
+use opentelemetry_sdk::{Resource, logs::SdkLoggerProvider, trace::SdkTracerProvider};
+use tracing::{Level, Metadata, Subscriber};
+use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
+
+use crate::{
+    export::{Exporter, Sink},
+    marks::Marks,
+};
+
+/// What these log while exporting would be exported in turn, without end.
+const LEFT_OUT: [&str; 6] =
+    ["h2", "hyper", "meshling_telemetry", "opentelemetry", "reqwest", "rustls"];
+
+/// A setting that cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+/// An export in the background, which never holds up or fails the program. A batch that cannot be
+/// delivered is dropped and [counted](Self::dropped). It must be made on a tokio runtime.
+#[derive(Clone, Debug)]
+pub struct Telemetry {
+    spans: Option<SdkTracerProvider>,
+    logs: Option<(SdkLoggerProvider, Level)>,
+    sink: Arc<Sink>,
+}
+
+/// What is sent.
+pub(crate) struct Signals {
+    pub(crate) spans: bool,
+    pub(crate) logs: Option<Level>,
+    pub(crate) resource: Vec<KeyValue>,
+}
+
+impl Telemetry {
+    /// Sends spans and logs, from the `INFO` level up, to `<url>/v1/traces` and `<url>/v1/logs`.
+    pub fn otlp(service_name: &str, url: &str) -> Result<Self, Error> {
+        Self::otlp_through(service_name, url, Direct::default())
+    }
+
+    /// The same through `carrier`, which can add a collector's key.
+    pub fn otlp_through(
+        service_name: &str,
+        url: &str,
+        carrier: impl HttpService,
+    ) -> Result<Self, Error> {
+        let url = base_url(url)?;
+        let service = tower::ServiceExt::map_request(carrier, move |request| under(&url, request));
+        let signals = Signals { spans: true, logs: Some(Level::INFO), resource: Vec::new() };
+        Ok(Self::new(service_name, Sink::new(Http::new(service)), signals))
+    }
+
+    /// The layer to add to the program's subscriber.
+    pub fn layer<S>(&self) -> impl Layer<S> + use<S>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let spans = self.spans.as_ref().map(|provider| {
+            // Events are logs. In a span they would slip past the switch for logs.
+            let is_sent = |meta: &Metadata<'_>| meta.is_span() && is_wanted(meta, Level::INFO);
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer("meshling"))
+                .with_filter(filter_fn(is_sent))
+        });
+        let logs = self.logs.clone().map(|(provider, level)| {
+            OpenTelemetryTracingBridge::new(&provider)
+                .with_filter(filter_fn(move |meta| is_wanted(meta, level)))
+        });
+        Layer::and_then(spans, logs)
+    }
+
+    /// How many spans and log records could not be delivered.
+    pub fn dropped(&self) -> u64 {
+        self.sink.dropped.load(Ordering::Relaxed)
+    }
+
+    /// Sends what is waiting, and stops.
+    pub async fn close(&self) {
+        let Self { spans, logs, .. } = self.clone();
+        let closing =
+            move || (spans.map(|spans| spans.shutdown()), logs.map(|(logs, _)| logs.shutdown()));
+        tokio::task::spawn_blocking(closing).await.ok();
+    }
+
+    pub(crate) fn new(service_name: &str, sink: Sink, signals: Signals) -> Self {
+        let resource = Resource::builder().with_service_name(service_name.to_owned());
+        let (resource, sink) = (resource.with_attributes(signals.resource).build(), Arc::new(sink));
+        let spans = signals.spans.then(|| {
+            let provider = SdkTracerProvider::builder().with_resource(resource.clone());
+            provider
+                .with_span_processor(Marks::default())
+                .with_batch_exporter(Exporter::new(&sink))
+                .build()
+        });
+        let logs = signals.logs.map(|level| {
+            let provider = SdkLoggerProvider::builder().with_resource(resource);
+            (
+                provider
+                    .with_log_processor(Marks::default())
+                    .with_batch_exporter(Exporter::new(&sink))
+                    .build(),
+                level,
+            )
+        });
+        Self { spans, logs, sink }
+    }
+}
+
+fn is_wanted(meta: &Metadata<'_>, level: Level) -> bool {
+    *meta.level() <= level && !LEFT_OUT.iter().any(|name| meta.target().starts_with(name))
+}
+
+pub(crate) fn base_url(text: &str) -> Result<String, Error> {
+    let url = urls::base_url(text).map(|url| url.as_str().trim_end_matches('/').to_owned());
+    url.ok_or_else(|| {
+        Error(format!(
+            "{:?} is not a URL such as http://127.0.0.1:4318",
+            urls::without_secrets(text)
+        ))
+    })
+}
+
+/// `request`, whose URI is only a path, at `base`.
+pub(crate) fn under(base: &str, mut request: Request<Body>) -> Request<Body> {
+    *request.uri_mut() = format!("{base}{}", request.uri()).parse().unwrap_or_default();
+    request
+}

@@ -1,0 +1,69 @@
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use wildmatch::WildMatch;
+
+use crate::{Source, Toolbox, compose::Rules, engine::Timing, pins::Pins};
+
+/// What a [`Toolbox`] is made of.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    sources: Vec<Arc<dyn Source>>,
+    rules: Rules,
+    timing: Timing,
+}
+
+impl Builder {
+    /// Adds a source. Where two tools want one name, the earlier source's has it.
+    pub fn source(mut self, source: impl Source) -> Self {
+        self.sources.push(Arc::new(source));
+        self
+    }
+
+    /// Keeps only the tools that match this or another allowed pattern, such as `mesh_calc__*`.
+    /// A pattern is tried on a tool's name here and on its name at its server.
+    pub fn allow(mut self, pattern: &str) -> Self {
+        self.rules.allowed.push(WildMatch::new(pattern));
+        self
+    }
+
+    /// Leaves out the tools that match, whatever is allowed.
+    pub fn deny(mut self, pattern: &str) -> Self {
+        self.rules.denied.push(WildMatch::new(pattern));
+        self
+    }
+
+    /// Keeps in `file` a digest of each tool as it is first seen. One that changes is then held
+    /// until it is [approved](Toolbox::approve). While the file cannot be used, there are no tools.
+    pub fn pins(mut self, file: impl Into<PathBuf>) -> Self {
+        self.rules.pins = Some(Pins(file.into()));
+        self
+    }
+
+    /// How long a listing waits for all of its sources, instead of 10 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.timing.deadline = deadline.min(Timing::LONGEST);
+        self
+    }
+
+    /// How often each source is asked for its servers and agents, instead of every 10 s.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.timing.poll = interval.clamp(Timing::SHORTEST_POLL, Timing::LONGEST);
+        self
+    }
+
+    /// Starts following the sources. It must be called on a tokio runtime.
+    pub fn build(self) -> Toolbox {
+        Toolbox::start(self.sources, self.rules, self.timing)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sources: Vec<_> = self.sources.iter().map(|source| source.name()).collect();
+        f.debug_struct("Builder")
+            .field("sources", &sources)
+            .field("rules", &self.rules)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,211 @@
+//! Keeping the catalogue current. Each source and each group has a task of its own, so none waits
+//! for another. They write to one board, and whatever is on it is published.
+
+mod follow;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::join};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error, Failure, Source,
+    catalog::Contents,
+    compose::{Offering, Rules, Stock},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub(crate) deadline: Duration,
+    pub(crate) poll: Duration,
+}
+
+impl Timing {
+    pub(crate) const SHORTEST_POLL: Duration = Duration::from_millis(10);
+    pub(crate) const LONGEST: Duration = Duration::from_hours(24);
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { deadline: Duration::from_secs(10), poll: Duration::from_secs(10) }
+    }
+}
+
+/// A request to look at a source, and at all of its groups, again.
+#[derive(Clone, Copy)]
+struct Round {
+    number: u64,
+    /// The one deadline, for the source and its groups together.
+    until: Instant,
+}
+
+/// In place of a round's number: it is past its deadline, so no round waits for it.
+const OVERDUE: u64 = u64::MAX;
+
+pub(crate) struct Engine {
+    pub(crate) sources: Vec<Followed>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) timing: Timing,
+    pub(crate) published: watch::Sender<Published>,
+    /// Ends the following of sources, which would open their sessions again.
+    pub(crate) stopped: CancellationToken,
+    dirty: Notify,
+}
+
+pub(crate) struct Followed {
+    pub(crate) source: Arc<dyn Source>,
+    asked: watch::Sender<Round>,
+    board: Mutex<Board>,
+}
+
+/// What is known of one source.
+#[derive(Default)]
+struct Board {
+    /// The last round that it has finished.
+    round: u64,
+    failure: Option<Error>,
+    groups: BTreeMap<Arc<str>, Slot>,
+}
+
+struct Slot {
+    round: u64,
+    offering: Offering,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Published {
+    pub(crate) contents: Arc<Contents>,
+    pub(crate) stock: Arc<Stock>,
+    /// For each source, the last round that is wholly in here.
+    rounds: Option<Vec<u64>>,
+}
+
+impl Published {
+    /// Whether each source has answered once, or has missed its deadline.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.rounds.as_ref().is_some_and(|rounds| !rounds.contains(&0))
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(
+        sources: Vec<Arc<dyn Source>>,
+        rules: Rules,
+        timing: Timing,
+    ) -> (Arc<Self>, JoinSet<()>) {
+        let first = Round { number: 1, until: Instant::now() + timing.deadline };
+        let follow =
+            |source| Followed { source, asked: watch::Sender::new(first), board: Mutex::default() };
+        let engine = Arc::new(Self {
+            sources: sources.into_iter().map(follow).collect(),
+            rules: rules.into(),
+            timing,
+            published: watch::Sender::default(),
+            stopped: CancellationToken::new(),
+            dirty: Notify::new(),
+        });
+        let mut tasks = JoinSet::new();
+        for index in 0..engine.sources.len() {
+            // Now, so that no change is missed while the task waits to start.
+            let changes = engine.sources[index].source.changes();
+            let following = join(
+                engine.clone().follow_source(index),
+                engine.clone().follow_changes(index, changes),
+            );
+            tasks.spawn(engine.stopped.clone().run_until_cancelled_owned(following).map(drop));
+        }
+        tasks.spawn(engine.clone().publish());
+        (engine, tasks)
+    }
+
+    /// Looks at one source again, and waits until the outcome has been published.
+    pub(crate) async fn refresh(&self, index: usize) {
+        let mut asked = 0;
+        self.sources[index].asked.send_modify(|round| {
+            asked = round.number + 1;
+            *round = Round { number: asked, until: Instant::now() + self.timing.deadline };
+        });
+        self.published_when(|published| {
+            published.rounds.as_ref().is_some_and(|rounds| rounds[index] >= asked)
+        })
+        .await;
+    }
+
+    pub(crate) async fn published_when(
+        &self,
+        is_ready: impl FnMut(&Published) -> bool,
+    ) -> Published {
+        let mut published = self.published.subscribe();
+        self.stopped
+            .run_until_cancelled(async { published.wait_for(is_ready).await.map(drop) })
+            .await;
+        published.borrow().clone()
+    }
+
+    /// `change` says whether it has changed anything.
+    fn write(&self, index: usize, change: impl FnOnce(&mut Board) -> bool) {
+        if change(&mut self.sources[index].board.lock()) {
+            self.dirty.notify_one();
+        }
+    }
+
+    async fn publish(self: Arc<Self>) {
+        loop {
+            let (stock, rounds) = self.take_stock();
+            let contents = self.rules.compose(stock.clone()).await;
+            let before = self.published.borrow().contents.clone();
+            log_news(&before, &contents);
+            let awaits_file = !contents.held.is_empty()
+                || contents
+                    .failures
+                    .iter()
+                    .any(|failure| matches!(failure.error, Error::Pins { .. }));
+            self.published.send_replace(Published {
+                contents,
+                stock: stock.into(),
+                rounds: Some(rounds),
+            });
+            if awaits_file {
+                timeout(self.timing.poll, self.dirty.notified()).await.ok();
+            } else {
+                self.dirty.notified().await;
+            }
+        }
+    }
+
+    fn take_stock(&self) -> (Stock, Vec<u64>) {
+        let (mut stock, mut rounds) = (Stock::default(), Vec::new());
+        for Followed { source, board, .. } in &self.sources {
+            let board = board.lock();
+            rounds.push(board.groups.values().map(|slot| slot.round).fold(board.round, u64::min));
+            stock.offerings.extend(board.groups.values().map(|slot| slot.offering.clone()));
+            stock.failures.extend(
+                board.failure.clone().map(|error| Failure { source: source.name(), error }),
+            );
+            stock.has_empty_source |= board.failure.is_none() && board.groups.is_empty();
+        }
+        (stock, rounds)
+    }
+}
+
+fn log_news(before: &Contents, now: &Contents) {
+    for Failure { source, error } in &now.failures {
+        if !before.failures.iter().any(|known| known.source == *source) {
+            tracing::warn!(source, %error, "a source of tools is failing");
+        }
+    }
+    for entry in &now.held {
+        if !before.held.iter().any(|known| known.name() == entry.name()) {
+            tracing::warn!(
+                tool = entry.name(),
+                "a pinned tool has changed, and is held until it is approved"
+            );
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The task of a source, and the task of a group.
+
+use std::{
+    collections::{HashMap, HashSet},
+    future::pending,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::BoxStream};
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{Engine, OVERDUE, Round, Slot};
+use crate::{
+    Change, Error, Group,
+    compose::Offering,
+    group::{Listed, Live},
+};
+
+/// Many servers do not say when their tools change.
+const RELIST: Duration = Duration::from_mins(1);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+/// Between two listings that a server, or a failed call, asks for.
+const CALM: Duration = Duration::from_millis(100);
+
+/// The tasks of one source's groups.
+#[derive(Default)]
+struct Crew {
+    tasks: JoinSet<()>,
+    members: HashMap<Arc<str>, (String, AbortHandle)>,
+}
+
+impl Engine {
+    pub(super) async fn follow_changes(
+        self: Arc<Self>,
+        index: usize,
+        changes: BoxStream<'static, Change>,
+    ) {
+        // Changes that pile up during one round share the next.
+        let mut changes = changes.ready_chunks(1024);
+        while let Some(_changes) = changes.next().await {
+            self.refresh(index).await;
+        }
+    }
+
+    pub(super) async fn follow_source(self: Arc<Self>, index: usize) {
+        let (mut asked, mut crew) = (self.sources[index].asked.subscribe(), Crew::default());
+        let (mut round, mut retry) = (*asked.borrow_and_update(), FIRST_RETRY);
+        loop {
+            let overdue = || {
+                self.write(index, |board| {
+                    (board.round, board.failure) =
+                        (OVERDUE, Some(Error::Late(self.timing.deadline)));
+                    true
+                });
+            };
+            let failure =
+                patiently(round.until, overdue, self.survey(index, round, &mut crew)).await;
+            let pause = self
+                .timing
+                .poll
+                .min(backoff(&mut retry, failure.is_some()).unwrap_or(Duration::MAX));
+            self.write(index, |board| {
+                let is_news =
+                    board.round != round.number || board.failure.is_some() || failure.is_some();
+                (board.round, board.failure) = (round.number, failure);
+                is_news
+            });
+            round = self.next_round(&mut asked, round, sleep(pause)).await;
+        }
+    }
+
+    /// Starts a task for each new group, and stops those of the groups that have gone.
+    async fn survey(
+        self: &Arc<Self>,
+        index: usize,
+        round: Round,
+        crew: &mut Crew,
+    ) -> Option<Error> {
+        let (mut groups, mut seen, mut failure) =
+            (self.sources[index].source.groups(), HashSet::new(), None);
+        while let Some(group) = groups.next().await {
+            match group {
+                Ok(group) if seen.insert(group.key.clone()) => {
+                    self.enlist(index, round, crew, group)
+                }
+                Ok(_) => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+        if failure.is_none() {
+            for (key, (_, task)) in crew.members.extract_if(|key, _| !seen.contains(key)) {
+                task.abort();
+                self.write(index, |board| board.groups.remove(&key).is_some());
+            }
+        }
+        while crew.tasks.try_join_next().is_some() {}
+        failure
+    }
+
+    fn enlist(self: &Arc<Self>, index: usize, round: Round, crew: &mut Crew, group: Group) {
+        if crew.members.get(&group.key).is_some_and(|(stamp, _)| *stamp == group.stamp) {
+            return;
+        }
+        let (key, stamp, live) = (group.key.clone(), group.stamp.clone(), Live::new(group));
+        self.write(index, |board| {
+            let offering = Offering { live: live.clone(), tools: None, failure: None };
+            // A group that is found in a later poll must not make the catalogue less than whole.
+            let round = if board.round < round.number { board.round } else { round.number };
+            board.groups.insert(key.clone(), Slot { round, offering }).is_some()
+        });
+        let task = crew.tasks.spawn(self.clone().follow_group(index, round, live));
+        crew.members.insert(key, (stamp, task)).inspect(|(_, replaced)| replaced.abort());
+    }
+
+    async fn follow_group(self: Arc<Self>, index: usize, mut round: Round, live: Arc<Live>) {
+        let (mut asked, mut retry) = (self.sources[index].asked.subscribe(), FIRST_RETRY);
+        // What a late source finds still gets its chance to answer.
+        if round.until <= Instant::now() {
+            round.until = Instant::now() + self.timing.deadline;
+        }
+        loop {
+            let overdue =
+                || self.record(index, &live, OVERDUE, Err(Error::Late(self.timing.deadline)));
+            let (listed, notices) =
+                match patiently(round.until, overdue, live.group.list(None)).await {
+                    Ok((tools, notices)) => (Ok(tools), notices),
+                    Err(error) => (Err(error), None),
+                };
+            let pause = backoff(&mut retry, listed.is_err());
+            self.record(index, &live, round.number, listed);
+            let reason = async {
+                sleep(CALM).await;
+                tokio::select! {
+                    () = sleep(pause.unwrap_or(RELIST)) => {}
+                    () = live.doubted.notified(), if pause.is_none() => {}
+                    () = noticed(notices) => {}
+                }
+            };
+            round = self.next_round(&mut asked, round, reason).await;
+        }
+    }
+
+    fn record(
+        &self,
+        index: usize,
+        live: &Arc<Live>,
+        round: u64,
+        listed: Result<Arc<[Listed]>, Error>,
+    ) {
+        let failure = listed.as_ref().err().cloned();
+        live.failure.lock().clone_from(&failure);
+        self.write(index, |board| {
+            let slot = board
+                .groups
+                .get_mut(&live.group.key)
+                .filter(|slot| Arc::ptr_eq(&slot.offering.live, live));
+            let Some(slot) = slot else { return false };
+            match listed {
+                Ok(tools) => slot.offering.tools = Some(tools),
+                Err(error) if error.is_denial() => slot.offering.tools = None,
+                Err(_) => {}
+            }
+            (slot.round, slot.offering.failure) = (round, failure);
+            true
+        });
+    }
+
+    /// The round that is asked for next, or else the last one again, for a `reason` of the task's own.
+    async fn next_round(
+        &self,
+        asked: &mut watch::Receiver<Round>,
+        last: Round,
+        reason: impl Future<Output = ()>,
+    ) -> Round {
+        tokio::select! {
+            Ok(round) = async { asked.wait_for(|round| round.number > last.number).await.map(|round| *round) } => round,
+            () = reason => Round { until: Instant::now() + self.timing.deadline, ..last },
+        }
+    }
+}
+
+/// Calls `overdue` if `work` is not done in time, and lets it go on.
+async fn patiently<T>(until: Instant, overdue: impl FnOnce(), work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(done) = timeout_at(until, &mut work).await {
+        return done;
+    }
+    overdue();
+    work.await
+}
+
+/// The pause before another try, if this one has failed.
+fn backoff(next: &mut Duration, has_failed: bool) -> Option<Duration> {
+    let pause = has_failed.then_some(*next);
+    *next = pause.map_or(FIRST_RETRY, |pause| (pause * 2).min(LAST_RETRY));
+    pause
+}
+
+async fn noticed(notices: Option<watch::Receiver<()>>) {
+    if let Some(mut notices) = notices
+        && notices.changed().await.is_ok()
+    {
+        return;
+    }
+    pending().await
+}

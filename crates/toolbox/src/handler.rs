@@ -1,0 +1,111 @@
+//! The toolbox as an MCP server.
+
+use std::time::Duration;
+
+use meshling_mcp_relay::{Invocation, ToolResult};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{
+        CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    },
+    service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext},
+};
+
+use crate::{Error, Toolbox};
+
+/// rmcp does not tell a handler when its client has gone.
+const LIVENESS_CHECK: Duration = Duration::from_secs(10);
+
+impl Toolbox {
+    /// Answers MCP on this process's stdin and stdout, until stdin ends.
+    pub async fn serve_stdio(&self) -> Result<(), Error> {
+        match self.clone().serve(rmcp::transport::stdio()).await {
+            Ok(running) => drop(running.waiting().await),
+            Err(ServerInitializeError::ConnectionClosed(_)) => {}
+            Err(error) => {
+                return Err(Error::Serve(format!("the MCP session did not start: {error}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `notify` after each change, for as long as it succeeds.
+    async fn announce_changes<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
+        let mut catalog = self.catalog().await;
+        loop {
+            catalog = self.changed(&catalog).await;
+            if !notify().await {
+                return;
+            }
+        }
+    }
+}
+
+impl ServerHandler for Toolbox {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build(),
+        )
+        .with_server_info(Implementation::new("meshling", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(
+            self.catalog().await.entries().map(|entry| entry.tool().clone()).collect(),
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let work =
+            |invocation| self.call(&call.name, &call.arguments).within(invocation).into_future();
+        let result = match Invocation::answer(context, work).await? {
+            Ok(result) => result,
+            Err(error @ Error::Unknown { .. }) => {
+                return Err(ErrorData::invalid_params(error.to_string(), None));
+            }
+            Err(error) => ToolResult::failure(error.for_a_model()),
+        };
+        Ok(result.into_raw().into())
+    }
+
+    async fn on_initialized(
+        &self,
+        NotificationContext { peer, .. }: NotificationContext<RoleServer>,
+    ) {
+        let toolbox = self.clone();
+        tokio::spawn(async move {
+            let gone = async {
+                while !peer.is_transport_closed() {
+                    tokio::time::sleep(LIVENESS_CHECK).await;
+                }
+            };
+            tokio::select! {
+                () = toolbox.announce_changes(|| async { peer.notify_tool_list_changed().await.is_ok() }) => {}
+                () = gone => {}
+            }
+        });
+    }
+
+    fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(SubscriptionFilter::builder().tools_list_changed().build())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let is_wanted = context.accepted().tools_list_changed == Some(true);
+        let notify = || async { context.sink().notify_tool_list_changed().await.is_ok() };
+        tokio::select! {
+            () = self.announce_changes(notify), if is_wanted => {}
+            () = context.cancelled() => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! One catalogue of local functions, MCP tools and remote agents, from any mix of sources. Start
+//! from [`Toolbox`].
+//!
+//! ```
+//! use meshling_toolbox::Toolbox;
+//! use serde_json::json;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (dev, platform) = (meshling_dev::DevMesh::start().await?, meshling_dev::DevSwarmd::start().await?);
+//! # let (mesh, swarmd) = (dev.join().await?, platform.join()?);
+//! let toolbox = Toolbox::builder().source(mesh).source(swarmd).build();
+//!
+//! let catalog = toolbox.catalog().await;
+//! let for_the_model = catalog.openai_tools();
+//! assert_eq!(catalog.call("mesh_calc__add", json!({"a": 2, "b": 3})).await?.text(), "5");
+//! assert_eq!(catalog.call("echo", json!({"prompt": "hi"})).await?.text(), "echo: hi");
+//! # assert_eq!(for_the_model.len(), catalog.entries().len());
+//! # Ok(()) }
+//! ```
+
+mod agent_tool;
+mod builder;
+mod call;
+mod catalog;
+mod compose;
+mod engine;
+mod error;
+mod group;
+mod handler;
+mod listen;
+mod models;
+mod names;
+mod personal;
+mod pins;
+#[cfg(feature = "rig")]
+mod rig;
+mod source;
+mod toolbox;
+
+pub use builder::Builder;
+pub use call::{Call, User};
+pub use catalog::{Catalog, Entry, Failure};
+pub use error::Error;
+pub use group::Group;
+pub use models::{ModelServer, Models};
+#[cfg(feature = "mesh")]
+pub use source::mesh::MeshSource;
+pub use source::{Change, Source};
+pub use toolbox::Toolbox;

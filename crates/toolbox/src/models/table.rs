@@ -1,0 +1,179 @@
+//! Which servers have which model, and whose turn it is.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use http::{Request, Uri};
+use meshling_carrier::{Body, CarrierError, Outcome, retry::Harmless};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::ModelServer;
+use crate::{Error, Source};
+
+const KEPT_FOR: Duration = Duration::from_secs(30);
+const REST: Duration = Duration::from_secs(15);
+const MAX_LIST: usize = 4 * 1024 * 1024;
+const AT_ONCE: usize = 32;
+
+pub(super) struct Tables {
+    sources: Vec<Arc<dyn Source>>,
+    deadline: Duration,
+    latest: Mutex<Option<Arc<Table>>>,
+    building: Arc<tokio::sync::Mutex<()>>,
+    /// Until when each server that has failed is tried last.
+    resting: Mutex<HashMap<String, Instant>>,
+}
+
+pub(super) struct Table {
+    begun: Instant,
+    models: BTreeMap<String, Rota>,
+    failures: Vec<Error>,
+}
+
+#[derive(Default)]
+struct Rota {
+    servers: Vec<ModelServer>,
+    turn: AtomicUsize,
+}
+
+impl Tables {
+    pub(super) fn new(sources: Vec<Arc<dyn Source>>, deadline: Duration) -> Self {
+        Self {
+            sources,
+            deadline,
+            latest: Mutex::default(),
+            building: Arc::default(),
+            resting: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn recent(&self) -> Arc<Table> {
+        self.built_when(|table| table.begun.elapsed() < KEPT_FOR).await
+    }
+
+    /// The next server for `model`. Only a miss waits for a new table, begun `since` the request
+    /// came; an old one is renewed in the background.
+    pub(super) async fn pick(
+        self: &Arc<Self>,
+        model: &str,
+        tried: &[String],
+        since: Instant,
+    ) -> Option<ModelServer> {
+        let latest = self.latest.lock().clone();
+        if let Some(table) = latest
+            && let Some(server) = self.next_of(&table, model, tried)
+        {
+            if table.begun.elapsed() >= KEPT_FOR
+                && let Ok(building) = self.building.clone().try_lock_owned()
+            {
+                let tables = self.clone();
+                tokio::spawn(async move { (tables.build().await, building) });
+            }
+            return Some(server);
+        }
+        let table = self.built_when(|table| table.begun >= since).await;
+        self.next_of(&table, model, tried)
+    }
+
+    pub(super) fn rest(&self, server: &ModelServer) {
+        self.resting.lock().insert(server.id.clone(), Instant::now() + REST);
+    }
+
+    /// What may explain a model's absence.
+    pub(super) fn excuses(&self) -> String {
+        let latest = self.latest.lock();
+        latest
+            .iter()
+            .flat_map(|table| table.failures.iter().take(3))
+            .map(|error| format!("; {error}"))
+            .collect()
+    }
+
+    fn next_of(&self, table: &Table, model: &str, tried: &[String]) -> Option<ModelServer> {
+        let Rota { servers, turn } = table.models.get(model)?;
+        let first =
+            turn.fetch_add(usize::from(tried.is_empty()), Ordering::Relaxed) % servers.len();
+        let (mut resting, now) = (self.resting.lock(), Instant::now());
+        resting.retain(|_, until| now < *until);
+        let untried = servers[first..]
+            .iter()
+            .chain(&servers[..first])
+            .filter(|server| !tried.contains(&server.id));
+        untried.min_by_key(|server| resting.contains_key(&server.id)).cloned()
+    }
+
+    async fn built_when(&self, serves: impl Fn(&Table) -> bool) -> Arc<Table> {
+        let usable = || self.latest.lock().clone().filter(|table| serves(table));
+        if let Some(table) = usable() {
+            return table;
+        }
+        let _building = self.building.lock().await;
+        match usable() {
+            Some(table) => table,
+            None => self.build().await,
+        }
+    }
+
+    async fn build(&self) -> Arc<Table> {
+        let mut table =
+            Table { begun: Instant::now(), models: BTreeMap::new(), failures: Vec::new() };
+        let servers = stream::select_all(self.sources.iter().map(|source| source.model_servers()));
+        let lists =
+            servers.map(|server| list(server, self.deadline)).buffer_unordered(AT_ONCE).boxed();
+        for listed in lists.take_until(sleep(self.deadline)).collect::<Vec<_>>().await {
+            match listed {
+                Ok((server, models)) => {
+                    for model in models {
+                        table.models.entry(model).or_default().servers.push(server.clone());
+                    }
+                }
+                Err(error) => table.failures.push(error),
+            }
+        }
+        table
+            .models
+            .values_mut()
+            .for_each(|rota| rota.servers.sort_by(|one, other| one.id.cmp(&other.id)));
+        self.latest.lock().insert(Arc::new(table)).clone()
+    }
+}
+
+impl Table {
+    /// Each model in order, with an owner.
+    pub(super) fn models(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.models
+            .iter()
+            .filter_map(|(id, rota)| Some((id.as_str(), rota.servers.first()?.owner.as_str())))
+    }
+}
+
+async fn list(
+    server: Result<ModelServer, Error>,
+    deadline: Duration,
+) -> Result<(ModelServer, Vec<String>), Error> {
+    let (server, mut request) = (server?, Request::new(Body::default()));
+    *request.uri_mut() = Uri::from_static("/models");
+    request.extensions_mut().insert(Harmless);
+    let response = server.http.fetch(deadline, MAX_LIST, request).await?;
+    let list: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let models = match (response.status().as_u16(), list["data"].as_array(), &server.unlisted) {
+        (200, Some(models), _) => {
+            models.iter().filter_map(|model| model["id"].as_str()).map(Into::into).collect()
+        }
+        (404 | 405, _, Some(model)) => vec![model.clone()],
+        (status, ..) => {
+            let reason = format!("{} gave status {status} and no list of models", server.id);
+            return Err(CarrierError::new(Outcome::NeverSent, reason).into());
+        }
+    };
+    Ok((server, models))
+}

@@ -1,0 +1,101 @@
+//! A user's own view: the common catalogue, and the servers that answer only to that user's login.
+//! These are listed on demand, since following them would keep a session open for every user.
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Error,
+    catalog::Contents,
+    compose::{Offering, Stock},
+    engine::{Engine, Published},
+    group::Live,
+};
+
+const KEPT_USERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const KEPT_FOR: Duration = Duration::from_mins(1);
+/// After a prompt failure, such as a login that the user is about to make.
+pub(crate) const RETRY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Views(Mutex<LruCache<Arc<str>, View>>);
+
+#[derive(Clone)]
+struct View {
+    /// The common catalogue that it was made from.
+    base: Arc<Contents>,
+    contents: Arc<Contents>,
+    own: Vec<(Offering, Instant)>,
+}
+
+impl Default for Views {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(KEPT_USERS)))
+    }
+}
+
+impl Views {
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    pub(crate) async fn of(
+        &self,
+        user: &Arc<str>,
+        engine: &Engine,
+        common: Published,
+    ) -> Arc<Contents> {
+        let is_personal = |offering: &Offering| offering.live.group.is_personal;
+        if !common.stock.offerings.iter().any(is_personal) {
+            return common.contents;
+        }
+        let (kept, now) = (self.0.lock().get(user).cloned(), Instant::now());
+        let known = kept.as_ref().map_or(&[][..], |view| &view.own);
+        if let Some(view) = &kept
+            && Arc::ptr_eq(&view.base, &common.contents)
+            && known.iter().all(|(_, until)| now < *until)
+        {
+            return view.contents.clone();
+        }
+
+        let mut stock = Stock::clone(&common.stock);
+        let own = stock.offerings.iter_mut().filter(|offering| is_personal(offering)).map(
+            |offering| async {
+                let identity = |offering: &Offering| {
+                    (offering.live.group.key.clone(), offering.live.group.stamp.clone())
+                };
+                let listed = match known
+                    .iter()
+                    .find(|(known, until)| now < *until && identity(known) == identity(offering))
+                {
+                    Some(fresh) => fresh.clone(),
+                    None => list(offering, user, engine.timing.deadline).await,
+                };
+                *offering = listed.0.clone();
+                listed
+            },
+        );
+        let own = join_all(own).await;
+        let contents = engine.rules.compose(stock).await;
+        self.0
+            .lock()
+            .put(user.clone(), View { base: common.contents, contents: contents.clone(), own });
+        contents
+    }
+}
+
+/// The user's own listing, and until when it serves.
+async fn list(common: &Offering, user: &Arc<str>, deadline: Duration) -> (Offering, Instant) {
+    // One user's failure is nobody else's.
+    let live = Live::new(common.live.group.clone());
+    let (tools, failure, kept_for) =
+        match timeout(deadline, live.group.list(Some(user.clone()))).await {
+            Ok(Ok((tools, _))) => (Some(tools), None, KEPT_FOR),
+            Ok(Err(error)) => (None, Some(error), RETRY),
+            Err(_) => (None, Some(Error::Late(deadline)), KEPT_FOR),
+        };
+    (Offering { live, tools, failure }, Instant::now() + kept_for)
+}

@@ -1,0 +1,94 @@
+//! Trust on first use: a tool's first definition is kept, and a later one must be approved.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use meshling_carrier::BoxError;
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Error};
+
+const VERSION: u32 = 1;
+
+/// The file is read for each use, so an approval by another process counts.
+#[derive(Clone, Debug)]
+pub(crate) struct Pins(pub(crate) PathBuf);
+
+/// By group, then by the tool's own name.
+type Digests = BTreeMap<String, BTreeMap<String, String>>;
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    version: u32,
+    #[serde(default)]
+    pins: Digests,
+}
+
+impl Pins {
+    /// Pins the new ones among `entries`, and returns those that are not as they were pinned.
+    pub(crate) fn changed<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Result<Vec<Entry>, Error> {
+        self.edit(|pins| {
+            let is_changed = |entry: &&Entry| {
+                let digest = hex::encode(entry.0.digest);
+                let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
+                *group.entry(entry.own_name().into()).or_insert_with(|| digest.clone()) != digest
+            };
+            entries.filter(is_changed).cloned().collect()
+        })
+    }
+
+    pub(crate) fn approve(&self, entry: &Entry) -> Result<(), Error> {
+        self.edit(|pins| {
+            let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
+            group.insert(entry.own_name().into(), hex::encode(entry.0.digest));
+        })
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Digests) -> T) -> Result<T, Error> {
+        let edited = || {
+            let lock = File::create(self.0.with_added_extension("lock"))?;
+            lock.lock()?;
+            let before = read(&self.0)?;
+            let mut pins = before.clone();
+            let outcome = change(&mut pins);
+            if pins != before {
+                write(&self.0, pins)?;
+            }
+            Ok(outcome)
+        };
+        edited().map_err(|error: BoxError| Error::Pins {
+            path: self.0.clone(),
+            reason: error.to_string(),
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<Digests, BoxError> {
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Digests::new()),
+        text => text?,
+    };
+    match serde_json::from_str(text.trim_start_matches('\u{feff}'))? {
+        Saved { version: VERSION, pins } => Ok(pins),
+        Saved { version, .. } => {
+            Err(format!("they are of version {version}, and this program reads {VERSION}").into())
+        }
+    }
+}
+
+fn write(path: &Path, pins: Digests) -> Result<(), BoxError> {
+    let path = std::path::absolute(path)?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    let text = serde_json::to_string_pretty(&Saved { version: VERSION, pins })? + "\n";
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

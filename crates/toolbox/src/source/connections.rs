@@ -1,0 +1,61 @@
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use meshling_carrier::CarrierError;
+use meshling_connections::Connections;
+
+use super::{Change, Source};
+use crate::{
+    Error, Group,
+    group::{Kind, connect},
+};
+
+/// Each server's tools are `<id>__<tool>`, and each remote agent is `<id>__ask`.
+impl Source for Connections {
+    fn name(&self) -> String {
+        "workspace".into()
+    }
+
+    fn groups(&self) -> BoxStream<'_, Result<Group, Error>> {
+        let config = self.credentials().workspace().config();
+        let acting_for = |user: Option<std::sync::Arc<str>>, all: &Self| {
+            user.map_or_else(|| all.clone(), |user| all.as_user(&user))
+        };
+        let group = |id: &str, kind| Group::new(&format!("workspace:{id}"), id, kind);
+
+        let servers = config.servers().iter().map(|server| {
+            let (all, id) = (self.clone(), server.id.clone());
+            let connect = connect(move |user| {
+                let (connections, id) = (acting_for(user, &all), id.clone());
+                async move { Ok(connections.mcp(&id).await.map_err(CarrierError::from)?) }
+            });
+            let is_personal = config.is_per_user(server);
+            // Tools that one endpoint listed must not be kept for another.
+            let stamp = format!("{:?}", (&server.endpoint, &server.command, is_personal));
+            Group { is_personal, stamp, ..group(&server.id, Kind::Mcp(connect)) }
+        });
+        let agents = config.skills().iter().filter(|skill| skill.agent.is_some()).map(|skill| {
+            let (all, id) = (self.clone(), skill.id.clone());
+            let connect =
+                connect(move |user| std::future::ready(Ok(acting_for(user, &all).agent(&id))));
+            let agent =
+                group(&skill.id, Kind::Agent { description: skill.description.clone(), connect });
+            Group { key: format!("workspace:skills/{}", skill.id).into(), ..agent }
+        });
+        stream::iter(servers.chain(agents).map(Ok).collect::<Vec<_>>()).boxed()
+    }
+
+    fn changes(&self) -> BoxStream<'static, Change> {
+        let edits = self.credentials().workspace().watch();
+        stream::unfold(edits, |mut edits| async {
+            edits.changed().await.ok().map(|()| (Box::new(()) as Change, edits))
+        })
+        .boxed()
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Self::close(self).boxed()
+    }
+}
