@@ -39,6 +39,7 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     let peers = [
         ("MESHLING", target_dir().join("debug/meshling")),
         ("SWARMD_RUNNER", target_dir().join("debug/swarmd-runner")),
+        ("TOOLBOX_FIXTURE", target_dir().join("debug/toolbox-fixture")),
         ("PYTHON_A2A_0_3", old_a2a),
         ("GO_PEER", go_peer),
         ("PYTHON_SWARMKIT", swarmkit),

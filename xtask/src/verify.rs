@@ -20,12 +20,21 @@ pub(crate) fn run() -> Result<()> {
         "--features swarmd",
         "--features connections",
         "--features postgres",
+        "--features toolbox",
+        "--features toolbox,mesh",
+        "--features toolbox,swarmd",
+        "--features toolbox,connections",
+        "--features rig",
+        "--features otlp",
+        "--features otlp,swarmd",
     ] {
         let alone =
             format!("check --locked -p meshling -p meshling-dev --no-default-features {features}");
         shell::run(&mut cargo(&alone))?;
     }
-    for package in ["meshling-connections", "meshling-swarmd", "meshling-webhook"] {
+    for package in
+        ["meshling-connections", "meshling-swarmd", "meshling-toolbox", "meshling-webhook"]
+    {
         check_stays_light(package)?;
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! `meshling demo`: the whole product in a few steps, on real sockets.
 
+mod toolbox;
+
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
@@ -71,7 +73,8 @@ pub(crate) async fn run(output: Output) -> Result<()> {
         other => bail!("the missing label was not noticed: {other:?}"),
     }
 
-    tokio::join!(asker.close(), helper.close());
+    toolbox::show(&mut story, asker).await?;
+    helper.close().await;
     Ok(output.result(
         &json!({"steps": story.steps}),
         "To keep a mesh running for your own program: meshling dev mesh",

@@ -3,6 +3,7 @@
 
 mod crashes;
 mod publishing;
+mod toolbox;
 #[path = "../../../../testdata/vectors.rs"]
 mod vectors;
 
@@ -99,9 +100,15 @@ impl Dev {
 async fn the_demo_shows_a_call_a_message_and_a_refusal_with_its_reason() {
     let (code, story, log) = run(&mut meshling("demo"), "").await;
     assert_eq!((code, log.as_str()), (0, ""));
-    for shown in
-        ["mcp://calc", "add(2, 3)      5", "echo: hello", "lacks the required labels region=eu"]
-    {
+    for shown in [
+        "mcp://calc",
+        "add(2, 3)      5",
+        "echo: hello",
+        "lacks the required labels region=eu",
+        "echo: through the relay",
+        "lunch at noon",
+        "diary__today, echo",
+    ] {
         assert!(story.contains(shown), "{story}");
     }
 }

@@ -144,3 +144,27 @@ async fn a_permission_is_checked_before_anything_is_called() {
     );
     assert_eq!(office.remote.count("tools/call"), 3);
 }
+
+#[tokio::test]
+async fn a_toolbox_lists_and_calls_a_per_user_server_as_each_user() {
+    let office = Office::new("").await;
+    let connections = office.open(&[]).await;
+    for (credential, owner) in [("shared", "ann"), ("diary", "ann"), ("diary", "bob")] {
+        log_in(&connections, credential, owner, &[]).await.unwrap();
+    }
+    let toolbox = meshling_toolbox::Toolbox::builder().source(connections.clone()).build();
+    for user in ["ann", "bob"] {
+        let answer = toolbox.as_user(user).call("diary__who", ()).await.unwrap();
+        assert_eq!(answer.text(), format!("{user} in a session of {user}"));
+    }
+    let eve = toolbox.as_user("eve");
+    for catalog in [toolbox.catalog().await, eve.catalog().await] {
+        assert!(catalog.get("diary__who").is_err() && catalog.get("shared__who").is_ok());
+        assert_eq!(catalog.failures()[0].source, "workspace:diary");
+    }
+    log_in(&connections, "diary", "eve", &[]).await.unwrap();
+    assert_eq!(
+        eve.refresh().await.call("diary__who", ()).await.unwrap().text(),
+        "eve in a session of eve"
+    );
+}
