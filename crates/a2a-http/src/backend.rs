@@ -20,6 +20,7 @@ impl Backend {
     /// Answers `request`, whose own URI is ignored. `path` follows the backend's root: it starts
     /// with a slash, or is empty for the root exactly as it was given. If the server
     /// could not be reached, the response has [`Outcome::NeverSent`] in its extensions.
+    #[doc(hidden)]
     pub async fn answer(
         &self,
         request: Request<Body>,
@@ -30,6 +31,7 @@ impl Backend {
     }
 
     /// The same, showing a service in this process the `host` that was asked for.
+    #[doc(hidden)]
     pub async fn answer_as(
         &self,
         host: Option<HeaderValue>,
@@ -73,11 +75,13 @@ impl Backend {
     }
 
     /// Whether it is a server at a URL, which can be down while this process is up.
+    #[doc(hidden)]
     pub fn is_remote(&self) -> bool {
         self.root.is_some()
     }
 
     /// The status that it answers a GET of `path` with.
+    #[doc(hidden)]
     pub async fn probe(&self, path: &str) -> Result<StatusCode, BoxError> {
         let mut request = Request::default();
         *request.uri_mut() = self.target(path, None).ok_or("the path is not valid")?;
@@ -96,6 +100,7 @@ impl Backend {
     }
 
     /// The path that the backend's own URLs start with.
+    #[doc(hidden)]
     pub fn root_path(&self) -> &str {
         self.root.as_ref().map_or("/", Url::path)
     }

@@ -64,6 +64,7 @@ impl Client {
 
     /// The same, for a relay that speaks only A2A 0.3 at its card's `url`, and does not stream.
     /// Each message is sent as blocking.
+    #[doc(hidden)]
     pub fn relayed(carrier: impl HttpService, url: &str) -> Self {
         Self { is_relayed: true, ..Self::new(carrier, url) }
     }
@@ -71,6 +72,7 @@ impl Client {
     /// For an agent that is known only by a name, given in place of its URL: the first call has
     /// `locate` find the URL.
     #[must_use]
+    #[doc(hidden)]
     pub fn located_by<F>(self, locate: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, CarrierError>> + Send + 'static,

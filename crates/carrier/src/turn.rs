@@ -43,6 +43,7 @@ impl Turn {
 
     /// The same turn, with the trace and the correlation ID that `headers` may have.
     #[must_use]
+    #[doc(hidden)]
     pub fn continuing(self, headers: &HeaderMap) -> Self {
         self.adopt(headers);
         self.with_trace(|name| headers.get(name)?.to_str().ok())
@@ -50,6 +51,7 @@ impl Turn {
 
     /// The same turn, in the trace whose `traceparent` and `tracestate` `field` gives, if it is valid.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_trace<'a>(self, field: impl Fn(&str) -> Option<&'a str>) -> Self {
         let trace = field(TRACE_PARENT).and_then(|parent| Trace::parse(parent, field(TRACE_STATE)));
         Self { trace: trace.or(self.trace), ..self }
@@ -61,6 +63,7 @@ impl Turn {
     }
 
     /// The `traceparent` and `tracestate` that its calls carry.
+    #[doc(hidden)]
     pub fn trace_fields(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.trace.iter().flat_map(|trace| {
             let state = trace.state.as_ref().map(|state| (TRACE_STATE, state.to_string()));
@@ -106,6 +109,7 @@ impl Turn {
     }
 
     /// Puts an outbound request in this turn's trace, unless it names one already.
+    #[doc(hidden)]
     pub fn mark_trace(&self, headers: &mut HeaderMap) {
         if !headers.contains_key(TRACE_PARENT) {
             let header = |(name, value): (_, String)| {
@@ -124,6 +128,7 @@ impl Turn {
     }
 
     /// Takes the correlation ID in `headers`, unless the turn has one.
+    #[doc(hidden)]
     pub fn adopt(&self, headers: &HeaderMap) {
         if let Some(id) = headers.get(CORRELATION_ID).filter(|id| !id.is_empty()) {
             self.correlation_id.get_or_init(|| id.clone());

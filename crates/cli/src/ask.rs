@@ -6,18 +6,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use meshling::{
     Outcome, Peer,
     a2a::{Client, Message, Reply, TaskState},
     json,
+    swarmd::Subscription,
 };
+use meshling_mcp_relay::names::{LONGEST, cleaned};
 use tokio::time::timeout;
 
 use crate::{
     output::{Output, call_failure, printable, with_patience},
     shutdown,
-    sources::{NOTHING_SET_UP, Options, Sources},
+    sources::{Options, Sources},
     token,
     workspace::Workspace,
 };
@@ -105,29 +107,55 @@ async fn find(sources: &Sources, agent: &str) -> Result<Client> {
     }
     // As `meshling tools` lists it.
     let name = agent.strip_suffix("__ask").unwrap_or(agent);
-    let mut search = Search::default();
-    if let Some(connections) = search.usable(&sources.connections) {
+    let mut known = Vec::new();
+    // A message that was meant for one of these must not go to a stranger because that one is down.
+    let unsure = |source| {
+        format!("could not look for {name:?} in {source}; write a2a://{name} if it is on the mesh")
+    };
+    if let Some(connections) = &sources.connections {
+        let connections = connections
+            .as_ref()
+            .map_err(|error| anyhow!("{error:#}"))
+            .with_context(|| unsure("the workspace"))?;
         let config = connections.credentials().workspace().config();
-        let agents = config.skills().iter().filter(|skill| skill.agent.is_some());
-        if search.finds(name, Ok(agents.map(|skill| skill.id.clone()).collect())) {
+        if config.agent(name).is_ok() {
             return Ok(connections.agent(name));
         }
+        known.extend(
+            config
+                .skills()
+                .iter()
+                .filter(|skill| skill.agent.is_some())
+                .map(|skill| skill.id.clone()),
+        );
     }
-    if let Some(swarmd) = search.usable(&sources.swarmd) {
-        let agents = swarmd.subscriptions().await.map_err(Into::into);
-        if search
-            .finds(name, agents.map(|agents| agents.into_iter().map(|agent| agent.name).collect()))
-        {
-            return Ok(swarmd.agent(name));
+    if let Some(swarmd) = &sources.swarmd {
+        let swarmd = swarmd
+            .as_ref()
+            .map_err(|error| anyhow!("{error:#}"))
+            .with_context(|| unsure("Swarmd"))?;
+        let agents = swarmd.subscriptions().await.with_context(|| unsure("Swarmd"))?;
+        let is_named = |agent: &&Subscription| {
+            [&agent.name, &cleaned(&agent.name, LONGEST), &agent.agent_id.to_string()]
+                .iter()
+                .any(|known| *known == name)
+        };
+        if let Some(agent) = agents.iter().filter(is_named).min_by_key(|agent| agent.agent_id) {
+            return Ok(swarmd.agent_at(&agent.agent_card_url));
         }
+        known.extend(agents.into_iter().map(|agent| agent.name));
     }
     if sources.mesh.is_some() {
         let name = name.strip_prefix("mesh_").filter(|_| name != agent).unwrap_or(name);
-        if search.finds(name, on_mesh(sources, name).await) {
+        known.extend(on_mesh(sources, name).await?);
+        if known.iter().any(|known| known == name) {
             return Ok(sources.joined().await?.agent(&format!("a2a://{name}")));
         }
     }
-    bail!(search.excuse(name))
+    sources.check_any()?;
+    let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(name, known));
+    let nearest = nearest.map(|known| format!("; the nearest is {known:?}")).unwrap_or_default();
+    bail!("no agent {name:?} is declared, granted or announced{nearest}")
 }
 
 /// `name` if it is announced, and otherwise those that are.
@@ -137,39 +165,4 @@ async fn on_mesh(sources: &Sources, name: &str) -> Result<Vec<String>> {
         return Ok(vec![name.into()]);
     }
     Ok(mesh.browse("a2a").await?.iter().map(|listing| listing.service.name().into()).collect())
-}
-
-/// What a search for a name has met on its way.
-#[derive(Default)]
-struct Search {
-    known: Vec<String>,
-    failures: Vec<String>,
-    has_looked: bool,
-}
-
-impl Search {
-    fn usable<'a, T>(&mut self, source: &'a Option<Result<T>>) -> Option<&'a T> {
-        source.as_ref()?.as_ref().map_err(|error| self.failures.push(format!("{error:#}"))).ok()
-    }
-
-    fn finds(&mut self, name: &str, names: Result<Vec<String>>) -> bool {
-        self.has_looked = true;
-        self.known.extend(
-            names.map_err(|error| self.failures.push(format!("{error:#}"))).unwrap_or_default(),
-        );
-        self.known.iter().any(|known| known == name)
-    }
-
-    fn excuse(&self, name: &str) -> String {
-        if !self.has_looked && self.failures.is_empty() {
-            return NOTHING_SET_UP.into();
-        }
-        let nearest =
-            self.known.iter().min_by_key(|known| strsim::damerau_levenshtein(name, known));
-        let nearest =
-            nearest.map(|known| format!("; the nearest is {known:?}")).unwrap_or_default();
-        let failures: String =
-            self.failures.iter().map(|failure| format!("\n  failed: {failure}")).collect();
-        format!("there is no agent {name:?}{nearest}{failures}")
-    }
 }

@@ -5,8 +5,8 @@ use std::{io::Read, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail};
 use meshling::{
     Outcome, Toolbox, json,
-    mcp::{Progress, ToolResult},
-    toolbox::Error,
+    mcp::{self, Progress, ToolResult},
+    toolbox::{self, Error},
 };
 use serde_json::Value;
 
@@ -27,9 +27,9 @@ pub(crate) struct Args {
     /// The arguments as a JSON object, or - to read them from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
-    /// How long to wait for the result
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = token::lifetime)]
-    timeout: Duration,
+    /// How long to wait for the result [default: 30m; 10m for an agent; 2m in the workspace]
+    #[arg(long, value_name = "DURATION", value_parser = token::lifetime)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
@@ -68,15 +68,25 @@ async fn by_name(
     toolbox: &Toolbox,
     name: &str,
     arguments: Value,
-    limit: Duration,
+    limit: Option<Duration>,
 ) -> Result<ToolResult> {
-    match toolbox.call(name, arguments).timeout(limit).on_progress(show).await {
+    match limit
+        .into_iter()
+        .fold(toolbox.call(name, arguments), toolbox::Call::timeout)
+        .on_progress(show)
+        .await
+    {
         Ok(result) => Ok(result),
         Err(error @ Error::Unknown { .. }) => {
             let catalog = toolbox.catalog().await;
             let failures: String =
                 catalog.failures().iter().map(|failure| format!("\n  failed: {failure}")).collect();
-            bail!("{error}{failures}")
+            if failures.is_empty() {
+                bail!(error);
+            }
+            bail!(
+                "the call was not sent: some sources are failing, and among the rest {error}{failures}"
+            )
         }
         Err(error) => Err(call_failure(error.outcome(), error)),
     }
@@ -87,12 +97,16 @@ async fn on_mesh(
     sources: &Sources,
     path: &str,
     arguments: Value,
-    limit: Duration,
+    limit: Option<Duration>,
 ) -> Result<ToolResult> {
     let (service, tool) =
         path.split_once('/').ok_or_else(|| usage("name the tool too: mcp://SERVICE/TOOL"))?;
-    let tools = sources.joined().await?.mcp(&format!("mcp://{service}")).await?;
-    let result = tools.call(tool, arguments).timeout(limit).on_progress(show).await;
+    let tools = sources.in_time(sources.joined().await?.mcp(service)).await?;
+    let result = limit
+        .into_iter()
+        .fold(tools.call(tool, arguments), mcp::Call::timeout)
+        .on_progress(show)
+        .await;
     result.map_err(|error| call_failure(error.outcome(), error))
 }
 

@@ -20,7 +20,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Offer six tools that search the mesh and call what they find, in place of its tools
+    /// Offer six tools that search the mesh and call what they find, in place of its tools. They can
+    /// reach any of those, so filters and pins cannot go with this
     #[arg(long, conflicts_with_all = ["allow", "deny", "pins"])]
     progressive: bool,
     /// Answer on this loopback address instead of stdio: MCP at /mcp, and an OpenAI API at /v1
@@ -68,7 +69,7 @@ async fn listen(
     let path = token_file.map_or_else(|| Ok(folder.path().join("token")), std::path::absolute)?;
     let token = bearer(&path)
         .with_context(|| format!("could not use the token file {}", path.display()))?;
-    let listening = toolbox.serve_http(address, &token).await?;
+    let listening = toolbox.serve_http(&address.to_string(), &token).await?;
     let (url, models_url) = (format!("{}/mcp", listening.url()), format!("{}/v1", listening.url()));
     output.result(
         &json!({"url": url, "models_url": models_url, "token_path": path}),

@@ -6,7 +6,19 @@ pub(crate) async fn unless_requested<T>(work: impl Future<Output = T>) -> io::Re
     tokio::select! {
         done = work => Ok(Some(done)),
         () = requested => Ok(None),
+        Some(()) = hung_up() => Ok(None),
     }
+}
+
+/// Child servers have process groups of their own, and would outlive a closed terminal. Without
+/// one the signal is left alone, for `nohup`.
+async fn hung_up() -> Option<()> {
+    #[cfg(unix)]
+    if io::IsTerminal::is_terminal(&io::stderr()) {
+        use tokio::signal::unix::{SignalKind, signal};
+        return signal(SignalKind::hangup()).ok()?.recv().await;
+    }
+    None
 }
 
 /// Resolves at SIGINT or SIGTERM. They are caught from this call on, not from the first poll.

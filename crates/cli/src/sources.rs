@@ -57,9 +57,10 @@ pub(crate) fn has_mesh() -> bool {
 
 impl Options {
     pub(crate) async fn open(self, workspace: &Workspace) -> Sources {
-        let mesh = if has_mesh() { Some(self.mesh().await) } else { None };
+        let mesh = if has_mesh() { Some(self.mesh()) } else { None };
         let swarmd = Environment::process().has_credentials().then(|| Ok(Swarmd::from_env()?));
-        let connections = if workspace.is_present() { Some(workspace.open().await) } else { None };
+        let connections =
+            if workspace.is_present() { Some(workspace.open_existing().await) } else { None };
         let for_user = |all: Connections| {
             self.user.as_deref().map_or_else(|| all.clone(), |user| all.as_user(user))
         };
@@ -67,13 +68,13 @@ impl Options {
         Sources { mesh, swarmd, connections, user: self.user, deadline: self.deadline }
     }
 
-    async fn mesh(&self) -> Result<MeshSource> {
+    fn mesh(&self) -> Result<MeshSource> {
         let builder = Mesh::from_env()?.calls_only().on_pending(enroll::report_waiting());
         let Some(path) = &self.task_token else { return Ok(builder.into()) };
         let token = token::read_line(path).and_then(|text| Ok(text.parse()?));
         let token =
             token.with_context(|| format!("could not read the token in {}", path.display()))?;
-        Ok(builder.join().await?.with_token(token).into())
+        Ok(MeshSource::with_token(builder, token))
     }
 }
 
@@ -84,11 +85,29 @@ impl Filters {
 }
 
 impl Sources {
-    pub(crate) fn toolbox(&self, filters: &Filters, builder: Builder) -> Result<Toolbox> {
+    pub(crate) fn check_any(&self) -> Result<()> {
         ensure!(
             self.mesh.is_some() || self.swarmd.is_some() || self.connections.is_some(),
             NOTHING_SET_UP
         );
+        Ok(())
+    }
+
+    /// For the steps before anything is sent.
+    pub(crate) async fn in_time<T, E: Into<anyhow::Error>>(
+        &self,
+        step: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let late =
+            || format!("the mesh did not answer within {:?}, so nothing was sent", self.deadline);
+        tokio::time::timeout(self.deadline, step).await.ok().with_context(late)?.map_err(Into::into)
+    }
+
+    pub(crate) fn toolbox(&self, filters: &Filters, builder: Builder) -> Result<Toolbox> {
+        self.check_any()?;
+        if let Some(file) = filters.pins.as_ref().filter(|file| !file.exists()) {
+            eprintln!("{} is new, so each tool is pinned as it is now", file.display());
+        }
         let mut builder = builder.deadline(self.deadline);
         builder =
             filters.allow.iter().fold(builder, |builder, pattern| builder.allow(pattern.trim()));
@@ -104,7 +123,7 @@ impl Sources {
 
     pub(crate) async fn joined(&self) -> Result<&Mesh> {
         match self.mesh.as_ref().context("that is on a mesh: set AGENTMESH_CONTROL_PLANE_URL")? {
-            Ok(mesh) => Ok(mesh.joined().await?),
+            Ok(mesh) => self.in_time(mesh.joined()).await,
             Err(error) => anyhow::bail!("{error:#}"),
         }
     }

@@ -87,6 +87,11 @@ async fn connections(workspace: &Workspace) -> Result<Section> {
     };
     let mut rows = vec![("workspace", overview.name.clone())];
     rows.extend(entries().map(|(kind, entry)| (kind, describe(entry))));
+    rows.extend(
+        entries()
+            .next()
+            .map(|_| ("note", "no server was tried; `meshling tools` tries them".into())),
+    );
     rows.extend(overview.expiring.iter().map(|expiry| ("warning", expiry.to_string())));
 
     let faulty = entries().filter(|&(kind, entry)| {

@@ -20,8 +20,8 @@ const DESCRIPTION_WIDTH: usize = 72;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Let a held tool back in, as it is now. May be repeated
-    #[arg(long, value_name = "NAME", requires = "pins")]
+    /// Let a held tool back in, if it is still as it was shown. May be repeated
+    #[arg(long, value_name = "NAME@DIGEST", requires = "pins")]
     approve: Vec<String>,
     #[command(flatten)]
     filters: Filters,
@@ -40,7 +40,11 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
         .map(|failure| json!({"source": failure.source, "error": failure.error.to_string()}));
     let mut json = json!({"tools": catalog.entries().map(row).collect::<Value>(), "failures": failures.collect::<Value>()});
     if !catalog.held().is_empty() {
-        json["held"] = catalog.held().iter().map(row).collect();
+        json["held"] = catalog
+            .held()
+            .iter()
+            .map(|entry| json!({"approve": approval(entry), "tool": entry.tool()}))
+            .collect();
     }
     output.result(&json, table(&catalog))?;
     Ok(if catalog.has_only_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
@@ -49,12 +53,19 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
 async fn list(toolbox: &Toolbox, approved: &[String]) -> Result<Catalog> {
     let mut catalog = with_patience("the sources", toolbox.catalog()).await;
     for name in approved {
-        let held = catalog.held().iter().find(|entry| entry.name() == name);
+        let held = catalog.held().iter().find(|entry| approval(entry) == *name);
         catalog = toolbox
-            .approve(held.with_context(|| format!("no tool called {name:?} is held"))?)
+            .approve(held.with_context(|| {
+                format!("{name:?} is not held; run this without --approve to see what is")
+            })?)
             .await?;
     }
     Ok(catalog)
+}
+
+/// With the digest, so that what is approved is what was read.
+fn approval(entry: &Entry) -> String {
+    format!("{}@{}", entry.name(), &entry.digest()[..32])
 }
 
 fn row(entry: &Entry) -> Value {
@@ -88,7 +99,10 @@ fn table(catalog: &Catalog) -> String {
     );
     lines.extend(catalog.held().iter().map(|entry| {
         let (name, now) = (entry.name(), printable(&json!(entry.tool()).to_string()));
-        format!("held: {name} has changed. To accept it as below, add --approve {name}\n  {now}")
+        format!(
+            "held: {name} has changed. To accept it as below, add --approve {}\n  {now}",
+            approval(entry)
+        )
     }));
     lines.join("\n")
 }

@@ -73,10 +73,18 @@ pub(crate) struct LoginArgs {
 impl Workspace {
     /// Whether one was named, or the current folder is one.
     pub(crate) fn is_present(&self) -> bool {
-        self.dir.is_some()
-            || ["workspace.yaml", "workspace.yml"]
-                .iter()
-                .any(|name| std::path::Path::new(name).exists())
+        self.dir.is_some() || has_file(".".as_ref())
+    }
+
+    /// For a command that has no use for an empty one.
+    pub(crate) async fn open_existing(&self) -> Result<Connections> {
+        let dir = self.dir.clone().unwrap_or_else(|| ".".into());
+        anyhow::ensure!(
+            has_file(&dir),
+            "there is no workspace.yaml in {}; --workspace takes its folder",
+            dir.display()
+        );
+        self.open().await
     }
 
     pub(crate) async fn open(&self) -> Result<Connections> {
@@ -85,6 +93,10 @@ impl Workspace {
             builder.allow_private_addresses(self.allow_private_addresses).open().await?,
         ))
     }
+}
+
+fn has_file(dir: &std::path::Path) -> bool {
+    ["workspace.yaml", "workspace.yml"].iter().any(|name| dir.join(name).exists())
 }
 
 impl Whose {

@@ -84,6 +84,7 @@ pub struct Client(Arc<dyn Carrier>);
 
 impl Client {
     /// A client on the sessions that `carrier` supplies.
+    #[doc(hidden)]
     pub fn new(carrier: impl Carrier) -> Self {
         Self(Arc::new(carrier))
     }

@@ -75,12 +75,14 @@ impl Error {
     }
 
     /// Whether the server turned the request away because it is stopping.
+    #[doc(hidden)]
     pub fn is_stopped(&self) -> bool {
         matches!(self, Self::Rpc { code: STOPPED, .. })
     }
 
     /// The same, with each of `secrets` taken out of what the server said.
     #[must_use]
+    #[doc(hidden)]
     pub fn without(self, secrets: &[String]) -> Self {
         let clean = |text: String| redacted(text, secrets);
         match self {

@@ -39,6 +39,7 @@ impl Invocation {
 
     /// The same call, with something for [`get`](Self::get) to find.
     #[must_use]
+    #[doc(hidden)]
     pub fn with(mut self, value: impl Clone + Send + Sync + 'static) -> Self {
         self.extensions.insert(value);
         self

@@ -30,6 +30,7 @@ use crate::{
     tracking::{Tracked, Tracker},
 };
 
+const CLOSED_EARLY: &str = "the server closed the stream; it may not have this service";
 const FRAMED_START: Duration = Duration::from_secs(15);
 
 /// A child process may first have to be downloaded.
@@ -137,7 +138,10 @@ impl Session {
                 .await;
         started.map_err(|error| match error {
             Error::Initialize(reason) => {
-                Error::Initialize(format!("{reason}; its process's stderr is in the debug log"))
+                let reason = if reason == CLOSED_EARLY { "its process ended" } else { &reason };
+                Error::Initialize(format!(
+                    "{reason}; its stderr is in the debug log (RUST_LOG=meshling=debug)"
+                ))
             }
             other => other,
         })
@@ -225,9 +229,7 @@ impl Session {
             }
             Ok(Err(error)) => match fault.get() {
                 Some(fault) => fault.to_string(),
-                None if ended.is_cancelled() => {
-                    "the server closed the stream; it may not have this service".into()
-                }
+                None if ended.is_cancelled() => CLOSED_EARLY.into(),
                 None => error.to_string(),
             },
             Err(_) => format!("no answer within {limit:?}"),

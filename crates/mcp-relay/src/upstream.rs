@@ -65,6 +65,7 @@ impl Upstream {
 
     /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is
     /// sent `caller` as headers, and a command gets them as variables, such as `X_PEER_ID`.
+    #[doc(hidden)]
     pub async fn serve(&self, transport: FramedTransport, gate: impl Gate, caller: &HeaderMap) {
         relay::run(self, transport, gate, caller).await;
     }

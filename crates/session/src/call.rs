@@ -58,6 +58,9 @@ impl Default for Providers {
 }
 
 fn service_of(kind: ServiceType, text: &str) -> Result<Service, Error> {
+    if !text.contains("://") {
+        return Ok(Service::new(kind, text)?);
+    }
     match text.parse::<Service>()? {
         service if service.kind() == kind => Ok(service),
         other => Err(Error::Invalid(format!("{other} is not of the type {kind}"))),

@@ -45,10 +45,14 @@ pub use error::Error;
 pub use limits::Limits;
 pub use mesh::Mesh;
 pub use meshling_authz::{Denial, Task, TaskError, TaskRule, Token, Verified};
-pub use meshling_enroll::{Clock, Credential, Enrollment, Error as EnrollError};
+pub use meshling_enroll::{
+    Clock, Credential, Enrollment, Error as EnrollError, Member, SavedState,
+};
 pub use meshling_host::{Error as ConnectError, Options as TransportOptions, Resolver};
-pub use meshling_identity::PeerId;
-pub use meshling_wire::{Labels, Service, ServiceType};
+pub use meshling_identity::{PeerId, PublicKey};
+pub use meshling_wire::{
+    LabelError, Labels, Service, ServiceError, ServiceType, frame::FrameError, path::PathError,
+};
 pub use peer::Peer;
 pub use serve::{Caller, Ingress, Offer, Serving};
 pub use status::{RouterStatus, Status};

@@ -47,7 +47,7 @@ impl Mesh {
         Ok(Enrollment::from_env()?.into())
     }
 
-    /// The tools of a service such as `mcp://calc`. This finds its providers and verifies one.
+    /// The tools of a service such as `mcp://calc`, or just `calc`. This finds its providers and verifies one.
     /// When that one goes, later calls move to another.
     pub async fn mcp(&self, service: &str) -> Result<meshling_mcp_relay::Client, Error> {
         call::mcp::by_name(self, service).await

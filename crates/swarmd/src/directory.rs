@@ -87,7 +87,7 @@ impl AgentDirectory {
     }
 
     /// Stops polling, and waits until it has stopped.
-    pub async fn stop(&self) {
+    pub async fn close(&self) {
         let Some(worker) = self.worker.lock().take() else { return };
         worker.abort();
         worker.await.ok();

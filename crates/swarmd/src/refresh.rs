@@ -25,7 +25,8 @@ impl Swarmd {
         registry.map(drop)
     }
 
-    /// Each later [`refresh`](Self::refresh), for something of your own that follows the grants.
+    /// Each later [`refresh`](Self::refresh), which waits for the stream to be read.
+    #[doc(hidden)]
     pub fn refreshes(&self) -> impl Stream<Item = Refresh> + Send + use<> {
         let ((follower, refreshes), mut followers) = (unbounded(), self.followers.lock());
         followers.retain(|follower| !follower.is_closed());

@@ -21,7 +21,7 @@ impl Swarmd {
     /// Serves `agent` on `HOST` (`0.0.0.0`) and `PORT` (`8080`), with its card naming
     /// `SWARMD_PUBLIC_URL`, and the [`Admin`] routes beside it.
     ///
-    /// The [`catalog`](Self::catalog) is refreshed before the port opens and at each webhook, and
+    /// It calls [`refresh`](Self::refresh) before the port opens and at each webhook, and
     /// the registry is asked to fetch the card again. If either fails, that is only logged.
     pub fn serve(&self, agent: Agent) -> Server {
         let swarmd = self.clone();

@@ -14,11 +14,13 @@ use serde_json::{Value, json};
 
 use crate::Error;
 
+pub(crate) const ASK: &str = "ask";
+
 pub(crate) fn describe(description: &str) -> Tool {
     let prompt = json!({"type": "string", "description": "What to ask the agent."});
     let schema =
         json!({"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]});
-    Tool::new("ask", description.to_owned(), object(schema))
+    Tool::new(ASK, description.to_owned(), object(schema))
 }
 
 /// Dropping the future cancels the agent's task.

@@ -21,13 +21,13 @@ impl Builder {
     }
 
     /// Keeps only the tools that match this or another allowed pattern, such as `mesh_calc__*`.
-    /// A pattern is tried on a tool's name here and on its name at its server.
     pub fn allow(mut self, pattern: &str) -> Self {
         self.rules.allowed.push(WildMatch::new(pattern));
         self
     }
 
-    /// Leaves out the tools that match, whatever is allowed.
+    /// Leaves out the tools that match, whatever is allowed. This is also tried on a tool's name
+    /// at its server.
     pub fn deny(mut self, pattern: &str) -> Self {
         self.rules.denied.push(WildMatch::new(pattern));
         self

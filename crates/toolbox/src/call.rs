@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use meshling_a2a_http as a2a;
 use meshling_carrier::Outcome;
 use meshling_mcp_relay::{self as mcp, Invocation, Progress, ToolResult};
 use serde::Serialize;
@@ -24,7 +25,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// Gives up after `limit`, instead of 30 minutes for an MCP tool and 10 for an agent.
+    /// Gives up after `limit`, instead of the limit of the tool's own way.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { limit: Some(limit), ..self }
     }
@@ -59,13 +60,7 @@ impl Call {
         if let Some(cause) = live.failure.lock().clone() {
             return Err(Error::Unavailable { group: entry.source().into(), cause: cause.into() });
         }
-        let running = run(&entry, self.user, arguments, self.invocation);
-        let result = match self.limit {
-            Some(limit) => tokio::time::timeout(limit, running)
-                .await
-                .unwrap_or_else(|_| Err(mcp::Error::TimedOut { limit, sent: true }.into())),
-            None => running.await,
-        };
+        let result = run(&entry, self.user, arguments, self.invocation, self.limit).await;
         if result.as_ref().is_err_and(puts_server_in_doubt) {
             live.doubted.notify_one();
         }
@@ -78,6 +73,7 @@ async fn run(
     user: Option<Arc<str>>,
     arguments: Value,
     mut invocation: Invocation,
+    limit: Option<Duration>,
 ) -> Result<ToolResult, Error> {
     let name = entry.own_name();
     match &entry.0.live.group.kind {
@@ -85,19 +81,55 @@ async fn run(
             if let Some(user) = user {
                 invocation = invocation.with(User(user));
             }
-            let result = functions.call(name, arguments, invocation).await;
+            let result = within(limit, true, functions.call(name, arguments, invocation)).await?;
             result.ok_or_else(|| Error::Unknown { name: name.into(), nearest: None })
         }
         Kind::Mcp(connect) => {
-            let mut call = connect(user).await?.call(name, arguments);
+            let client = within(limit, false, async { vouched(entry, connect(user).await?).await })
+                .await??;
+            let mut call = limit.into_iter().fold(client.call(name, arguments), mcp::Call::timeout);
             if invocation.wants_progress() {
                 call = call.on_progress(move |progress| invocation.report(progress));
             }
             Ok(call.await?)
         }
         Kind::Agent { connect, .. } => {
-            agent_tool::call(connect(user).await?, &arguments, invocation).await
+            let patient =
+                |agent: a2a::Client, limit| agent.with_timeout(limit).with_wait_limit(limit);
+            let agent = limit.into_iter().fold(connect(user).await?, patient);
+            within(limit, true, agent_tool::call(agent, &arguments, invocation)).await?
         }
+    }
+}
+
+/// A pinned tool is called only on a session that still describes it as it was pinned.
+async fn vouched(entry: &Entry, client: mcp::Client) -> Result<mcp::Client, Error> {
+    if entry.0.is_pinned {
+        let tools = entry.0.live.current_tools(&client).await;
+        let tools = tools.map_err(|cause| Error::Unavailable {
+            group: entry.source().into(),
+            cause: cause.into(),
+        })?;
+        if !tools
+            .iter()
+            .any(|now| now.tool.name == entry.own_name() && now.digest == entry.0.digest)
+        {
+            return Err(Error::Held(entry.name().into()));
+        }
+    }
+    Ok(client)
+}
+
+async fn within<T>(
+    limit: Option<Duration>,
+    sent: bool,
+    work: impl Future<Output = T>,
+) -> Result<T, mcp::Error> {
+    match limit {
+        Some(limit) => tokio::time::timeout(limit, work)
+            .await
+            .map_err(|_| mcp::Error::TimedOut { limit, sent }),
+        None => Ok(work.await),
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) struct Named {
     pub(crate) tool: Tool,
     pub(crate) own_name: String,
     pub(crate) digest: Digest,
+    pub(crate) is_pinned: bool,
     pub(crate) live: Arc<Live>,
 }
 
@@ -144,6 +145,11 @@ impl Entry {
     /// Its whole definition, under its name in the catalogue.
     pub fn tool(&self) -> &Tool {
         &self.0.tool
+    }
+
+    /// The SHA-256 of its definition in hex, which is what a pin holds.
+    pub fn digest(&self) -> String {
+        hex::encode(self.0.digest)
     }
 
     /// Where it is from, such as `mesh:mcp://calc`, `swarmd:Tickets`, `workspace:diary` or `local`.

@@ -1,11 +1,16 @@
 //! From what each group has listed to a catalogue: names, filters and pins.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
+use meshling_mcp_relay::names::cleaned;
+use parking_lot::Mutex;
 use wildmatch::WildMatch;
 
 use crate::{
-    Entry, Error, Failure,
+    Entry, Error, Failure, Group,
     catalog::{Contents, Named},
     group::{Listed, Live},
     pins::Pins,
@@ -26,6 +31,7 @@ pub(crate) struct Stock {
     pub(crate) offerings: Vec<Offering>,
     pub(crate) failures: Vec<Failure>,
     pub(crate) has_empty_source: bool,
+    pub(crate) is_whole: bool,
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +39,8 @@ pub(crate) struct Rules {
     pub(crate) allowed: Vec<WildMatch>,
     pub(crate) denied: Vec<WildMatch>,
     pub(crate) pins: Option<Pins>,
+    /// The group that has had each bare name. No other gets it, even when that one has gone.
+    owners: Mutex<HashMap<String, Arc<str>>>,
 }
 
 impl Rules {
@@ -42,8 +50,11 @@ impl Rules {
         tokio::task::spawn_blocking(move || rules.apply(stock)).await.unwrap_or_default().into()
     }
 
-    fn apply(&self, Stock { offerings, mut failures, has_empty_source }: Stock) -> Contents {
-        let mut entries = self.named(&offerings);
+    fn apply(
+        &self,
+        Stock { offerings, mut failures, has_empty_source, is_whole }: Stock,
+    ) -> Contents {
+        let mut entries = self.named(&offerings, is_whole);
         let has_answers = has_empty_source
             || offerings
                 .iter()
@@ -51,6 +62,8 @@ impl Rules {
         failures.extend(offerings.into_iter().filter_map(|Offering { live, failure, .. }| {
             Some(Failure { source: live.group.label.to_string(), error: failure? })
         }));
+
+        failures.dedup_by(|one, other| one.to_string() == other.to_string());
 
         let changed =
             self.pins.as_ref().map_or(Ok(Vec::new()), |pins| pins.changed(entries.values()));
@@ -68,18 +81,30 @@ impl Rules {
     }
 
     /// Filters come after names, so that a filter never renames a tool.
-    fn named(&self, offerings: &[Offering]) -> BTreeMap<String, Entry> {
-        let mut claims = BTreeMap::new();
+    fn named(&self, offerings: &[Offering], is_whole: bool) -> BTreeMap<String, Entry> {
+        let (mut claims, mut owners) = (BTreeMap::new(), self.owners.lock());
         for Offering { live, tools, .. } in offerings {
+            let group = &live.group;
             for Listed { tool, digest } in tools.as_deref().unwrap_or_default() {
-                let plain = live.group.plain_name(&tool.name);
-                let is_free = live.group.can_use(&plain) && !claims.contains_key(&plain);
-                let name =
-                    if is_free { plain.clone() } else { live.group.distinct_name(&tool.name) };
-                let entry = self.admits([&name, &plain, &tool.name]).then(|| {
+                let plain = group.plain_name(&tool.name);
+                let is_free = group.can_use(&tool.name, &plain)
+                    && !claims.contains_key(&plain)
+                    && owners.get(&plain).is_none_or(|owner| *owner == group.key);
+                if is_free && is_whole && group.has_bare_names() {
+                    owners.insert(plain.clone(), group.key.clone());
+                }
+                let name = if is_free { plain.clone() } else { group.distinct_name(&tool.name) };
+                let entry = self.admits(group, &tool.name, &plain, &name).then(|| {
                     let (own_name, mut tool) = (tool.name.to_string(), tool.clone());
                     tool.name = name.clone().into();
-                    Entry(Arc::new(Named { tool, own_name, digest: *digest, live: live.clone() }))
+                    let is_pinned = self.pins.is_some();
+                    Entry(Arc::new(Named {
+                        tool,
+                        own_name,
+                        digest: *digest,
+                        is_pinned,
+                        live: live.clone(),
+                    }))
                 });
                 claims.entry(name).or_insert(entry);
             }
@@ -87,10 +112,17 @@ impl Rules {
         claims.into_iter().filter_map(|(name, entry)| Some((name, entry?))).collect()
     }
 
-    fn admits(&self, names: [&str; 3]) -> bool {
-        let has = |patterns: &[WildMatch]| {
-            patterns.iter().any(|pattern| names.iter().any(|name| pattern.matches(name)))
+    /// Any of a tool's names can deny it, but no name that its server could forge allows it.
+    fn admits(&self, group: &Group, own: &str, plain: &str, name: &str) -> bool {
+        let is_allowed = |pattern: &WildMatch| {
+            pattern.matches(name) || (group.is_clear() && pattern.matches(plain))
         };
-        (self.allowed.is_empty() || has(&self.allowed)) && !has(&self.denied)
+        let is_denied = |pattern: &WildMatch| {
+            [own, plain, &cleaned(plain, usize::MAX), &group.distinct_name(own)]
+                .iter()
+                .any(|name| pattern.matches(name))
+        };
+        (self.allowed.is_empty() || self.allowed.iter().any(is_allowed))
+            && !self.denied.iter().any(is_denied)
     }
 }

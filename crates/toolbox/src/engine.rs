@@ -60,6 +60,8 @@ pub(crate) struct Engine {
 
 pub(crate) struct Followed {
     pub(crate) source: Arc<dyn Source>,
+    /// Keeps its groups' keys from those of an earlier source of the same name.
+    suffix: String,
     asked: watch::Sender<Round>,
     board: Mutex<Board>,
 }
@@ -89,7 +91,7 @@ pub(crate) struct Published {
 impl Published {
     /// Whether each source has answered once, or has missed its deadline.
     pub(crate) fn is_whole(&self) -> bool {
-        self.rounds.as_ref().is_some_and(|rounds| !rounds.contains(&0))
+        self.stock.is_whole
     }
 }
 
@@ -100,10 +102,19 @@ impl Engine {
         timing: Timing,
     ) -> (Arc<Self>, JoinSet<()>) {
         let first = Round { number: 1, until: Instant::now() + timing.deadline };
-        let follow =
-            |source| Followed { source, asked: watch::Sender::new(first), board: Mutex::default() };
+        let follow = |(index, source): (usize, &Arc<dyn Source>)| {
+            let namesakes =
+                sources[..index].iter().filter(|earlier| earlier.name() == source.name()).count();
+            let suffix = if namesakes == 0 { String::new() } else { format!("#{}", namesakes + 1) };
+            Followed {
+                source: source.clone(),
+                suffix,
+                asked: watch::Sender::new(first),
+                board: Mutex::default(),
+            }
+        };
         let engine = Arc::new(Self {
-            sources: sources.into_iter().map(follow).collect(),
+            sources: sources.iter().enumerate().map(follow).collect(),
             rules: rules.into(),
             timing,
             published: watch::Sender::default(),
@@ -190,6 +201,7 @@ impl Engine {
             );
             stock.has_empty_source |= board.failure.is_none() && board.groups.is_empty();
         }
+        stock.is_whole = !rounds.contains(&0);
         (stock, rounds)
     }
 }

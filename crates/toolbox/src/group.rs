@@ -15,6 +15,8 @@ use crate::{Error, agent_tool, names::Naming};
 type Connect<C> =
     Arc<dyn Fn(Option<Arc<str>>) -> BoxFuture<'static, Result<C, Error>> + Send + Sync>;
 
+type Notices = watch::Receiver<()>;
+
 pub(crate) type Digest = [u8; 32];
 
 /// The tools of one server or agent. They are listed, and fail, together.
@@ -26,6 +28,9 @@ pub struct Group {
     pub(crate) key: Arc<str>,
     /// A group that comes again with another stamp is connected to anew.
     pub(crate) stamp: String,
+    /// Which of its source's lists it is on, if that has several.
+    pub(crate) list: Option<Arc<str>>,
+    pub(crate) stands_in_for: Option<Arc<str>>,
     pub(crate) naming: Naming,
     pub(crate) kind: Kind,
     pub(crate) is_personal: bool,
@@ -50,6 +55,7 @@ pub(crate) struct Live {
     pub(crate) failure: Mutex<Option<Error>>,
     /// A call has failed in a way that puts the server in doubt.
     pub(crate) doubted: Notify,
+    latest: Mutex<Option<(Arc<[Listed]>, Notices)>>,
 }
 
 impl Group {
@@ -67,7 +73,15 @@ impl Group {
     /// No tools, and `reason` among the catalogue's failures, under `name`.
     pub fn failing(name: &str, reason: impl Into<BoxError>) -> Self {
         let error = Error::from(CarrierError::new(Outcome::NeverSent, reason));
-        Self::new(name, name, Kind::Mcp(connect(move |_| std::future::ready(Err(error.clone())))))
+        let stamp = error.to_string();
+        Self {
+            stamp,
+            ..Self::new(
+                name,
+                name,
+                Kind::Mcp(connect(move |_| std::future::ready(Err(error.clone())))),
+            )
+        }
     }
 
     pub(crate) fn functions(functions: Functions) -> Self {
@@ -80,27 +94,37 @@ impl Group {
             _ => String::new(),
         };
         let naming = Naming::Under(prefix.into());
-        Self { label: label.into(), key: label.into(), stamp, naming, kind, is_personal: false }
+        Self {
+            label: label.into(),
+            key: label.into(),
+            stamp,
+            list: None,
+            stands_in_for: None,
+            naming,
+            kind,
+            is_personal: false,
+        }
     }
 
-    /// Its tools, and the server's notice that they have changed.
-    pub(crate) async fn list(
-        &self,
-        user: Option<Arc<str>>,
-    ) -> Result<(Arc<[Listed]>, Option<watch::Receiver<()>>), Error> {
-        let (tools, notices) = match &self.kind {
-            _ if self.is_personal && user.is_none() => return Err(Error::NeedsUser),
-            Kind::Functions(functions) => (functions.tools(), None),
-            Kind::Agent { description, .. } => (vec![agent_tool::describe(description)], None),
-            Kind::Mcp(connect) => {
-                let client = connect(user).await?;
-                let notices = client.watch_tools().await?;
-                (client.tools().await?, Some(notices))
+    /// A failure in place of one of a source's lists. The groups that were on it are kept.
+    #[cfg(any(feature = "mesh", feature = "swarmd"))]
+    pub(crate) fn unlisted(name: &str, list: &str, reason: impl Into<BoxError>) -> Self {
+        Self {
+            key: format!("unlisted:{list}").into(),
+            stands_in_for: Some(list.into()),
+            ..Self::failing(name, reason)
+        }
+    }
+
+    /// Its tools, if nobody has to be asked for them.
+    pub(crate) fn fixed_tools(&self) -> Option<Arc<[Listed]>> {
+        match &self.kind {
+            Kind::Functions(functions) => Some(Listed::all(functions.tools())),
+            Kind::Agent { description, .. } => {
+                Some(Listed::all(vec![agent_tool::describe(description)]))
             }
-        };
-        let mut seen = HashSet::new();
-        let distinct = tools.into_iter().filter(|tool| seen.insert(tool.name.clone()));
-        Ok((distinct.map(Listed::new).collect(), notices))
+            Kind::Mcp(_) => None,
+        }
     }
 }
 
@@ -114,6 +138,11 @@ where
 }
 
 impl Listed {
+    fn all(tools: Vec<Tool>) -> Arc<[Self]> {
+        let mut seen = HashSet::new();
+        tools.into_iter().filter(|tool| seen.insert(tool.name.clone())).map(Self::new).collect()
+    }
+
     /// The digest is of all that a model may read, and is stored in files of pins.
     fn new(tool: Tool) -> Self {
         let Tool { title, description, input_schema, output_schema, annotations, .. } = &tool;
@@ -125,7 +154,45 @@ impl Listed {
 
 impl Live {
     pub(crate) fn new(group: Group) -> Arc<Self> {
-        Arc::new(Self { group, failure: Mutex::default(), doubted: Notify::new() })
+        Arc::new(Self {
+            group,
+            failure: Mutex::default(),
+            doubted: Notify::new(),
+            latest: Mutex::default(),
+        })
+    }
+
+    /// Its tools, and the server's notice that they have changed.
+    pub(crate) async fn list(
+        &self,
+        user: Option<Arc<str>>,
+    ) -> Result<(Arc<[Listed]>, Option<Notices>), Error> {
+        match &self.group.kind {
+            _ if self.group.is_personal && user.is_none() => Err(Error::NeedsUser),
+            Kind::Mcp(connect) => {
+                let (tools, notices) = self.list_from(&connect(user).await?).await?;
+                Ok((tools, Some(notices)))
+            }
+            _ => Ok((self.group.fixed_tools().unwrap_or_default(), None)),
+        }
+    }
+
+    /// The tools of the session that a call would use now, which may be with a restarted server.
+    pub(crate) async fn current_tools(&self, client: &mcp::Client) -> Result<Arc<[Listed]>, Error> {
+        let session = client.watch_tools().await?;
+        let is_current = |(_, listed_on): &(_, Notices)| {
+            listed_on.same_channel(&session) && matches!(listed_on.has_changed(), Ok(false))
+        };
+        if let Some((tools, _)) = self.latest.lock().clone().filter(is_current) {
+            return Ok(tools);
+        }
+        Ok(self.list_from(client).await?.0)
+    }
+
+    async fn list_from(&self, client: &mcp::Client) -> Result<(Arc<[Listed]>, Notices), Error> {
+        let notices = client.watch_tools().await?;
+        let listing = (Listed::all(client.tools().await?), notices);
+        Ok(self.latest.lock().insert(listing).clone())
     }
 }
 

@@ -77,6 +77,16 @@ impl ServerHandler for Toolbox {
         Ok(result.into_raw().into())
     }
 
+    /// The toolbox itself sends no log messages, but a local function may.
+    #[allow(deprecated, reason = "clients of MCP before 2026-07-28 still send it")]
+    async fn set_level(
+        &self,
+        _: rmcp::model::SetLevelRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
     async fn on_initialized(
         &self,
         NotificationContext { peer, .. }: NotificationContext<RoleServer>,

@@ -41,9 +41,10 @@ pub use builder::Builder;
 pub use call::{Call, User};
 pub use catalog::{Catalog, Entry, Failure};
 pub use error::Error;
+pub use futures::{future::BoxFuture, stream::BoxStream};
 pub use group::Group;
 pub use models::{ModelServer, Models};
 #[cfg(feature = "mesh")]
 pub use source::mesh::MeshSource;
-pub use source::{Change, Source};
+pub use source::{Notice, Source};
 pub use toolbox::Toolbox;

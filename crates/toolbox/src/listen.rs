@@ -1,7 +1,7 @@
 //! The toolbox on a loopback port. Whoever can call it acts with all of this program's credentials,
 //! so it takes a token, and turns away every web page that is not local.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Router,
@@ -25,8 +25,10 @@ const SHORTEST_TOKEN: usize = 16;
 impl Toolbox {
     /// Answers on a loopback `address`: MCP at `/mcp`, and the [models](Self::models) at `/v1`.
     /// Each request must carry `token`, of 16 characters or more, as its bearer.
-    pub async fn serve_http(&self, address: SocketAddr, token: &str) -> Result<Listening, Error> {
-        if !address.ip().is_loopback() {
+    pub async fn serve_http(&self, address: &str, token: &str) -> Result<Listening, Error> {
+        let unable = |error| Error::Serve(format!("could not listen on {address}: {error}"));
+        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(unable)?.collect();
+        if !addresses.iter().all(|address| address.ip().is_loopback()) {
             return Err(Error::Serve(format!(
                 "{address} is not a loopback address, such as 127.0.0.1:8080"
             )));
@@ -52,8 +54,7 @@ impl Toolbox {
             .fold(Router::new(), |router, path| router.route_service(path, mcp.clone()))
             .nest_service("/v1", v1)
             .layer(from_fn_with_state(Arc::<str>::from(token), guard));
-        let listening = Listening::on(address, router).await;
-        listening.map_err(|error| Error::Serve(format!("could not listen on {address}: {error}")))
+        Listening::on(&addresses[..], router).await.map_err(unable)
     }
 }
 

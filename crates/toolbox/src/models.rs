@@ -36,6 +36,11 @@ const PASSED_ON: [&str; 4] = ["accept", "content-type", "openai-beta", REQUIRED_
 /// OpenAI's clients obey it. Without it they repeat a request after any 5xx.
 const SHOULD_RETRY: &str = "x-should-retry";
 
+/// A server lacks the labels that one request asks for, which says nothing of its health.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Ineligible(pub(crate) String);
+
 /// An OpenAI-compatible server that a [`Source`] has.
 #[derive(Clone, Debug)]
 pub struct ModelServer {
@@ -68,6 +73,9 @@ impl ModelServer {
 pub struct Models(Arc<Tables>);
 
 impl Models {
+    /// The base URL to give an OpenAI client that sends through this service. It names no real host.
+    pub const BASE_URL: &str = "http://models.invalid";
+
     /// Answers one request. Every failure is a response in OpenAI's form.
     pub async fn send(&self, request: Request<impl Into<Body>>) -> Response<Body> {
         let (head, body) = request.map(Into::into).into_parts();
@@ -125,8 +133,11 @@ impl Models {
         })?;
         let model = model_of(&body)?;
         let (mut tried, mut refusal, mut failure) = (Vec::new(), None, None);
-        while tried.len() < MAX_SERVERS
-            && let Some(server) = self.0.pick(&model, &tried, since).await
+        let mut tries_left = MAX_SERVERS;
+        // A refusal is passed back at once, with no search for new servers.
+        while tries_left > 0
+            && let Some(server) =
+                self.0.pick(&model, &tried, refusal.is_none().then_some(since)).await
         {
             tried.push(server.id.clone());
             let request = forwarded(path, head, body.clone())?;
@@ -140,19 +151,24 @@ impl Models {
                             .into_response(),
                     ));
                 }
+                Err(error) if error.downcast_ref::<Ineligible>().is_some() => {
+                    failure.get_or_insert(error);
+                    continue;
+                }
                 Err(error) => failure = Some(error),
             }
+            tries_left -= 1;
             self.0.rest(&server);
         }
-        refusal.map(passed_back).ok_or_else(|| self.unserved(&model, head, failure))
+        refusal.map(passed_back).ok_or_else(|| self.unserved(&model, failure))
     }
 
-    fn unserved(&self, model: &str, head: &Parts, failure: Option<CarrierError>) -> Problem {
+    fn unserved(&self, model: &str, failure: Option<CarrierError>) -> Problem {
         let Some(error) = failure else {
             let message = format!("no provider serves the model {model:?}{}", self.0.excuses());
             return Problem::new(StatusCode::NOT_FOUND, "model_not_found", message);
         };
-        let is_choosy = head.headers.contains_key(REQUIRED_LABELS);
+        let is_choosy = error.downcast_ref::<Ineligible>().is_some();
         let code = if is_choosy { "no_eligible_provider" } else { "no_available_provider" };
         Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, error)
     }

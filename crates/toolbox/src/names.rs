@@ -4,7 +4,7 @@
 use meshling_mcp_relay::names::{LONGEST, cleaned, is_valid};
 use sha2::{Digest, Sha256};
 
-use crate::Group;
+use crate::{Group, agent_tool::ASK, group::Kind};
 
 const HASH: usize = 8;
 /// How much of a prefix is kept, however long the tool's own name.
@@ -37,10 +37,34 @@ impl Group {
         }
     }
 
-    /// Whether the plain name is valid, and reads only one way: `a__b` with `c` is not `a` with `b__c`.
-    pub(crate) fn can_use(&self, plain_name: &str) -> bool {
-        let is_unclear = matches!(&self.naming, Naming::Under(prefix) if prefix.contains("__") || prefix.ends_with('_'));
-        is_valid(plain_name) && !is_unclear
+    /// Whether its names lack a prefix, so that another group may want one of them.
+    pub(crate) fn has_bare_names(&self) -> bool {
+        match &self.naming {
+            Naming::Own => true,
+            #[cfg(feature = "swarmd")]
+            Naming::SwarmdAgent { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Whether its plain names cannot be read as another group's: `a__b` with `c` is not `a` with `b__c`.
+    pub(crate) fn is_clear(&self) -> bool {
+        match &self.naming {
+            Naming::Under(prefix) => !prefix.contains("__") && !prefix.ends_with('_'),
+            #[cfg(feature = "swarmd")]
+            Naming::SwarmdAgent { name, .. } => {
+                let name = cleaned(name, usize::MAX);
+                !name.starts_with("mcp_") && !name.starts_with("mesh_")
+            }
+            _ => true,
+        }
+    }
+
+    /// `<name>__ask` is kept for the agent of that name, whether or not there is one yet.
+    pub(crate) fn can_use(&self, tool: &str, plain_name: &str) -> bool {
+        let is_reserved =
+            tool == ASK && matches!((&self.naming, &self.kind), (Naming::Under(_), Kind::Mcp(_)));
+        is_valid(plain_name) && self.is_clear() && !is_reserved
     }
 
     /// A valid name that no other tool has.
@@ -51,7 +75,12 @@ impl Group {
             Naming::Under(prefix) => {
                 let room = LONGEST - HASH - "___".len();
                 let tool = cleaned(tool, room - prefix.chars().count().min(SHORTEST_PREFIX));
-                format!("{}_{}__{tool}", cleaned(prefix, room - tool.len()), own_hash())
+                // With `__` in it, it would match a pattern that is meant for a shorter prefix.
+                let mut prefix = cleaned(prefix, room - tool.len()) + "_";
+                while prefix.contains("__") {
+                    prefix = prefix.replace("__", "-_");
+                }
+                format!("{prefix}{}__{tool}", own_hash())
             }
             #[cfg(feature = "swarmd")]
             Naming::SwarmdServer(server) => {
@@ -61,7 +90,8 @@ impl Group {
             }
             #[cfg(feature = "swarmd")]
             Naming::SwarmdAgent { name, id } => {
-                format!("{}_{}", cleaned(name, LONGEST - HASH - 1), &id.to_string()[..HASH])
+                let name = if self.is_clear() { name.clone() } else { format!("agent_{name}") };
+                format!("{}_{}", cleaned(&name, LONGEST - HASH - 1), &id.to_string()[..HASH])
             }
         }
     }

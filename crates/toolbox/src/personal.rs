@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Error,
+    Error, Group,
     catalog::Contents,
     compose::{Offering, Stock},
     engine::{Engine, Published},
-    group::Live,
+    group::{Listed, Live},
 };
 
 const KEPT_USERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -64,15 +64,19 @@ impl Views {
         let mut stock = Stock::clone(&common.stock);
         let own = stock.offerings.iter_mut().filter(|offering| is_personal(offering)).map(
             |offering| async {
-                let identity = |offering: &Offering| {
-                    (offering.live.group.key.clone(), offering.live.group.stamp.clone())
-                };
-                let listed = match known
-                    .iter()
-                    .find(|(known, until)| now < *until && identity(known) == identity(offering))
-                {
-                    Some(fresh) => fresh.clone(),
-                    None => list(offering, user, engine.timing.deadline).await,
+                let common = &offering.live.group;
+                let is_same = |own: &Group| own.label == common.label && own.stamp == common.stamp;
+                let listed = match known.iter().find(|(known, _)| is_same(&known.live.group)) {
+                    Some(fresh) if now < fresh.1 => fresh.clone(),
+                    stale => {
+                        list(
+                            common,
+                            stale.and_then(|(stale, _)| stale.tools.clone()),
+                            user,
+                            engine.timing.deadline,
+                        )
+                        .await
+                    }
                 };
                 *offering = listed.0.clone();
                 listed
@@ -88,14 +92,19 @@ impl Views {
 }
 
 /// The user's own listing, and until when it serves.
-async fn list(common: &Offering, user: &Arc<str>, deadline: Duration) -> (Offering, Instant) {
-    // One user's failure is nobody else's.
-    let live = Live::new(common.live.group.clone());
-    let (tools, failure, kept_for) =
-        match timeout(deadline, live.group.list(Some(user.clone()))).await {
-            Ok(Ok((tools, _))) => (Some(tools), None, KEPT_FOR),
-            Ok(Err(error)) => (None, Some(error), RETRY),
-            Err(_) => (None, Some(Error::Late(deadline)), KEPT_FOR),
-        };
+async fn list(
+    common: &Group,
+    before: Option<Arc<[Listed]>>,
+    user: &Arc<str>,
+    deadline: Duration,
+) -> (Offering, Instant) {
+    // One user's failures and pins are nobody else's.
+    let live =
+        Live::new(Group { key: format!("{} as {user}", common.key).into(), ..common.clone() });
+    let (tools, failure, kept_for) = match timeout(deadline, live.list(Some(user.clone()))).await {
+        Ok(Ok((tools, _))) => (Some(tools), None, KEPT_FOR),
+        Ok(Err(error)) => (before.filter(|_| !error.is_denial()), Some(error), RETRY),
+        Err(_) => (before, Some(Error::Late(deadline)), KEPT_FOR),
+    };
     (Offering { live, tools, failure }, Instant::now() + kept_for)
 }

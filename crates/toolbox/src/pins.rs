@@ -36,7 +36,7 @@ impl Pins {
     ) -> Result<Vec<Entry>, Error> {
         self.edit(|pins| {
             let is_changed = |entry: &&Entry| {
-                let digest = hex::encode(entry.0.digest);
+                let digest = entry.digest();
                 let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
                 *group.entry(entry.own_name().into()).or_insert_with(|| digest.clone()) != digest
             };
@@ -47,7 +47,7 @@ impl Pins {
     pub(crate) fn approve(&self, entry: &Entry) -> Result<(), Error> {
         self.edit(|pins| {
             let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
-            group.insert(entry.own_name().into(), hex::encode(entry.0.digest));
+            group.insert(entry.own_name().into(), entry.digest());
         })
     }
 

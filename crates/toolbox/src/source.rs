@@ -16,8 +16,24 @@ use meshling_mcp_relay::Functions;
 
 use crate::{Error, Group, ModelServer};
 
-/// News that a source has changed. It is dropped once the catalogue has caught up.
-pub type Change = Box<dyn Send>;
+/// News that a source has changed.
+#[derive(Default)]
+pub struct Notice {
+    _guard: Option<Box<dyn Send>>,
+}
+
+impl Notice {
+    /// `guard` is dropped once the catalogue has caught up.
+    pub fn holding(guard: impl Send + 'static) -> Self {
+        Self { _guard: Some(Box::new(guard)) }
+    }
+}
+
+impl std::fmt::Debug for Notice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Notice")
+    }
+}
 
 /// Where tools come from: a `Mesh`, a `Swarmd`, `Connections`, [`Functions`], one [`Group`], or
 /// something of your own.
@@ -30,7 +46,7 @@ pub trait Source: Send + Sync + 'static {
     fn groups(&self) -> BoxStream<'_, Result<Group, Error>>;
 
     /// Tells when to look again, sooner than the next poll.
-    fn changes(&self) -> BoxStream<'static, Change> {
+    fn changes(&self) -> BoxStream<'static, Notice> {
         stream::empty().boxed()
     }
 

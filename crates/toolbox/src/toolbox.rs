@@ -48,24 +48,11 @@ impl Toolbox {
         Catalog { contents, user: self.user.clone() }
     }
 
-    /// Prepares a call, as [`Catalog::call`] does. It waits for no source but the tool's own.
+    /// Prepares a call, as [`Catalog::call`] does. Unless the tool takes the user's own login, it
+    /// waits for no source but the tool's own.
     pub fn call(&self, name: &str, arguments: impl Serialize) -> Call {
         let (toolbox, name) = (self.clone(), name.to_owned());
         Call::new(Box::pin(async move { toolbox.find(&name).await }), self.user.clone(), arguments)
-    }
-
-    /// The tool with this name, as soon as its source has answered.
-    pub async fn find(&self, name: &str) -> Result<Entry, Error> {
-        let engine = &self.shared.engine;
-        let common = engine
-            .published_when(|now| now.is_whole() || now.contents.entries.contains_key(name))
-            .await;
-        let has_own_view = self.user.is_some()
-            && common.stock.offerings.iter().any(|one| one.live.group.is_personal);
-        match common.contents.entries.get(name).filter(|_| !has_own_view) {
-            Some(entry) => Ok(entry.clone()),
-            None => self.catalog().await.get(name).cloned(),
-        }
     }
 
     /// Waits until the tools differ from those of `since`.
@@ -117,6 +104,18 @@ impl Toolbox {
     pub async fn close(&self) {
         self.shared.engine.stopped.cancel();
         join_all(self.shared.engine.sources.iter().map(|followed| followed.source.close())).await;
+    }
+
+    async fn find(&self, name: &str) -> Result<Entry, Error> {
+        let common = self
+            .shared
+            .engine
+            .published_when(|now| now.is_whole() || now.contents.entries.contains_key(name))
+            .await;
+        match common.contents.entries.get(name) {
+            Some(entry) => Ok(entry.clone()),
+            None => self.catalog().await.get(name).cloned(),
+        }
     }
 
     pub(crate) fn start(sources: Vec<Arc<dyn Source>>, rules: Rules, timing: Timing) -> Self {

@@ -20,11 +20,7 @@ pub(super) async fn show(story: &mut Story, mesh: Mesh) -> Result<()> {
     let (folder, secret) = (tempfile::tempdir()?, hex::encode(rand::random::<[u8; 16]>()));
     let diary =
         Functions::new().tool("today", "Lists today's events.", async |(), _| Ok("lunch at noon"));
-    let diary = Toolbox::builder()
-        .source(diary)
-        .build()
-        .serve_http(([127, 0, 0, 1], 0).into(), &secret)
-        .await?;
+    let diary = Toolbox::builder().source(diary).build().serve_http("127.0.0.1:0", &secret).await?;
     let workspace = json!({
         "apiVersion": "swarmkit/v1",
         "kind": "Workspace",

@@ -11,7 +11,7 @@ use crate::{Error, HttpClient, Mesh, Peer};
 /// The name that an agent answers under unless it picks another.
 const USUAL_AGENT: &str = "a2a://agent";
 
-/// Which agent to talk to: a name such as `a2a://helper`, or a peer, for the `a2a://agent` there.
+/// Which agent to talk to: a name such as `a2a://helper` or `helper`, or a peer, for the `a2a://agent` there.
 /// Text may be either.
 #[derive(Clone, Debug)]
 pub struct Addressee(Result<(Option<Peer>, Service), Error>);
@@ -58,7 +58,9 @@ impl From<PeerId> for Addressee {
 
 impl From<&str> for Addressee {
     fn from(text: &str) -> Self {
-        if text.contains("://") {
+        // A mistyped peer ID must not pass for a name.
+        let is_bare_name = !text.trim().starts_with(['/', '1']) && text.parse::<Peer>().is_err();
+        if is_bare_name || text.contains("://") {
             return Self::new(None, text.trim());
         }
         let neither = |_| {

@@ -222,7 +222,7 @@ impl Serving {
 
     /// Takes no more requests, withdraws its records, and waits up to 5 s for the requests in
     /// progress, which may go on after that.
-    pub async fn stop(&self) {
+    pub async fn close(&self) {
         let (node, _stopped) = (self.mesh.node(), self.served.stopped.drop_guard_ref());
         node.services.remove(&self.served);
         node.set_gauges();

@@ -62,7 +62,7 @@ async fn a_members_agents_are_browsed_called_by_name_reported_and_withdrawn_on_c
     for (name, complaint) in [
         ("a2a://hidden", "none has announced it"),
         ("mcp://calc", "not of the type a2a"),
-        ("beta", "neither a name"),
+        ("12D3KooWmistyped", "neither a name"),
     ] {
         let error = caller.agent(name).send("?").await.unwrap_err();
         assert!(
@@ -193,7 +193,7 @@ async fn calls_across(
 #[tokio::test]
 async fn when_one_of_two_providers_stops_or_leaves_no_call_is_lost_or_runs_twice() {
     let stop = async |_: &Mesh, servings: Vec<meshling_session::Serving>| {
-        drop(join_all(servings.iter().map(|serving| serving.stop())).await)
+        drop(join_all(servings.iter().map(|serving| serving.close())).await)
     };
     assert_eq!(calls_across(stop).await, (vec![], vec![]));
     // On a stalled machine, a call may still be on its way when the connection closes.
@@ -225,7 +225,7 @@ async fn a_stop_and_a_close_each_let_a_call_in_progress_finish() {
             assert!(!tools.call("slow", ()).await.unwrap_err().may_have_run());
             finish.send_replace(true);
         };
-        let ending = async { if closes { host.close().await } else { serving.stop().await } };
+        let ending = async { if closes { host.close().await } else { serving.close().await } };
         soon(futures::future::join(ending, meanwhile)).await;
         assert_eq!(call.await.unwrap().unwrap().text(), "true");
     }

@@ -203,9 +203,9 @@ async fn a_catalog_lists_what_is_announced_and_a_stop_withdraws_it() {
         ]
     };
     assert_eq!(found().await, [1, 1]);
-    one.stop().await;
+    one.close().await;
     assert_eq!(found().await, [0, 1]);
-    two.stop().await;
+    two.close().await;
     assert_eq!(found().await, [0, 0]);
     assert!(
         caller

@@ -121,3 +121,22 @@ async fn an_agents_result_has_its_text_and_its_data_and_only_completion_is_succe
     assert!(!catalog.call("helper", ()).await.unwrap_err().may_have_run());
     assert!(matches!(catalog.call("absent", ()).await, Err(Error::Unknown { .. })));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_never_passes_to_another_agent_and_one_failing_list_keeps_nothing_of_the_other() {
+    let granted = Arc::new(AtomicU16::new(2));
+    let script = granted.clone();
+    let (swarmd, _) = Fake::start(move |seen| match seen.name() {
+        "subscriptions" => ok(json!([
+            agent_row(script.load(Ordering::Relaxed) as u8, "helper"),
+            agent_row(9, "mesh_calc__add")
+        ])),
+        "mcp-subscriptions" => status(400),
+        _ => None,
+    });
+    let (toolbox, impostor) =
+        (Toolbox::builder().source(swarmd).build(), "agent_mesh_calc__add_09090909");
+    assert_eq!(names(&toolbox.catalog().await), [impostor, "helper"]);
+    granted.store(1, Ordering::Relaxed);
+    assert_eq!(names(&toolbox.refresh().await), [impostor, "helper_01010101"]);
+}

@@ -79,7 +79,7 @@ async fn a_directory_swaps_before_it_calls_back_and_outlasts_failures() {
     pass(130).await;
     assert_eq!(directory.agents().len(), 2);
     pass(60).await;
-    directory.stop().await;
+    directory.close().await;
     pass(600).await;
 
     assert_eq!(fake.times("subscriptions"), [0, 60, 120, 180]);

@@ -3,21 +3,23 @@
 use std::{
     collections::{HashMap, HashSet},
     future::pending,
+    panic::AssertUnwindSafe,
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream::BoxStream};
+use meshling_carrier::{CarrierError, Outcome};
 use tokio::{
     sync::watch,
     task::{AbortHandle, JoinSet},
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Engine, OVERDUE, Round, Slot};
+use super::{Engine, Followed, OVERDUE, Round, Slot};
 use crate::{
-    Change, Error, Group,
+    Error, Group, Notice,
     compose::Offering,
     group::{Listed, Live},
 };
@@ -33,14 +35,20 @@ const CALM: Duration = Duration::from_millis(100);
 #[derive(Default)]
 struct Crew {
     tasks: JoinSet<()>,
-    members: HashMap<Arc<str>, (String, AbortHandle)>,
+    members: HashMap<Arc<str>, Member>,
+}
+
+struct Member {
+    stamp: String,
+    list: Option<Arc<str>>,
+    task: AbortHandle,
 }
 
 impl Engine {
     pub(super) async fn follow_changes(
         self: Arc<Self>,
         index: usize,
-        changes: BoxStream<'static, Change>,
+        changes: BoxStream<'static, Notice>,
     ) {
         // Changes that pile up during one round share the next.
         let mut changes = changes.ready_chunks(1024);
@@ -61,7 +69,7 @@ impl Engine {
                 });
             };
             let failure =
-                patiently(round.until, overdue, self.survey(index, round, &mut crew)).await;
+                patiently(round.until, overdue, self.survey(index, round, &mut crew)).await.err();
             let pause = self
                 .timing
                 .poll
@@ -82,41 +90,55 @@ impl Engine {
         index: usize,
         round: Round,
         crew: &mut Crew,
-    ) -> Option<Error> {
-        let (mut groups, mut seen, mut failure) =
-            (self.sources[index].source.groups(), HashSet::new(), None);
+    ) -> Result<(), Error> {
+        let Followed { source, suffix, .. } = &self.sources[index];
+        let (mut groups, mut seen, mut unknown, mut outcome) =
+            (source.groups(), HashSet::new(), HashSet::new(), Ok(()));
         while let Some(group) = groups.next().await {
             match group {
-                Ok(group) if seen.insert(group.key.clone()) => {
-                    self.enlist(index, round, crew, group)
+                Ok(mut group) => {
+                    group.key = format!("{}{suffix}", group.key).into();
+                    unknown.extend(group.stands_in_for.clone());
+                    if seen.insert(group.key.clone()) {
+                        self.enlist(index, round, crew, group);
+                    }
                 }
-                Ok(_) => {}
-                Err(error) => failure = Some(error),
+                Err(error) => outcome = Err(error),
             }
         }
-        if failure.is_none() {
-            for (key, (_, task)) in crew.members.extract_if(|key, _| !seen.contains(key)) {
-                task.abort();
-                self.write(index, |board| board.groups.remove(&key).is_some());
-            }
+        let has_gone = |key: &Arc<str>, member: &mut Member| {
+            outcome.is_ok()
+                && !seen.contains(key)
+                && member.list.as_ref().is_none_or(|list| !unknown.contains(list))
+        };
+        for (key, member) in crew.members.extract_if(has_gone) {
+            member.task.abort();
+            self.write(index, |board| board.groups.remove(&key).is_some());
         }
         while crew.tasks.try_join_next().is_some() {}
-        failure
+        outcome
     }
 
     fn enlist(self: &Arc<Self>, index: usize, round: Round, crew: &mut Crew, group: Group) {
-        if crew.members.get(&group.key).is_some_and(|(stamp, _)| *stamp == group.stamp) {
+        if let Some(member) =
+            crew.members.get_mut(&group.key).filter(|member| member.stamp == group.stamp)
+        {
+            member.list = group.list;
             return;
         }
-        let (key, stamp, live) = (group.key.clone(), group.stamp.clone(), Live::new(group));
+        let (key, stamp, list, live) =
+            (group.key.clone(), group.stamp.clone(), group.list.clone(), Live::new(group));
         self.write(index, |board| {
-            let offering = Offering { live: live.clone(), tools: None, failure: None };
+            let offering =
+                Offering { live: live.clone(), tools: live.group.fixed_tools(), failure: None };
             // A group that is found in a later poll must not make the catalogue less than whole.
             let round = if board.round < round.number { board.round } else { round.number };
             board.groups.insert(key.clone(), Slot { round, offering }).is_some()
         });
         let task = crew.tasks.spawn(self.clone().follow_group(index, round, live));
-        crew.members.insert(key, (stamp, task)).inspect(|(_, replaced)| replaced.abort());
+        crew.members
+            .insert(key, Member { stamp, list, task })
+            .inspect(|replaced| replaced.task.abort());
     }
 
     async fn follow_group(self: Arc<Self>, index: usize, mut round: Round, live: Arc<Live>) {
@@ -128,11 +150,10 @@ impl Engine {
         loop {
             let overdue =
                 || self.record(index, &live, OVERDUE, Err(Error::Late(self.timing.deadline)));
-            let (listed, notices) =
-                match patiently(round.until, overdue, live.group.list(None)).await {
-                    Ok((tools, notices)) => (Ok(tools), notices),
-                    Err(error) => (Err(error), None),
-                };
+            let (listed, notices) = match patiently(round.until, overdue, live.list(None)).await {
+                Ok((tools, notices)) => (Ok(tools), notices),
+                Err(error) => (Err(error), None),
+            };
             let pause = backoff(&mut retry, listed.is_err());
             self.record(index, &live, round.number, listed);
             let reason = async {
@@ -186,9 +207,15 @@ impl Engine {
     }
 }
 
-/// Calls `overdue` if `work` is not done in time, and lets it go on.
-async fn patiently<T>(until: Instant, overdue: impl FnOnce(), work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
+/// Calls `overdue` if `work` is not done in time, and lets it go on. If a panic ended the task,
+/// every listing would wait for it.
+async fn patiently<T>(
+    until: Instant,
+    overdue: impl FnOnce(),
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let panicked = |_| Err(CarrierError::new(Outcome::NeverSent, "it panicked").into());
+    let mut work = pin!(AssertUnwindSafe(work).catch_unwind().unwrap_or_else(panicked));
     if let Ok(done) = timeout_at(until, &mut work).await {
         return done;
     }

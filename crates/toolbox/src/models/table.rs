@@ -20,6 +20,8 @@ use super::ModelServer;
 use crate::{Error, Source};
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
+/// How long a list outlives failures to renew it.
+const OUTAGE: Duration = Duration::from_mins(5);
 const REST: Duration = Duration::from_secs(15);
 const MAX_LIST: usize = 4 * 1024 * 1024;
 const AT_ONCE: usize = 32;
@@ -36,7 +38,16 @@ pub(super) struct Tables {
 pub(super) struct Table {
     begun: Instant,
     models: BTreeMap<String, Rota>,
+    lists: Vec<List>,
     failures: Vec<Error>,
+}
+
+/// What one server has said that it has.
+#[derive(Clone)]
+struct List {
+    server: ModelServer,
+    models: Vec<String>,
+    at: Instant,
 }
 
 #[derive(Default)]
@@ -66,7 +77,7 @@ impl Tables {
         self: &Arc<Self>,
         model: &str,
         tried: &[String],
-        since: Instant,
+        since: Option<Instant>,
     ) -> Option<ModelServer> {
         let latest = self.latest.lock().clone();
         if let Some(table) = latest
@@ -80,6 +91,7 @@ impl Tables {
             }
             return Some(server);
         }
+        let since = since?;
         let table = self.built_when(|table| table.begun >= since).await;
         self.next_of(&table, model, tried)
     }
@@ -124,26 +136,39 @@ impl Tables {
     }
 
     async fn build(&self) -> Arc<Table> {
-        let mut table =
-            Table { begun: Instant::now(), models: BTreeMap::new(), failures: Vec::new() };
+        let (begun, mut lists, mut failures) = (Instant::now(), BTreeMap::new(), Vec::new());
         let servers = stream::select_all(self.sources.iter().map(|source| source.model_servers()));
-        let lists =
+        let listing =
             servers.map(|server| list(server, self.deadline)).buffer_unordered(AT_ONCE).boxed();
-        for listed in lists.take_until(sleep(self.deadline)).collect::<Vec<_>>().await {
+        for listed in listing.take_until(sleep(self.deadline)).collect::<Vec<_>>().await {
             match listed {
-                Ok((server, models)) => {
-                    for model in models {
-                        table.models.entry(model).or_default().servers.push(server.clone());
-                    }
-                }
-                Err(error) => table.failures.push(error),
+                Ok(list) => drop(lists.insert(list.server.id.clone(), list)),
+                Err(error) => failures.push(error),
             }
         }
-        table
-            .models
-            .values_mut()
-            .for_each(|rota| rota.servers.sort_by(|one, other| one.id.cmp(&other.id)));
-        self.latest.lock().insert(Arc::new(table)).clone()
+        failures.extend((begun.elapsed() >= self.deadline).then_some(Error::Late(self.deadline)));
+
+        let mut latest = self.latest.lock();
+        // A server that is missing may only have been hidden by one of the failures.
+        for old in latest
+            .iter()
+            .flat_map(|table| &table.lists)
+            .filter(|old| !failures.is_empty() && old.at.elapsed() < OUTAGE)
+        {
+            lists.entry(old.server.id.clone()).or_insert_with(|| old.clone());
+        }
+        let mut table = Table {
+            begun,
+            models: BTreeMap::new(),
+            lists: lists.into_values().collect(),
+            failures,
+        };
+        for List { server, models, .. } in &table.lists {
+            models.iter().for_each(|model| {
+                table.models.entry(model.clone()).or_default().servers.push(server.clone())
+            });
+        }
+        latest.insert(Arc::new(table)).clone()
     }
 }
 
@@ -156,10 +181,7 @@ impl Table {
     }
 }
 
-async fn list(
-    server: Result<ModelServer, Error>,
-    deadline: Duration,
-) -> Result<(ModelServer, Vec<String>), Error> {
+async fn list(server: Result<ModelServer, Error>, deadline: Duration) -> Result<List, Error> {
     let (server, mut request) = (server?, Request::new(Body::default()));
     *request.uri_mut() = Uri::from_static("/models");
     request.extensions_mut().insert(Harmless);
@@ -175,5 +197,5 @@ async fn list(
             return Err(CarrierError::new(Outcome::NeverSent, reason).into());
         }
     };
-    Ok((server, models))
+    Ok(List { server, models, at: Instant::now() })
 }

@@ -6,7 +6,7 @@ use futures::{
 use meshling_carrier::CarrierError;
 use meshling_connections::Connections;
 
-use super::{Change, Source};
+use super::{Notice, Source};
 use crate::{
     Error, Group,
     group::{Kind, connect},
@@ -47,10 +47,10 @@ impl Source for Connections {
         stream::iter(servers.chain(agents).map(Ok).collect::<Vec<_>>()).boxed()
     }
 
-    fn changes(&self) -> BoxStream<'static, Change> {
+    fn changes(&self) -> BoxStream<'static, Notice> {
         let edits = self.credentials().workspace().watch();
         stream::unfold(edits, |mut edits| async {
-            edits.changed().await.ok().map(|()| (Box::new(()) as Change, edits))
+            edits.changed().await.ok().map(|()| (Notice::default(), edits))
         })
         .boxed()
     }

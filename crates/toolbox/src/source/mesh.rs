@@ -7,13 +7,16 @@ use futures::{
 };
 use http::Request;
 use meshling_carrier::{Body, CarrierError, Outcome};
-use meshling_session::{self as session, HttpClient, Listing, Mesh, Peer, ServiceType, Status};
+use meshling_session::{
+    self as session, Denial, HttpClient, Listing, Mesh, Peer, ServiceType, Status, Token,
+};
 use tokio::sync::{OnceCell, SetOnce};
 
-use super::{Change, Source, discovery, each};
+use super::{Notice, Source, discovery, each};
 use crate::{
     Error, Group, ModelServer,
     group::{Kind, connect},
+    models::Ineligible,
 };
 
 /// A mesh as a source, with more to choose than a [`Mesh`] has. Made from a builder, it joins in the
@@ -21,6 +24,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct MeshSource {
     builder: Option<session::Builder>,
+    token: Option<Token>,
     joining: Arc<OnceCell<()>>,
     mesh: Arc<SetOnce<Mesh>>,
     is_progressive: bool,
@@ -34,10 +38,18 @@ impl MeshSource {
         Self { is_progressive: true, ..self }
     }
 
+    /// Joins with `builder`, and then shows providers `token`, as [`Mesh::with_token`] does.
+    pub fn with_token(builder: session::Builder, token: Token) -> Self {
+        Self { token: Some(token), ..builder.into() }
+    }
+
     /// The member, once it has joined.
     pub async fn joined(&self) -> Result<&Mesh, session::Error> {
         if let Some(builder) = &self.builder {
-            let join = || builder.clone().join().map_ok(|mesh| drop(self.mesh.set(mesh)));
+            let narrowed = |mesh: Mesh| {
+                self.token.iter().fold(mesh, |mesh, token| mesh.with_token(token.clone()))
+            };
+            let join = || builder.clone().join().map_ok(|mesh| drop(self.mesh.set(narrowed(mesh))));
             self.joining.get_or_try_init(join).await?;
         }
         Ok(self.mesh.wait().await)
@@ -55,6 +67,7 @@ impl From<session::Builder> for MeshSource {
     fn from(builder: session::Builder) -> Self {
         Self {
             builder: Some(builder),
+            token: None,
             joining: Arc::default(),
             mesh: Arc::default(),
             is_progressive: false,
@@ -66,6 +79,7 @@ impl From<Mesh> for MeshSource {
     fn from(mesh: Mesh) -> Self {
         Self {
             builder: None,
+            token: None,
             joining: Arc::default(),
             mesh: SetOnce::from(mesh).into(),
             is_progressive: false,
@@ -90,7 +104,7 @@ impl Source for MeshSource {
         self.once_joined(Source::groups)
     }
 
-    fn changes(&self) -> BoxStream<'static, Change> {
+    fn changes(&self) -> BoxStream<'static, Notice> {
         let mesh = self.mesh.clone();
         async move { mesh.wait().await.changes() }.flatten_stream().boxed()
     }
@@ -118,8 +132,6 @@ impl Source for Mesh {
                     .filter_map(|listing| group(self, listing))
                     .map(Ok)
                     .collect(),
-                // It may well come back, so its tools are kept.
-                Err(error) if is_passing(&error) => vec![Err(failed(error))],
                 Err(error) => vec![Ok(unreadable(&provider, error))],
             };
             stream::iter(groups)
@@ -127,14 +139,14 @@ impl Source for Mesh {
         groups.try_flatten().boxed()
     }
 
-    fn changes(&self) -> BoxStream<'static, Change> {
+    fn changes(&self) -> BoxStream<'static, Notice> {
         let gist =
             |status: &Status| (status.is_connected(), status.banned.clone(), status.policy_changes);
         let changes = stream::unfold(
             (self.watch(), gist(&self.status())),
             move |(mut status, before)| async move {
                 let now = gist(&*status.wait_for(|status| gist(status) != before).await.ok()?);
-                Some((Box::new(()) as Change, (status, now)))
+                Some((Notice::default(), (status, now)))
             },
         );
         changes.boxed()
@@ -170,12 +182,7 @@ fn catalogs<'a>(mesh: &'a Mesh, kinds: &'a [&str]) -> BoxStream<'a, Result<Catal
         .boxed()
 }
 
-fn is_passing(error: &session::Error) -> bool {
-    error.outcome() != Outcome::Refused
-        && !matches!(error, session::Error::Untrusted { .. } | session::Error::Mcp(_))
-}
-
-fn group(mesh: &Mesh, Listing { service, description, .. }: Listing) -> Option<Group> {
+fn group(mesh: &Mesh, Listing { service, description, provider, .. }: Listing) -> Option<Group> {
     let (mesh, name) = (mesh.clone(), service.to_string());
     let kind = match service.kind() {
         ServiceType::Mcp => {
@@ -194,13 +201,24 @@ fn group(mesh: &Mesh, Listing { service, description, .. }: Listing) -> Option<G
     // Two providers may describe one agent differently, and must not take turns at it.
     Some(Group {
         stamp: String::new(),
+        list: Some(provider.id().to_string().into()),
         ..Group::new(&format!("mesh:{service}"), &format!("mesh_{}", service.name()), kind)
     })
 }
 
 fn unreadable(provider: &Peer, error: session::Error) -> Group {
-    let reason = format!("its catalog, system://mesh.catalog, could not be read: {error}");
-    Group::failing(&format!("mesh:{}", provider.id()), reason)
+    let (name, peer) = (format!("mesh:{}", provider.id()), provider.id().to_string());
+    match error {
+        session::Error::Untrusted { .. } => Group::failing(&name, error),
+        _ if error.outcome() == Outcome::Refused => Group::failing(
+            &name,
+            format!(
+                "{error}; to list its services, the policy and any task token must allow system://mesh.catalog"
+            ),
+        ),
+        // It may well come back.
+        _ => Group::unlisted(&name, &peer, format!("its catalog could not be read: {error}")),
+    }
 }
 
 fn model_server(
@@ -215,7 +233,12 @@ fn model_server(
         async move {
             *request.uri_mut() =
                 uri.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
-            http.send(request).await.map_err(CarrierError::from)
+            http.send(request).await.map_err(|error| match error {
+                session::Error::Untrusted { denial: Denial::MissingLabels(_), .. } => {
+                    CarrierError::new(Outcome::NeverSent, Ineligible(error.to_string()))
+                }
+                other => other.into(),
+            })
         }
     });
     Ok(ModelServer::new(id, owner.to_string(), service))

@@ -7,11 +7,11 @@ use http::Request;
 use meshling_carrier::{Body, CarrierError, Outcome};
 use meshling_swarmd::{McpServer, Models, Subscription, Swarmd};
 
-use super::{Change, Source, each};
+use super::{Notice, Source, each};
 use crate::{
     Error, Group, ModelServer,
     group::{Kind, connect},
-    models::REQUIRED_LABELS,
+    models::{Ineligible, REQUIRED_LABELS},
     names::Naming,
 };
 
@@ -22,13 +22,19 @@ impl Source for Swarmd {
     }
 
     fn groups(&self) -> BoxStream<'_, Result<Group, Error>> {
-        let servers = each(self.mcp_servers()).map_ok(|server| server_group(self, server));
-        let agents = each(self.subscriptions()).map_ok(|agent| agent_group(self, agent));
-        stream::select(servers, agents).boxed()
+        let servers = self
+            .mcp_servers()
+            .map(|listed| on_list("servers", listed, |server| server_group(self, server)));
+        let agents = self.subscriptions().map(|mut listed| {
+            // Of two with one name, the same one must have it at every start.
+            listed.iter_mut().for_each(|agents| agents.sort_by_key(|agent| agent.agent_id));
+            on_list("agents", listed, |agent| agent_group(self, agent))
+        });
+        stream::select(servers.flatten_stream(), agents.flatten_stream()).map(Ok).boxed()
     }
 
-    fn changes(&self) -> BoxStream<'static, Change> {
-        self.refreshes().map(|refresh| Box::new(refresh) as Change).boxed()
+    fn changes(&self) -> BoxStream<'static, Notice> {
+        self.refreshes().map(Notice::holding).boxed()
     }
 
     /// The gateway that the environment names, or else every one that has been granted.
@@ -43,6 +49,19 @@ impl Source for Swarmd {
     fn close(&self) -> BoxFuture<'_, ()> {
         Self::close(self).boxed()
     }
+}
+
+fn on_list<T>(
+    list: &str,
+    listed: Result<Vec<T>, meshling_swarmd::Error>,
+    group: impl Fn(T) -> Group,
+) -> stream::Iter<std::vec::IntoIter<Group>> {
+    stream::iter(match listed {
+        Ok(items) => {
+            items.into_iter().map(|item| Group { list: Some(list.into()), ..group(item) }).collect()
+        }
+        Err(error) => vec![Group::unlisted("swarmd", list, error)],
+    })
 }
 
 fn server_group(swarmd: &Swarmd, server: McpServer) -> Group {
@@ -72,7 +91,7 @@ fn gateway(id: &str, models: Models) -> ModelServer {
             if request.headers().contains_key(REQUIRED_LABELS) {
                 return Err(CarrierError::new(
                     Outcome::NeverSent,
-                    "a Swarmd gateway has no labels",
+                    Ineligible("a Swarmd gateway has no labels".into()),
                 ));
             }
             Ok(models.send(request).await?)

@@ -157,7 +157,7 @@ async fn it_spans_a_mesh_and_swarmd_and_passes_on_no_key() {
     );
     assert_eq!(models.send(completion("echo")).await.status(), 200);
 
-    first.stop().await;
+    first.close().await;
     for _ in 0..2 {
         assert_eq!(
             json_of(models.send(completion("local")).await).await,

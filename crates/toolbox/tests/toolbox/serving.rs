@@ -9,16 +9,12 @@ use tokio::sync::{Notify, mpsc};
 
 const TOKEN: &str = "a-token-of-some-length";
 
-fn any_port() -> std::net::SocketAddr {
-    "127.0.0.1:0".parse().unwrap()
-}
-
 #[tokio::test]
 async fn only_a_local_caller_with_the_token_is_served() {
     let toolbox = Toolbox::builder().build();
-    assert!(toolbox.serve_http("0.0.0.0:0".parse().unwrap(), TOKEN).await.is_err());
-    assert!(toolbox.serve_http(any_port(), "").await.is_err());
-    let server = toolbox.serve_http(any_port(), TOKEN).await.unwrap();
+    assert!(toolbox.serve_http("0.0.0.0:0", TOKEN).await.is_err());
+    assert!(toolbox.serve_http("127.0.0.1:0", "").await.is_err());
+    let server = toolbox.serve_http("127.0.0.1:0", TOKEN).await.unwrap();
     for (path, token, header, status) in [
         ("/v1/models", TOKEN, ("origin", "http://localhost:3000"), 200),
         ("/v1/models", TOKEN, ("host", "[::1]:80"), 200),
@@ -56,7 +52,7 @@ async fn progress_and_cancellation_pass_through_two_toolboxes() {
         Ok(())
     });
     let far =
-        Toolbox::builder().source(endless).build().serve_http(any_port(), TOKEN).await.unwrap();
+        Toolbox::builder().source(endless).build().serve_http("127.0.0.1:0", TOKEN).await.unwrap();
 
     let folder = tempfile::tempdir().unwrap();
     let workspace = format!(

@@ -37,7 +37,7 @@ async fn it_follows_what_a_mesh_announces_and_withdraws() {
     );
     assert!(first.get("mesh_helper__ask").is_err());
 
-    helper.stop().await;
+    helper.close().await;
     once(&toolbox, "mesh_helper__ask", false).await;
 }
 

@@ -95,10 +95,7 @@ def test_the_openai_client_lists_models_and_streams_from_both_ways(world, start)
     expose = meshling(
         "expose", "inference://llm", "--announce", "--json", "--forward", backend.ready["url"]
     )
-    provider = start(
-        expose,
-        {**world.mesh.environment("llm"), "AGENTMESH_STATE_DIR": str(world.mesh.folder / "llm")},
-    )
+    provider = world.mesh.start(expose)
     assert provider.ready
     server, token = listen(world, start)
     client = openai.OpenAI(base_url=server["models_url"], api_key=token)
@@ -116,8 +113,9 @@ def test_the_openai_client_lists_models_and_streams_from_both_ways(world, start)
     assert next(counted) == "1"
     backend.ok("go on")
     assert list(counted) == ["2"]
-    with pytest.raises(openai.NotFoundError, match="model_not_found"):
+    with pytest.raises(openai.NotFoundError) as absent:
         stream("absent")
+    assert absent.value.code == "model_not_found"
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="wrong").models.list()
 

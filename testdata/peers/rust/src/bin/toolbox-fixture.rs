@@ -24,7 +24,7 @@ type Arguments = Map<String, Value>;
 async fn main() -> Result<()> {
     let token = std::env::args().nth(1).context("pass the token")?;
     let toolbox = Toolbox::builder().source(tools()).build();
-    let server = toolbox.serve_http(([127, 0, 0, 1], 0).into(), &token).await?;
+    let server = toolbox.serve_http("127.0.0.1:0", &token).await?;
     println!("{}", json!({"url": format!("{}/mcp", server.url())}));
     server.closed().await;
     Ok(())
