@@ -8,7 +8,7 @@ use crate::shell::{self, cargo, command, target_dir};
 
 const GO_PEER: &str = "testdata/peers/go";
 const JS_PEER: &str = "testdata/peers/js";
-const PYTHON_PEERS: &str = "testdata/peers/python";
+pub(crate) const PYTHON_PEERS: &str = "testdata/peers/python";
 
 pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     let python = install_python("requirements")?;
@@ -52,7 +52,7 @@ pub(crate) fn write_vectors() -> Result<()> {
     shell::run(command(python, "make_vectors.py ../../vectors").current_dir(PYTHON_PEERS))
 }
 
-fn build_go_peer() -> Result<PathBuf> {
+pub(crate) fn build_go_peer() -> Result<PathBuf> {
     let binary = target_dir().join("peers/go-peer");
     shell::run(command("go", "build -buildvcs=false -o").arg(&binary).current_dir(GO_PEER))?;
     shell::run(command("go", "vet").current_dir(GO_PEER))?;
@@ -62,7 +62,7 @@ fn build_go_peer() -> Result<PathBuf> {
 }
 
 /// Returns the interpreter of an environment that has what `<list>.txt` names.
-fn install_python(list: &str) -> Result<PathBuf> {
+pub(crate) fn install_python(list: &str) -> Result<PathBuf> {
     let environment = target_dir().join("peers").join(list);
     let python = environment.join("bin/python");
     let requirements = format!("{PYTHON_PEERS}/{list}.txt");

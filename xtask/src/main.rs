@@ -3,6 +3,7 @@
 mod codegen;
 mod interop;
 mod shell;
+mod stress;
 mod verify;
 
 use std::process::ExitCode;
@@ -15,7 +16,10 @@ usage: cargo xtask <task>
   codegen           regenerate the protobuf bindings, the Datalog baseline and embedded examples
   verify            fail if any of those is stale, or on a formatting, lint or doc warning
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
-  vectors           regenerate testdata/vectors with those peers";
+  vectors           regenerate testdata/vectors with those peers
+  bench [WORD…]     measure against those peers; WORDs keep the rows whose titles have one
+  soak [SCENE…] [SECONDS]    limits, load, and ten minutes of faults
+  fuzz [TARGET…] [SECONDS]   fuzz each of our parsers, for ten minutes each";
 
 fn main() -> ExitCode {
     let result = run().inspect_err(|error| eprintln!("error: {error:#}"));
@@ -30,6 +34,9 @@ fn run() -> Result<()> {
         Some(("verify", [])) => verify::run(),
         Some(("interop", rest)) => interop::run(rest),
         Some(("vectors", [])) => interop::write_vectors(),
+        Some(("bench", rest)) => stress::bench(rest),
+        Some(("soak", rest)) => stress::soak(rest),
+        Some(("fuzz", rest)) => stress::fuzz(rest),
         _ => bail!(USAGE),
     }
 }

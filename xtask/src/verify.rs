@@ -10,7 +10,9 @@ use crate::{
 pub(crate) fn run() -> Result<()> {
     codegen::check()?;
     shell::run(&mut cargo("fmt --all --check"))?;
-    shell::run(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+    shell::run(&mut cargo(
+        "clippy --locked --workspace --all-targets --features meshling-bench/fuzz -- --deny warnings",
+    ))?;
     shell::run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))?;
     // A workspace build unites all features, and hides one that does not stand alone.
     for features in [

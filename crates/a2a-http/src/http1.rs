@@ -19,6 +19,8 @@ const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// Room for a 64 KiB token in base64, and ordinary headers beside it.
 const MAX_HEAD: usize = 128 * 1024;
+/// Hyper's own limit.
+const MAX_HEADERS: usize = 100;
 
 /// Sends `request`, and returns once the head of the response is in. Dropping this future, or an
 /// unfinished response body, drops the stream without a shutdown.
@@ -27,6 +29,7 @@ where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     frame(&mut request);
+    check_head(&request)?;
     let handshake = hyper::client::conn::http1::Builder::new()
         .max_buf_size(MAX_HEAD)
         .handshake(TokioIo::new(stream));
@@ -128,6 +131,19 @@ fn frame(request: &mut Request<Body>) {
         Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
         None => headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
     };
+}
+
+/// A provider would answer 431, which names no limit, or hang up while we are still writing.
+fn check_head(request: &Request<Body>) -> Result<(), CarrierError> {
+    let (target, headers) = (request.uri().path_and_query(), request.headers());
+    let lines = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+    let size = target.map_or(0, |target| target.as_str().len()) + lines.sum::<usize>();
+    if size > MAX_HEAD || headers.len() > MAX_HEADERS {
+        let limit = format!("{} KiB and {MAX_HEADERS} headers", MAX_HEAD / 1024);
+        let reason = format!("the head of the request is over the limit of {limit}");
+        return Err(CarrierError::new(Outcome::NeverSent, reason).lasting());
+    }
+    Ok(())
 }
 
 fn failure(error: &hyper::Error) -> CarrierError {

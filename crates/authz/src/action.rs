@@ -11,7 +11,7 @@ use crate::Denial;
 const PROTOCOL_NAMESPACE: &str = "mesh:system";
 
 /// What a caller asks to do, as the wire carried it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Action {
     protocol: String,
     target: String,
@@ -19,13 +19,13 @@ pub struct Action {
     pub(crate) mcp: McpStep,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct HttpLine {
     pub(crate) method: String,
     pub(crate) path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum McpStep {
     Unnamed,
     Tool(String),
@@ -77,6 +77,13 @@ impl Action {
             None if self.target.is_empty() => Ok((PROTOCOL_NAMESPACE, &self.protocol)),
             _ => Err(Denial::InvalidTarget(self.target.clone())),
         }
+    }
+
+    /// The bytes of text in it.
+    pub(crate) fn size(&self) -> usize {
+        let line = self.http.as_ref().map_or(0, |line| line.method.len() + line.path.len());
+        let tool = if let McpStep::Tool(tool) = &self.mcp { tool.len() } else { 0 };
+        self.protocol.len() + self.target.len() + line + tool
     }
 
     pub(crate) fn sets_up_mcp_stream(&self) -> bool {

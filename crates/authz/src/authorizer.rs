@@ -1,6 +1,6 @@
 use std::{
     fmt,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::{Duration, SystemTime},
 };
 
@@ -10,14 +10,18 @@ use biscuit_auth::{
 };
 use meshling_identity::{PeerId, PublicKey};
 use meshling_wire::{Service, names::NODE_ROLE, path};
+use parking_lot::Mutex;
 
 use crate::{
-    Action, AllowList, Denial, Policy, Token, Verified, baseline, datalog, token::Opened,
+    Action, AllowList, Denial, Policy, Token, Verified, baseline, datalog,
+    memory::{Memory, Period},
+    token::Opened,
     verified::Binding,
 };
 
 const REPLAY_CHECK: u32 = 0;
 const TARGET_CHECK: u32 = 2;
+const FOREVER: Duration = Duration::from_hours(100 * 365 * 24);
 
 static IDENTITY_RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let rules = baseline::IDENTITY_RULES.split_terminator(";\n").map(Rule::try_from);
@@ -32,6 +36,15 @@ pub struct Authorizer {
     own: Result<Option<Opened>, Denial>,
     policy: Policy,
     budget: Duration,
+    memory: Arc<Memory>,
+    identity: Arc<Mutex<Option<Identity>>>,
+}
+
+/// Who this member is, as the facts that callers' target grants match.
+#[derive(Clone)]
+struct Identity {
+    facts: Arc<[Fact]>,
+    period: Period,
 }
 
 /// A caller's request.
@@ -61,7 +74,14 @@ impl Authorizer {
     /// that may call anyone are allowed.
     pub fn new(keys: &[PublicKey], own_token: &Token, policy: Policy) -> Self {
         let own = (!own_token.as_bytes().is_empty()).then(|| own_token.open(keys)).transpose();
-        Self { keys: keys.to_vec(), own, policy, budget: datalog::TIME_BUDGET }
+        Self {
+            keys: keys.to_vec(),
+            own,
+            policy,
+            budget: datalog::TIME_BUDGET,
+            memory: Arc::default(),
+            identity: Arc::default(),
+        }
     }
 
     /// Sets how long one Datalog evaluation may take. The default is one second.
@@ -83,15 +103,18 @@ impl Authorizer {
     pub fn authorize(&self, request: &Request, now: SystemTime) -> Result<Verified, Denial> {
         let Request { token, peer, action, outsiders } = request;
         let binding = if outsiders.is_some() { Binding::Bearer } else { Binding::HolderOrActor };
-        let opened = token.open(&self.keys)?;
-        let caller = Verified::new(opened.clone(), *peer, binding, now, self.budget)?;
+        let caller = match self.known(request, now) {
+            Some((caller, true)) => return Ok(caller),
+            Some((caller, false)) => caller,
+            None => Verified::new(token.open(&self.keys)?, *peer, binding, now, self.budget)?,
+        };
 
         let (kind, name) = action.service()?;
         let mut facts = vec![datalog::fact("service", &[kind, name]), datalog::time(now)];
         match outsiders {
             None => facts.push(datalog::fact("connection_peer_id", &[&peer.to_string()])),
             Some(allowed) => {
-                let identity = identity_in(&mut opened.world(now, self.budget)?)?;
+                let identity = identity_in(&mut caller.opened().world(now, self.budget)?)?;
                 if !allowed.is_empty() && !allowed.names_any(names(&identity)) {
                     return Err(Denial::NotOnAllowList);
                 }
@@ -110,7 +133,7 @@ impl Authorizer {
                 datalog::fact("path", &[&line.path]),
             ]);
         }
-        let identity =
+        let Identity { facts: identity, period } =
             self.own_identity(now).map_err(|cause| Denial::OwnCredential(cause.into()))?;
         facts.extend(identity.iter().cloned());
 
@@ -119,12 +142,28 @@ impl Authorizer {
         if let Err(error) = world.authorize() {
             return Err(explain(error, request, &identity, &mut world));
         }
-        match caller.tasks().iter().find(|task| !task.allows(kind, name, action)) {
-            Some(task) => {
-                Err(Denial::OutsideTask { task: task.name().into(), action: action.to_string() })
-            }
-            None => Ok(caller),
+        if let Some(task) = caller.tasks().iter().find(|task| !task.allows(kind, name, action)) {
+            return Err(Denial::OutsideTask {
+                task: task.name().into(),
+                action: action.to_string(),
+            });
         }
+        if outsiders.is_none() {
+            let policy = Period::new(now, caller.expires_at(), self.policy.reads_time());
+            self.memory.keep(token, &caller, action, now, period.and(policy));
+        }
+        Ok(caller)
+    }
+
+    /// The caller, if [`authorize`](Self::authorize) has allowed this very request and is sure to
+    /// allow it at `now`. It runs no Datalog, so it never blocks.
+    pub fn recall(&self, request: &Request, now: SystemTime) -> Option<Verified> {
+        self.known(request, now).and_then(|(caller, is_allowed)| is_allowed.then_some(caller))
+    }
+
+    fn known(&self, request: &Request, now: SystemTime) -> Option<(Verified, bool)> {
+        let Request { token, peer, action, outsiders: None } = request else { return None };
+        self.memory.recall(*peer, token, action, now)
     }
 
     /// Checks that a peer may be called for `service`: it is an ordinary member, and is granted
@@ -156,11 +195,21 @@ impl Authorizer {
         }
     }
 
-    /// Who this member is, as the facts that callers' target grants match. They come from a
-    /// world of their own, so that a caller's identity cannot pass for the provider's.
-    fn own_identity(&self, now: SystemTime) -> Result<Vec<Fact>, Denial> {
-        let Some(own) = self.own.as_ref().map_err(Denial::clone)? else { return Ok(Vec::new()) };
-        identity_in(&mut own.world(now, self.budget)?)
+    /// It comes from a world of its own, so that a caller's identity cannot pass for the provider's.
+    fn own_identity(&self, now: SystemTime) -> Result<Identity, Denial> {
+        if let Some(known) = self.identity.lock().clone().filter(|known| known.period.has(now)) {
+            return Ok(known);
+        }
+        let Some(own) = self.own.as_ref().map_err(Denial::clone)? else {
+            return Ok(Identity {
+                facts: Arc::default(),
+                period: Period::new(now, now + FOREVER, false),
+            });
+        };
+        let mut world = own.world(now, self.budget)?;
+        let facts = identity_in(&mut world)?.into();
+        let period = Period::new(now, own.expiry(&mut world)?, own.reads_time());
+        Ok(self.identity.lock().insert(Identity { facts, period }).clone())
     }
 }
 

@@ -33,6 +33,7 @@ mod allow_list;
 mod authorizer;
 mod datalog;
 mod denial;
+mod memory;
 mod policy;
 mod task;
 mod token;

@@ -30,6 +30,7 @@ pub struct Policy(Arc<Programs>);
 
 struct Programs {
     rules: Vec<String>,
+    reads_time: bool,
     call: AuthorizerBuilder,
     publish: AuthorizerBuilder,
 }
@@ -38,13 +39,14 @@ impl Policy {
     /// Parses one Datalog rule per entry. One bad rule refuses them all.
     pub fn parse(rules: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, PolicyError> {
         let rules: Vec<String> = rules.into_iter().map(Into::into).collect();
-        let mut parsed = AuthorizerBuilder::new();
+        let (mut parsed, mut reads_time) = (AuthorizerBuilder::new(), false);
         for (index, text) in rules.iter().enumerate() {
             parsed = parse_rule(text)
+                .inspect(|rule| reads_time |= rule.body.iter().any(|fact| fact.name == "time"))
                 .and_then(|rule| parsed.rule(rule).ok())
                 .ok_or_else(|| PolicyError { position: index + 1, rule: text.clone() })?;
         }
-        Ok(Self::joined(rules, parsed))
+        Ok(Self::joined(rules, parsed, reads_time))
     }
 
     /// The rules as they were given.
@@ -60,15 +62,24 @@ impl Policy {
         &self.0.publish
     }
 
-    fn joined(rules: Vec<String>, parsed: AuthorizerBuilder) -> Self {
+    pub(crate) fn reads_time(&self) -> bool {
+        self.0.reads_time
+    }
+
+    fn joined(rules: Vec<String>, parsed: AuthorizerBuilder, reads_time: bool) -> Self {
         let call = CALL_BASELINE.clone().merge(parsed.clone());
-        Self(Arc::new(Programs { rules, call, publish: PUBLISH_BASELINE.clone().merge(parsed) }))
+        Self(Arc::new(Programs {
+            rules,
+            reads_time,
+            call,
+            publish: PUBLISH_BASELINE.clone().merge(parsed),
+        }))
     }
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self::joined(Vec::new(), AuthorizerBuilder::new())
+        Self::joined(Vec::new(), AuthorizerBuilder::new(), false)
     }
 }
 

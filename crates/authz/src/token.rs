@@ -163,6 +163,11 @@ impl Opened {
         Ok(datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &self.biscuit, budget)?)
     }
 
+    /// Whether a rule or a check of its own may depend on the time. Task blocks have neither.
+    pub(crate) fn reads_time(&self) -> bool {
+        self.biscuit.print_block_source(0).map_or(true, |source| source.contains("time("))
+    }
+
     /// Datalog's own check drops fractions of a second, and passes if any expiry is ahead.
     pub(crate) fn expiry(&self, world: &mut Authorizer) -> Result<SystemTime, Denial> {
         let dates = datalog::rows(world, "expiration")?.into_iter().filter_map(|row| match row {

@@ -116,6 +116,10 @@ impl Verified {
             .collect()
     }
 
+    pub(crate) fn opened(&self) -> &Opened {
+        &self.0.opened
+    }
+
     pub(crate) fn biscuit(&self) -> &Biscuit {
         &self.0.opened.biscuit
     }

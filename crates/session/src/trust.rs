@@ -100,9 +100,16 @@ impl Trust {
     }
 
     async fn decide(&self, peer: PeerId, request: Request) -> Result<Verified, Denial> {
-        let decided =
-            self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now));
-        decided.await.inspect_err(|denial| {
+        // A new view remembers nothing, and bans and revocations are never remembered.
+        let recalled = self.view().authorizer.recall(&request, self.member.clock().now());
+        let decided = match recalled {
+            Some(caller) => self.check_standing(&caller).map(|()| caller),
+            None => {
+                self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now))
+                    .await
+            }
+        };
+        decided.inspect_err(|denial| {
             self.metrics.denied(denial);
             tracing::warn!(%peer, %denial, "refused a request");
         })

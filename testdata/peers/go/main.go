@@ -17,6 +17,7 @@ type command struct {
 	Args                                               map[string]any
 	Headers                                            map[string]string
 	Chunked                                            bool
+	Count                                              int
 }
 
 func main() {

@@ -75,6 +75,8 @@ func (m *member) answer(asked command) (reply, error) {
 		return reply{"peer_id": to}, m.handshake(to)
 	case "call":
 		return m.callTool(to, asked)
+	case "load":
+		return reply{"value": m.load(to, asked.Count)}, nil
 	case "http":
 		return m.request(to, "/"+strings.Replace(asked.Service, "://", "/", 1)+asked.Path, asked)
 	}

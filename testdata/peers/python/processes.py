@@ -109,6 +109,7 @@ class Mesh:
             "AGENTMESH_CONTROL_PLANE_URL": self.process.ready["control_plane_url"],
             "AGENTMESH_BOOTSTRAP_TOKEN_PATH": self.process.ready["bootstrap_token_path"],
             "AGENTMESH_SDK_STATE_DIR": str(self.folder / state),
+            "AGENTMESH_STATE_DIR": str(self.folder / state),
             **{f"AGENTMESH_{name.upper()}": value for name, value in settings.items()},
         }
 

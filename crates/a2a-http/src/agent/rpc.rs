@@ -1,12 +1,13 @@
 //! One JSON-RPC request to an agent, in either version.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream, stream::BoxStream};
 use http::{Request, Response, StatusCode, header, request::Parts};
 use meshling_carrier::sse;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::tasks::{Accepted, Found, Tasks};
 use crate::{
@@ -15,6 +16,9 @@ use crate::{
     error::code,
     http1::{json_response, text_response},
 };
+
+/// A caller that will not wait still gets an answer that is this quick, and so need not poll for it.
+const HEAD_START: Duration = Duration::from_millis(10);
 
 /// A JSON-RPC error.
 pub(super) struct Refusal {
@@ -113,7 +117,11 @@ async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Out
             let wishes = configuration.unwrap_or_default();
             let is_hasty =
                 wishes.blocking == Some(false) || wishes.return_immediately == Some(true);
-            let task = if is_hasty { running.snapshot() } else { running.settled().await };
+            let task = if is_hasty {
+                timeout(HEAD_START, running.settled()).await.unwrap_or_else(|_| running.snapshot())
+            } else {
+                running.settled().await
+            };
             Outcome::Whole(dialect.event(&Event::Task(with_history(task, wishes.history_length))))
         }
         Method::Get => {

@@ -1,7 +1,8 @@
 //! Verifying, authorizing and narrowing.
 #![allow(clippy::unwrap_used)]
 
-#[path = "../../../testdata/vectors.rs"]
+mod memory;
+#[path = "../../../../testdata/vectors.rs"]
 mod vectors;
 
 use std::time::{Duration, SystemTime};
@@ -46,8 +47,12 @@ impl World {
     }
 
     fn mint(&self, facts: &str) -> Token {
+        self.mint_until("2035-01-01T00:00:00Z", facts)
+    }
+
+    fn mint_until(&self, expiry: &str, facts: &str) -> Token {
         let code = format!(
-            r#"expiration(2035-01-01T00:00:00Z); node("{0}"); client_peer_id("{0}"); {facts}"#,
+            r#"expiration({expiry}); node("{0}"); client_peer_id("{0}"); {facts}"#,
             self.caller
         );
         Biscuit::builder().code(code).unwrap().build(&self.signer).unwrap().to_vec().unwrap().into()

@@ -1,0 +1,90 @@
+//! A member that answers and calls.
+
+use std::{convert::Infallible, time::Instant};
+
+use anyhow::{Result, bail, ensure};
+use axum::{Json, Router, extract::Path, routing::get};
+use bytes::Bytes;
+use futures::{TryStreamExt, future::try_join_all, stream};
+use http::Request;
+use meshling::{Mesh, PeerId, http::Body, json, mesh::HttpClient};
+use meshling_dev::echo_agent;
+
+use crate::{Command, MIB, as_task, megabytes_a_second};
+
+const CHUNK: usize = 64 * 1024;
+const IN_FLIGHT: usize = 64;
+
+pub(crate) async fn run() -> Result<()> {
+    let mesh = Mesh::from_env()?
+        .tune(|tuning| tuning.limits.requests_per_second = u32::MAX)
+        .join()
+        .await?;
+    mesh.accept_a2a("agent", echo_agent()).await?;
+    let bulk = async |Path(mebibytes): Path<usize>| {
+        let chunks = std::iter::repeat_n(
+            Ok::<_, Infallible>(Bytes::from(vec![0; CHUNK])),
+            mebibytes * MIB / CHUNK,
+        );
+        axum::body::Body::from_stream(stream::iter(chunks))
+    };
+    let plain = Router::new()
+        .route("/", get(async || Json(json!({"sdk": "rust"}))))
+        .route("/{mebibytes}", get(bulk));
+    mesh.accept_a2a("plain", plain).await?;
+    let ready = json!({"peer_id": mesh.peer_id().to_string()});
+    crate::obey(ready, async |command| as_task(carry_out(mesh.clone(), command)).await).await
+}
+
+async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
+    let peer: PeerId = command.text("addr").parse()?;
+    let (http, plain) = (mesh.http(), HttpClient::url(peer, "a2a://plain")?);
+    match command.text("cmd") {
+        "mcp" => {
+            let calc = mesh.mcp_at(peer, "mcp://calc").await?;
+            command.time(|| crate::direct::add(&calc)).await
+        }
+        "a2a" => {
+            let agent = mesh.agent(peer);
+            let send = || async {
+                ensure!(agent.send("hello").await?.text() == "echo: hello");
+                Ok(())
+            };
+            command.time(send).await
+        }
+        "get" => command.time(|| fetch(&http, &plain)).await,
+        "load" => {
+            let (each, since) = (command.number("count")? / IN_FLIGHT, Instant::now());
+            let caller = |_| {
+                let (http, url) = (http.clone(), plain.clone());
+                tokio::spawn(async move {
+                    for _ in 0..each {
+                        fetch(&http, &url).await?;
+                    }
+                    anyhow::Ok(())
+                })
+            };
+            try_join_all((0..IN_FLIGHT).map(caller)).await?.into_iter().collect::<Result<()>>()?;
+            Ok((each * IN_FLIGHT) as f64 / since.elapsed().as_secs_f64())
+        }
+        "download" => {
+            let (mebibytes, since) = (command.number("count")?, Instant::now());
+            let response = http
+                .send(Request::get(format!("{plain}/{mebibytes}")).body(Body::default())?)
+                .await?;
+            let chunks = response.into_body().into_stream();
+            let length =
+                chunks.try_fold(0, |sum, chunk| std::future::ready(Ok(sum + chunk.len()))).await?;
+            ensure!(length == mebibytes * MIB);
+            Ok(megabytes_a_second(length, since))
+        }
+        other => bail!("there is no command {other:?}"),
+    }
+}
+
+async fn fetch(http: &HttpClient, url: &str) -> Result<()> {
+    let response = http.send(Request::get(url).body(Body::default())?).await?;
+    ensure!(response.status() == 200, "the status is {}", response.status());
+    response.into_body().bytes(MIB).await?;
+    Ok(())
+}

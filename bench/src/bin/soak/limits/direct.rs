@@ -1,0 +1,168 @@
+use std::{
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use axum::{Json, Router, routing::post};
+use http::Request;
+use meshling::{
+    Connections, Swarmd, Toolbox,
+    a2a::{Agent, AgentCard, Client, Job},
+    http::Listening,
+    json, mcp,
+    swarmd::Credentials,
+};
+use meshling_carrier::{Direct, Http};
+use meshling_dev::{DevSwarmd, echo_agent};
+use meshling_mcp_relay::{HttpTransport, Session};
+use serde_json::Value;
+
+use super::{KIB, MIB, Trials, answer, filler};
+
+pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
+    tools(trials).await?;
+    agents(trials).await?;
+    swarmd(trials).await?;
+    connections(trials).await
+}
+
+async fn serve(routes: Router) -> Result<Listening> {
+    Ok(Listening::on("127.0.0.1:0", routes).await?)
+}
+
+fn posted(url: String, length: usize) -> impl Future<Output = Result<()>> {
+    let request =
+        Request::post(url).header("content-type", "application/json").body(filler(length).into());
+    async { answer(Http::default().send(request?)).await }
+}
+
+/// A server that answers every request after `initialize` with `result`, which is given a count.
+async fn mcp_server(result: fn(usize) -> Value) -> Result<(mcp::Client, Listening)> {
+    let count = Arc::new(AtomicUsize::new(0));
+    let rpc = async move |Json(call): Json<Value>| {
+        let result = match call["method"].as_str() {
+            Some("initialize") => {
+                json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "endless", "version": "1"}})
+            }
+            _ => result(count.fetch_add(1, Ordering::Relaxed)),
+        };
+        Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result}))
+    };
+    let server = serve(Router::new().route("/", post(rpc))).await?;
+    let transport = HttpTransport::new(Direct::default(), server.url().parse()?);
+    Ok((mcp::Client::new(Session::over_http(transport, Duration::from_secs(10)).await?), server))
+}
+
+async fn tools(trials: &mut Trials) -> Result<()> {
+    let (many, _server) =
+        mcp_server(|_| json!({"tools": vec![json!({"name": "t", "inputSchema": {}}); 50_001]}))
+            .await?;
+    trials.past("tools of one server", 50_000, many.tools()).await;
+    let (paged, _server) =
+        mcp_server(|page| json!({"tools": [], "nextCursor": page.to_string()})).await?;
+    trials.past("pages of tools", 1000, paged.tools()).await;
+    let question = |_| json!({"resultType": "input_required", "requestState": "again"});
+    let (curious, _server) = mcp_server(question).await?;
+    trials.past("rounds of questions", 10, curious.call("ask", ())).await;
+    let (wordy, _server) =
+        mcp_server(|_| json!({"content": [{"type": "text", "text": filler(8 * MIB)}]})).await?;
+    trials.past("an MCP answer over HTTP", 8 * MIB, wordy.call("talk", ())).await;
+
+    let (models, completion) = (
+        Toolbox::builder().build().models(),
+        Request::post("/v1/completions").body(filler(16 * MIB + 1))?,
+    );
+    trials
+        .past("a completion", 16 * MIB, answer(async { anyhow::Ok(models.send(completion).await) }))
+        .await;
+    Ok(())
+}
+
+async fn agents(trials: &mut Trials) -> Result<()> {
+    let wordy = serve(Router::new().fallback(async || filler(MIB + 1))).await?;
+    trials.past("a card", MIB, Client::direct(&wordy.url())?.card()).await;
+    let echo = Listening::on("127.0.0.1:0", echo_agent()).await?;
+    trials.past("an A2A request", 8 * MIB, posted(echo.url(), 8 * MIB + 1)).await;
+    trials.past("one task", 4 * MIB, Client::direct(&echo.url())?.send(filler(4 * MIB + 1))).await;
+
+    let endless = Agent::new(AgentCard::new("Endless", ""), async |_: Job| {
+        std::future::pending::<Result<(), _>>().await
+    });
+    let endless = Listening::on("127.0.0.1:0", endless).await?;
+    let client = Client::direct(&endless.url())?;
+    for _ in 0..32 {
+        futures::future::try_join_all((0..128).map(|_| client.start("go"))).await?;
+    }
+    trials.past("running tasks", 4096, client.start("go")).await;
+    Ok(())
+}
+
+async fn swarmd(trials: &mut Trials) -> Result<()> {
+    let dev = DevSwarmd::start().await?;
+    let at = |base: &str, token: &str| {
+        Swarmd::builder()
+            .credentials(Credentials::new(dev.agent_id(), dev.client_secret()).urls(base, token))
+            .build()
+    };
+    let wordy = serve(
+        Router::new()
+            .route("/token", post(async || filler(64 * KIB + 1)))
+            .fallback(async || filler(8 * MIB + 1)),
+    )
+    .await?;
+    trials
+        .past(
+            "a token answer",
+            64 * KIB,
+            at(dev.base_url(), &format!("{}/token", wordy.url()))?.subscriptions(),
+        )
+        .await;
+    trials
+        .past("a registry page", 8 * MIB, at(&wordy.url(), &dev.token_url())?.subscriptions())
+        .await;
+
+    let swarmd = dev.join()?;
+    let request = Request::post("/chat/completions").body(filler(32 * MIB + 1))?;
+    trials
+        .past(
+            "a request to Swarmd",
+            32 * MIB,
+            answer(swarmd.gateway(&dev.gateway_id()).send(request)),
+        )
+        .await;
+    let server = swarmd.serve(echo_agent()).at("127.0.0.1:0").await?;
+    trials
+        .past("an admin request", MIB, posted(format!("{}/admin/webhook", server.url()), MIB + 1))
+        .await;
+    Ok(())
+}
+
+async fn connections(trials: &mut Trials) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let connections = Connections::open(folder.path()).await?;
+    let page = connections.serve().at("127.0.0.1:0").await?;
+    trials
+        .past(
+            "an API request",
+            8 * MIB,
+            posted(format!("{}/api/mcp/any/invoke", page.url()), 8 * MIB + 1),
+        )
+        .await;
+
+    let (secret, workspace) = (folder.path().join("secret"), folder.path().join("workspace.yaml"));
+    std::fs::write(&secret, filler(MIB + 1))?;
+    let read = connections
+        .credentials()
+        .resolve_reference(&format!("file:{}", secret.display()), None)
+        .await;
+    trials.past("a secret file", MIB, ready(read)).await;
+    std::fs::rename(secret, workspace)?;
+    trials.past("a workspace file", MIB, connections.credentials().workspace().reload()).await;
+    connections.close().await;
+    Ok(())
+}

@@ -1,0 +1,174 @@
+use std::{future::ready, sync::Arc};
+
+use anyhow::Result;
+use axum::{Router, routing::get};
+use futures::future::try_join_all;
+use http::Request;
+use meshling::{
+    Mesh,
+    http::{Body, Listening},
+    json,
+    mcp::Functions,
+    mesh::{HttpClient, Task, TaskRule, Token},
+};
+use meshling_authz::{Action, Authorizer, Policy};
+use meshling_dev::DevMesh;
+use tokio::sync::Semaphore;
+
+use super::{KIB, MIB, Trials, answer, filler};
+
+pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
+    let dev = DevMesh::start().await?;
+    let caller = dev.member().tune(|tuning| tuning.transport.max_streams = 2000).join().await?;
+    joining(trials, &dev).await?;
+    tokens(trials, &caller).await?;
+    requests(trials, &dev, &caller).await?;
+    caller.close().await;
+    Ok(())
+}
+
+async fn joining(trials: &mut Trials, dev: &DevMesh) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = |name, length| {
+        std::fs::write(folder.path().join(name), filler(length)).map(|()| folder.path().join(name))
+    };
+    trials
+        .past(
+            "a token file",
+            64 * KIB,
+            Mesh::builder(dev.url()).token_file(file("token", 64 * KIB + 1)?).join(),
+        )
+        .await;
+    file("credential.json", MIB + 1)?;
+    trials.past("a state file", MIB, dev.member().state_dir(folder.path()).join()).await;
+    let wordy =
+        Listening::on("127.0.0.1:0", Router::new().fallback(async || filler(MIB + 1))).await?;
+    trials
+        .past("a control-plane answer", MIB, Mesh::builder(wordy.url()).token("token").join())
+        .await;
+
+    let labels = |count: usize, key: usize, value: usize| {
+        let labels = (0..count).map(|number| (format!("{number:0key$}"), filler(value)));
+        dev.member().labels(labels.collect::<meshling::mesh::Labels>()).join()
+    };
+    trials.past("labels", 64, labels(65, 2, 1)).await;
+    trials.past("a label's key", 63, labels(1, 64, 1)).await;
+    trials.past("a label's value", 255, labels(1, 1, 256)).await;
+    Ok(())
+}
+
+async fn tokens(trials: &mut Trials, mesh: &Mesh) -> Result<()> {
+    let (credential, now) = (mesh.credential(), std::time::SystemTime::now());
+    let (token, keys) = (credential.token(), credential.trusted_keys());
+    trials
+        .past(
+            "a token",
+            64 * KIB,
+            ready(Token::from(vec![0; 64 * KIB + 1]).verify(mesh.peer_id(), keys, now)),
+        )
+        .await;
+
+    let rule = |entries: usize, length: usize| {
+        TaskRule::services((0..entries).map(|number| format!("mcp://{number:0length$}")))
+    };
+    let task = |rules: usize, rule: TaskRule| {
+        (0..rules).fold(Task::new("task"), |task, _| task.allow(rule.clone()))
+    };
+    let nine = (0..9).try_fold(mesh.clone(), |mesh, _| mesh.attenuate(&task(1, rule(1, 1))));
+    trials.past("tasks in a token", 8, ready(nine)).await;
+    trials.past("rules in a task", 16, ready(mesh.attenuate(&task(17, rule(1, 1))))).await;
+    trials.past("entries in a rule", 64, ready(mesh.attenuate(&task(1, rule(65, 1))))).await;
+    trials.past("a task's size", 4 * KIB, ready(mesh.attenuate(&task(1, rule(64, 56))))).await;
+
+    let decide = |rules: Vec<String>| {
+        let request =
+            meshling_authz::Request::new(token, mesh.peer_id(), Action::mcp("mcp://calc"));
+        ready(Policy::parse(rules).map_err(Into::into).and_then(|policy| {
+            anyhow::Ok(Authorizer::new(keys, token, policy).authorize(&request, now)?)
+        }))
+    };
+    trials
+        .past(
+            "Datalog facts",
+            1000,
+            decide((0..1001).map(|number| format!("fact({number}) <- true")).collect()),
+        )
+        .await;
+    let chain = (0..101).map(|number| format!("step{}(1) <- step{number}(1)", number + 1));
+    trials
+        .past("Datalog iterations", 100, decide(chain.chain(["step0(1) <- true".into()]).collect()))
+        .await;
+    Ok(())
+}
+
+async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<()> {
+    let (provider, arrived) = (dev.join().await?, Arc::new(Semaphore::new(0)));
+    let arriving = arrived.clone();
+    let held = async move || {
+        arriving.add_permits(1);
+        std::future::pending::<()>().await;
+    };
+    let card = async || format!(r#"{{"name": "{}"}}"#, filler(MIB));
+    let routes = Router::new()
+        .route("/held", get(held))
+        .route("/.well-known/agent-card.json", get(card))
+        .fallback(async || ());
+    provider.accept_a2a("agent", routes).announce().await?;
+    let (http, url) = (caller.http(), HttpClient::url(provider.peer_id(), "a2a://agent")?);
+    let send = |request: http::request::Builder, body: Body| {
+        let (http, request) = (http.clone(), request.body(body));
+        async move { answer(http.send(request?)).await }
+    };
+
+    let long = Request::get(&url).header("filler", filler(128 * KIB + 1));
+    trials.past("an HTTP head", "128 KiB", send(long, Body::default())).await;
+    let many = (0..101).fold(Request::get(&url), |request, number| {
+        request.header(format!("filler-{number}"), "x")
+    });
+    trials.past("HTTP headers", "100 headers", send(many, Body::default())).await;
+    trials
+        .past(
+            "a request by name",
+            16 * MIB,
+            send(Request::post("http://mesh/a2a/agent"), filler(16 * MIB + 1).into()),
+        )
+        .await;
+    trials.past("a card on a mesh", "1 MiB", caller.agent(provider.peer_id()).card()).await;
+
+    let holding =
+        try_join_all((0..1024).map(|_| send(Request::get(format!("{url}/held")), Body::default())));
+    let one_more = async {
+        arrived.acquire_many(1024).await?.forget();
+        trials.past("requests in progress", 1024, send(Request::get(&url), Body::default())).await;
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        ended = holding => anyhow::bail!("the held requests ended: {ended:?}"),
+        tried = one_more => tried?,
+    }
+
+    let strict = dev.member().tune(|tuning| tuning.limits.requests_per_second = 17).join().await?;
+    strict.accept_a2a("agent", Router::new().fallback(async || ())).await?;
+    let url = HttpClient::url(strict.peer_id(), "a2a://agent")?;
+    trials
+        .past(
+            "requests a second",
+            17,
+            try_join_all((0..60).map(|_| send(Request::get(&url), Body::default()))),
+        )
+        .await;
+
+    let wordy = dev.join().await?;
+    wordy
+        .serve_mcp("wordy", Functions::new().tool("talk", "", async |(), _| Ok(filler(8 * MIB))))
+        .await?;
+    let tools = caller.mcp_at(wordy.peer_id(), "mcp://wordy").await?;
+    trials
+        .past("an MCP request", 8 * MIB, tools.call("talk", json!({"text": filler(8 * MIB)})))
+        .await;
+    trials
+        .past("an MCP answer", 8 * MIB, async { tools.call("talk", ()).await?.parse::<String>() })
+        .await;
+    tokio::join!(provider.close(), strict.close(), wordy.close());
+    Ok(())
+}

@@ -1,0 +1,291 @@
+"""Meshling against its peers. Arguments keep only the rows whose titles contain one of them.
+
+Each round takes one figure from each side of each row, in turn. A ratio is taken within a round,
+and a row gives the median of its rounds, with the lowest and the highest.
+"""
+
+import base64
+import itertools
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from authz_cases import KEY, mint, raw
+from processes import HERE, Process, wait_until
+
+ROUNDS = 9
+Figure = Callable[[], float]
+
+
+@dataclass
+class Row:
+    title: str
+    unit: str
+    ours: Figure
+    peer: str
+    theirs: Figure
+    taken: list[tuple[float, float]] = field(default_factory=list)
+
+    def take(self, is_ours_first: bool) -> None:
+        first, second = (self.ours, self.theirs) if is_ours_first else (self.theirs, self.ours)
+        one, other = first(), second()
+        self.taken.append((one, other) if is_ours_first else (other, one))
+
+    def __str__(self) -> str:
+        """The ratio is how many times better ours is."""
+        ratios = sorted(a / b if self.unit.endswith("/s") else b / a for a, b in self.taken)
+        ours, theirs = (
+            f"{short(statistics.median(side))} {self.unit}"
+            for side in zip(*self.taken, strict=True)
+        )
+        spread = f"{short(statistics.median(ratios))} ({short(ratios[0])} to {short(ratios[-1])})"
+        return f"| {self.title} | {ours} | {self.peer} | {theirs} | {spread} |"
+
+
+def short(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def peak_memory(process: Process) -> float:
+    status = Path(f"/proc/{process.child.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def asking(process: Process, cmd: str, **members: Any) -> Figure:
+    return lambda: float(process.ok(cmd, **members)["value"])
+
+
+class Stage:
+    """The shared platform, and the contenders that have been started on it."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack, self.numbers = stack, itertools.count()
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        platform = Process([os.environ["BENCH"], "platform"])
+        stack.callback(platform.stop)
+        self.platform = platform.ready
+
+    def start(self, sdk: str, role: str) -> Process:
+        programs = {
+            "rust": [os.environ["BENCH"]],
+            "go": [os.environ["GO_PEER"]],
+            "python": [sys.executable, str(HERE / "bench_peer.py")],
+        }
+        state = {"AGENTMESH_STATE_DIR": str(self.folder / str(next(self.numbers)))}
+        process = Process([*programs[sdk], role], {**self.platform["environment"], **state})
+        self.stack.callback(process.stop)
+        assert process.ready
+        return process
+
+    def pair(self, sdk: str, role: str = "member") -> Callable[[str, int], Figure]:
+        caller, answerer = self.start(sdk, role), self.start(sdk, role)
+        return lambda cmd, count: asking(caller, cmd, addr=answerer.peer_id, count=count)
+
+    def workspace(self, name: str) -> Path:
+        calc = {
+            "id": "calc",
+            "transport": "http",
+            "endpoint": self.platform["upstream"],
+            "permission": "open",
+        }
+        head = {
+            "apiVersion": "swarmkit/v1",
+            "kind": "Workspace",
+            "metadata": {"id": "bench", "name": "Bench"},
+        }
+        (self.folder / name).mkdir()
+        (self.folder / name / "workspace.yaml").write_text(
+            json.dumps({**head, "mcp_servers": [calc]})
+        )
+        return self.folder / name
+
+    def swarmkit(self) -> str:
+        with socket.create_server(("127.0.0.1", 0)) as vacant:
+            host, port = vacant.getsockname()
+        command = [
+            os.environ["SWARMKIT"],
+            "serve",
+            str(self.workspace("swarmkit")),
+            "--host",
+            host,
+            "--port",
+            str(port),
+        ]
+        server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.stack.callback(server.kill)
+
+        def is_up() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex((host, port)) == 0
+
+        wait_until(is_up)
+        return f"http://{host}:{port}"
+
+
+def start_up(stage: Stage) -> Iterator[Row]:
+    def joined(sdk: str) -> tuple[float, float]:
+        since = time.perf_counter()
+        member = stage.start(sdk, "member")
+        figures = (time.perf_counter() - since) * 1000, peak_memory(member)
+        member.kill()
+        return figures
+
+    yield Row(
+        "Process start to joined",
+        "ms",
+        lambda: joined("rust")[0],
+        "agentmesh-p2p",
+        lambda: joined("python")[0],
+    )
+    yield Row(
+        "Peak memory of a joined agent",
+        "MiB",
+        lambda: joined("rust")[1],
+        "agentmesh-p2p",
+        lambda: joined("python")[1],
+    )
+
+
+def on_the_mesh(stage: Stage) -> Iterator[Row]:
+    rust, python, go, bare = (
+        stage.pair("rust"),
+        stage.pair("python"),
+        stage.pair("go"),
+        stage.pair("rust", "bare"),
+    )
+    calc = {"addr": stage.platform["provider"]}
+    ours, theirs = (
+        asking(stage.start("rust", "member"), "mcp", **calc, count=1000),
+        stage.start("python", "member"),
+    )
+    yield Row(
+        "MCP tool call",
+        "µs",
+        ours,
+        "agentmesh-p2p, `call_tool`",
+        asking(theirs, "mcp", **calc, count=30),
+    )
+    yield Row(
+        "MCP tool call",
+        "µs",
+        ours,
+        "agentmesh-p2p, a session held open",
+        asking(theirs, "held", **calc, count=100),
+    )
+    yield Row("A2A message", "µs", rust("a2a", 1000), "agentmesh-p2p", python("a2a", 50))
+    yield Row("A2A message", "µs", rust("a2a", 1000), "a bare relayed stream", bare("a2a", 1000))
+    yield Row("HTTP request", "µs", rust("get", 1000), "a bare relayed stream", bare("get", 1000))
+    yield Row(
+        "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 1280)
+    )
+    yield Row(
+        "Streamed body",
+        "MB/s",
+        rust("download", 256),
+        "a bare relayed stream",
+        bare("download", 256),
+    )
+
+    def peak_after(mebibytes: int) -> float:
+        ends = [stage.start("rust", "member") for _ in range(2)]
+        ends[0].ok("download", addr=ends[1].peer_id, count=mebibytes)
+        peak = max(map(peak_memory, ends))
+        for end in ends:
+            end.kill()
+        return peak
+
+    yield Row(
+        "Peak memory, streaming 1 GiB",
+        "MiB",
+        lambda: peak_after(1024),
+        "Meshling, 100 MiB",
+        lambda: peak_after(100),
+    )
+
+
+def authorization_case(peer: str, rules: int, callers: int, repeats: int) -> dict[str, Any]:
+    """One rule in twenty applies to the caller."""
+
+    def token(*facts: str) -> str:
+        usual = [
+            "expiration(2999-01-01T00:00:00Z)",
+            f'node("{peer}")',
+            f'client_peer_id("{peer}")',
+            'role("mesh:role:node")',
+        ]
+        return base64.b64encode(bytes(mint([*usual, *facts]).to_bytes())).decode()
+
+    grants = [
+        'role("team-0")',
+        'granted_service_exact("a2a", "agent")',
+        'granted_target_exact("group", "eng")',
+    ]
+    return {
+        "key": raw(KEY).hex(),
+        "own": token('group("eng")'),
+        "peer_id": peer,
+        "rules": [
+            f'granted_service_exact("mcp", "service-{n}") <- role("team-{n % 20}")'
+            for n in range(rules)
+        ],
+        "callers": [token(*grants) for _ in range(callers)] * repeats,
+    }
+
+
+def off_the_mesh(stage: Stage) -> Iterator[Row]:
+    with chdir(stage.workspace("meshling")):
+        rust, python = stage.start("rust", "direct"), stage.start("python", "direct")
+    for who, callers, repeats in [("seen before", 1, 100), ("new", 100, 1)]:
+        for rules in [0, 100, 1000]:
+            case = authorization_case(stage.platform["provider"], rules, callers, repeats)
+            ours, theirs = (asking(side, "authorize", **case) for side in [rust, python])
+            yield Row(
+                f"Authorizing a caller, {who}, {rules:,} rules", "µs", ours, "agentmesh-p2p", theirs
+            )
+    yield Row(
+        "Swarmd tool call",
+        "µs",
+        asking(rust, "swarmd", count=1000),
+        "swarmd-sdk",
+        asking(python, "swarmd", count=200),
+    )
+    ours = asking(rust, "invoke", url=rust.ready["url"], count=1000)
+    yield Row(
+        "Connections invoke",
+        "µs",
+        ours,
+        "`swarmkit serve`",
+        asking(rust, "invoke", url=stage.swarmkit(), count=100),
+    )
+    many, few = (asking(rust, "list", tools=tools, count=5) for tools in [10_000, 1000])
+    yield Row("Listing 1,000 tools", "µs", few, "Meshling, 10,000 tools", many)
+
+
+def main(wanted: list[str]) -> None:
+    with ExitStack() as stack:
+        stage = Stage(stack)
+        rows = [*start_up(stage), *on_the_mesh(stage), *off_the_mesh(stage)]
+        rows = [row for row in rows if not wanted or any(word in row.title for word in wanted)]
+        for number in range(ROUNDS):
+            print(f"round {number + 1} of {ROUNDS}", file=sys.stderr)
+            for row in rows:
+                row.take(is_ours_first=number % 2 == 0)
+    print(
+        "| Measure | Meshling | Against | Its figure | Ratio |\n|---|---|---|---|---|",
+        *rows,
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
