@@ -23,10 +23,8 @@ const REPLAY_CHECK: u32 = 0;
 const TARGET_CHECK: u32 = 2;
 const FOREVER: Duration = Duration::from_hours(100 * 365 * 24);
 
-static IDENTITY_RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let rules = baseline::IDENTITY_RULES.split_terminator(";\n").map(Rule::try_from);
-    rules.collect::<Result<_, _>>().expect("the baseline is a constant that parses")
-});
+static IDENTITY_RULES: LazyLock<Vec<Rule>> =
+    LazyLock::new(|| datalog::parse_rules(&[baseline::IDENTITY_RULES]));
 
 /// One member's view of whom to trust: the control plane's keys, its own credential and the mesh
 /// policy. Make a new one when any of them changes.
@@ -86,7 +84,7 @@ impl Authorizer {
 
     /// Sets how long one Datalog evaluation may take. The default is one second.
     pub fn with_time_budget(self, budget: Duration) -> Self {
-        Self { budget, ..self }
+        Self { budget, memory: Arc::default(), identity: Arc::default(), ..self }
     }
 
     /// The policy that this authorizer applies.
@@ -137,8 +135,7 @@ impl Authorizer {
             self.own_identity(now).map_err(|cause| Denial::OwnCredential(cause.into()))?;
         facts.extend(identity.iter().cloned());
 
-        let mut world =
-            datalog::load(self.policy.for_calls(), facts, caller.biscuit(), self.budget)?;
+        let mut world = self.policy.for_calls().load(facts, caller.biscuit(), self.budget)?;
         if let Err(error) = world.authorize() {
             return Err(explain(error, request, &identity, &mut world));
         }
@@ -180,12 +177,8 @@ impl Authorizer {
     /// Checks the publish grant alone, as a router does before it stores a record.
     pub fn check_publish(&self, provider: &Verified, service: &Service) -> Result<(), Denial> {
         let publish = datalog::fact("publish", &[service.kind().as_str(), service.name()]);
-        let mut world = datalog::load(
-            self.policy.for_publishing(),
-            [publish],
-            provider.biscuit(),
-            self.budget,
-        )?;
+        let mut world =
+            self.policy.for_publishing().load(vec![publish], provider.biscuit(), self.budget)?;
         match world.authorize() {
             Ok(_) => Ok(()),
             Err(error::Token::FailedLogic(Logic::NoMatchingPolicy { .. })) => {

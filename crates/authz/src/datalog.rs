@@ -8,7 +8,7 @@ use std::{
 
 use biscuit_auth::{
     Authorizer, AuthorizerBuilder, AuthorizerLimits, Biscuit,
-    builder::{self, Fact, Term},
+    builder::{self, Fact, Rule, Term},
     error,
 };
 use meshling_wire::time::unix_seconds;
@@ -30,19 +30,24 @@ pub(crate) fn parse_baseline(sections: &[&str]) -> AuthorizerBuilder {
         .expect("the baseline is a constant that parses")
 }
 
+pub(crate) fn parse_rules(sections: &[&str]) -> Vec<Rule> {
+    let rules = sections.iter().flat_map(|section| section.split_terminator(";\n"));
+    rules
+        .map(Rule::try_from)
+        .collect::<Result<_, _>>()
+        .expect("the baseline is a constant that parses")
+}
+
 /// Loads `program`, `facts` and the token's own statements. Nothing runs yet.
 pub(crate) fn load(
-    program: &AuthorizerBuilder,
+    program: AuthorizerBuilder,
     facts: impl IntoIterator<Item = Fact>,
     biscuit: &Biscuit,
     max_time: Duration,
 ) -> Result<Authorizer, error::Token> {
     let limits =
         AuthorizerLimits { max_facts: MAX_FACTS, max_iterations: MAX_ITERATIONS, max_time };
-    facts
-        .into_iter()
-        .try_fold(program.clone().set_limits(limits), AuthorizerBuilder::fact)?
-        .build(biscuit)
+    facts.into_iter().try_fold(program.set_limits(limits), AuthorizerBuilder::fact)?.build(biscuit)
 }
 
 /// Text enters Datalog only as terms, never as source.

@@ -35,6 +35,7 @@ mod datalog;
 mod denial;
 mod memory;
 mod policy;
+mod program;
 mod task;
 mod token;
 mod verified;

@@ -3,25 +3,21 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use biscuit_auth::{AuthorizerBuilder, PublicKey, builder::Rule};
+use biscuit_auth::{PublicKey, builder::Rule};
 use biscuit_parser::builder::Scope;
 
-use crate::{baseline, datalog};
+use crate::{baseline, datalog, program::Program};
 
-static CALL_BASELINE: LazyLock<AuthorizerBuilder> = LazyLock::new(|| {
-    datalog::parse_baseline(&[
-        // The authorizer explains a failed check by its position here.
-        baseline::REPLAY_CHECK,
-        baseline::TIME_CHECK,
-        baseline::TARGET_CHECK,
-        baseline::SERVICE_POLICIES,
-        baseline::TARGET_RULES,
-        baseline::HTTP_RULES,
-    ])
-});
+const CALL_DECISIONS: [&str; 4] = [
+    // The authorizer explains a failed check by its position here.
+    baseline::REPLAY_CHECK,
+    baseline::TIME_CHECK,
+    baseline::TARGET_CHECK,
+    baseline::SERVICE_POLICIES,
+];
 
-static PUBLISH_BASELINE: LazyLock<AuthorizerBuilder> =
-    LazyLock::new(|| datalog::parse_baseline(&[baseline::PUBLISH_POLICIES]));
+static CALL_RULES: LazyLock<Vec<Rule>> =
+    LazyLock::new(|| datalog::parse_rules(&[baseline::TARGET_RULES, baseline::HTTP_RULES]));
 
 /// A mesh's rules, parsed once and joined with the baseline. The default has no rules, so only
 /// the grants inside credentials count.
@@ -31,22 +27,19 @@ pub struct Policy(Arc<Programs>);
 struct Programs {
     rules: Vec<String>,
     reads_time: bool,
-    call: AuthorizerBuilder,
-    publish: AuthorizerBuilder,
+    call: Program,
+    publish: Program,
 }
 
 impl Policy {
     /// Parses one Datalog rule per entry. One bad rule refuses them all.
     pub fn parse(rules: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, PolicyError> {
         let rules: Vec<String> = rules.into_iter().map(Into::into).collect();
-        let (mut parsed, mut reads_time) = (AuthorizerBuilder::new(), false);
-        for (index, text) in rules.iter().enumerate() {
-            parsed = parse_rule(text)
-                .inspect(|rule| reads_time |= rule.body.iter().any(|fact| fact.name == "time"))
-                .and_then(|rule| parsed.rule(rule).ok())
-                .ok_or_else(|| PolicyError { position: index + 1, rule: text.clone() })?;
-        }
-        Ok(Self::joined(rules, parsed, reads_time))
+        let parsed = rules.iter().enumerate().map(|(index, text)| {
+            parse_rule(text).ok_or_else(|| PolicyError { position: index + 1, rule: text.clone() })
+        });
+        let parsed = parsed.collect::<Result<Vec<_>, _>>()?;
+        Ok(Self::joined(rules, &parsed))
     }
 
     /// The rules as they were given.
@@ -54,11 +47,11 @@ impl Policy {
         &self.0.rules
     }
 
-    pub(crate) fn for_calls(&self) -> &AuthorizerBuilder {
+    pub(crate) fn for_calls(&self) -> &Program {
         &self.0.call
     }
 
-    pub(crate) fn for_publishing(&self) -> &AuthorizerBuilder {
+    pub(crate) fn for_publishing(&self) -> &Program {
         &self.0.publish
     }
 
@@ -66,20 +59,19 @@ impl Policy {
         self.0.reads_time
     }
 
-    fn joined(rules: Vec<String>, parsed: AuthorizerBuilder, reads_time: bool) -> Self {
-        let call = CALL_BASELINE.clone().merge(parsed.clone());
+    fn joined(rules: Vec<String>, parsed: &[Rule]) -> Self {
         Self(Arc::new(Programs {
             rules,
-            reads_time,
-            call,
-            publish: PUBLISH_BASELINE.clone().merge(parsed),
+            reads_time: parsed.iter().flat_map(|rule| &rule.body).any(|fact| fact.name == "time"),
+            call: Program::new(&CALL_DECISIONS, &[&CALL_RULES, parsed].concat()),
+            publish: Program::new(&[baseline::PUBLISH_POLICIES], parsed),
         }))
     }
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self::joined(Vec::new(), AuthorizerBuilder::new(), false)
+        Self::joined(Vec::new(), &[])
     }
 }
 
@@ -98,7 +90,8 @@ fn parse_rule(text: &str) -> Option<Rule> {
         }
         _ => true,
     };
-    rule.scopes.iter().all(is_valid).then(|| rule.into())
+    let rule: Rule = rule.scopes.iter().all(is_valid).then(|| rule.into())?;
+    rule.validate_parameters().is_ok().then_some(rule)
 }
 
 /// An entry of a policy is not one Datalog rule.

@@ -160,7 +160,7 @@ pub(crate) struct Opened {
 impl Opened {
     /// The token's facts, under the one check that it is in force.
     pub(crate) fn world(&self, now: SystemTime, budget: Duration) -> Result<Authorizer, Denial> {
-        Ok(datalog::load(&datalog::IN_FORCE, [datalog::time(now)], &self.biscuit, budget)?)
+        Ok(datalog::load(datalog::IN_FORCE.clone(), [datalog::time(now)], &self.biscuit, budget)?)
     }
 
     /// Whether a rule or a check of its own may depend on the time. Task blocks have neither.

@@ -29,6 +29,7 @@ pub async fn subscribe(connection: &Connection, topic: &str) -> Result<Stream, E
 /// What a peer says on the stream that it opened, until that ends or stops making sense.
 pub fn read(stream: Stream) -> impl futures::Stream<Item = Rpc> + Unpin {
     FramedRead::new(stream.in_background(), Codec::new(MAX_RPC)).scan((), |(), frame| {
+        let frame = frame.inspect_err(|error| tracing::debug!(%error, "a pubsub stream ended"));
         std::future::ready(frame.ok().and_then(|frame| Rpc::decode(frame).ok()))
     })
 }

@@ -48,9 +48,9 @@ impl Node {
 
     /// A refusal is a closed stream, and nothing more.
     async fn answer_handshake(self: Arc<Self>, peer: PeerId, mut stream: Stream) {
-        if !self.limiter.admit_handshake(peer) {
+        if let Err(limit) = self.limiter.admit_handshake(peer) {
             self.metrics.refused_stream("limit", AUTH_PROTOCOL);
-            return tracing::debug!(%peer, "refused a handshake past the peer's rate");
+            return tracing::debug!(%peer, "refused a handshake: {limit}");
         }
         let Some(hello) = read_hello(peer, &mut stream).await else { return };
         match self.trust.verify(hello.biscuit.into(), peer).await {

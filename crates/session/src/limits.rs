@@ -82,8 +82,8 @@ impl Limiter {
         })
     }
 
-    pub(crate) fn admit_handshake(&self, peer: PeerId) -> bool {
-        self.with(peer, |allowance, now| allowance.handshakes_in.take(now).is_ok())
+    pub(crate) fn admit_handshake(&self, peer: PeerId) -> Result<(), String> {
+        self.with(peer, |allowance, now| allowance.handshakes_in.admit(now))
     }
 
     /// Waits until `peer` would accept another handshake from this member.

@@ -1,12 +1,14 @@
 //! Sizes and counts, each tried just past its value. The refusal must be quick, and must name it.
 
 mod direct;
+mod log;
 mod mesh;
+mod transport;
 
 use std::{fmt::Debug, time::Duration};
 
-use anyhow::{Result, bail};
-use tokio::time::timeout;
+use anyhow::{Context, Result, bail};
+use tokio::{sync::broadcast, time::timeout};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -14,7 +16,8 @@ const MIB: usize = 1024 * KIB;
 const QUICK: Duration = Duration::from_secs(8);
 
 pub(crate) async fn run() -> Result<()> {
-    let mut trials = Trials::default();
+    let mut trials = Trials { count: 0, failures: Vec::new(), log: log::follow()? };
+    Box::pin(transport::try_all(&mut trials)).await?;
     Box::pin(mesh::try_all(&mut trials)).await?;
     Box::pin(direct::try_all(&mut trials)).await?;
     if !trials.failures.is_empty() {
@@ -24,9 +27,9 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
-#[derive(Default)]
 struct Trials {
     count: usize,
+    log: broadcast::WeakSender<String>,
     failures: Vec<String>,
 }
 
@@ -51,6 +54,24 @@ impl Trials {
             Err(_) => format!("no refusal within {QUICK:?}"),
         };
         self.failures.push(format!("{what}: {failure:.400}"));
+    }
+
+    /// `attempt` must cause a line in the log that has `limit` in it. What it returns is held till then.
+    async fn logged<T>(
+        &mut self,
+        what: &str,
+        limit: &str,
+        attempt: impl Future<Output = Result<T>>,
+    ) {
+        let log = self.log.upgrade().map(|log| log.subscribe());
+        let refusal = async {
+            let (mut log, _held) = (log.context("there is no log")?, attempt.await?);
+            loop {
+                let line = log.recv().await?;
+                anyhow::ensure!(!line.contains(limit), line);
+            }
+        };
+        self.past::<(), _>(what, limit, refusal).await;
     }
 }
 

@@ -58,13 +58,14 @@ async fn post(agent: &Agent, media_type: &str, body: String) -> (u16, Value) {
     )
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_task_is_named_early_asks_its_question_and_goes_on_with_the_reply_in_both_versions() {
     for client in [client_of(agent()), Client::relayed(agent(), "http://agent.test")] {
+        assert_eq!(client.start("forever").await.unwrap().state(), TaskState::Working);
         let started = client.start("ask").await.unwrap();
         let (id, context) =
             started.task().map(|task| (task.id.clone(), task.context_id.clone())).unwrap();
-        assert_eq!(started.state(), TaskState::Working);
+        assert_eq!(started.state(), TaskState::InputRequired, "a quick answer needs no poll");
         let asked = client.wait(&id).await.unwrap();
         assert_eq!(
             (asked.status.state, asked.text()),

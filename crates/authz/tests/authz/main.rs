@@ -197,21 +197,22 @@ fn busy_cores_deny_nobody_and_a_spent_budget_is_not_a_policy_denial() {
         .map(|n| format!(r#"granted_service_exact("mcp", "s{n}") <- role("dev")"#))
         .collect();
     let authorizer = world.authorizer(&rules.iter().map(String::as_str).collect::<Vec<_>>());
-    let request = Request::new(
-        &world.mint(r#"role("dev"); target_unrestricted(true);"#),
-        world.caller,
-        Action::mcp("mcp://s7"),
-    );
+    let token = world.mint(r#"role("dev"); target_unrestricted(true);"#);
+    // Each names another tool, so that none is answered from memory.
+    let request = |n: usize| {
+        Request::new(&token, world.caller, Action::mcp("mcp://s7").with_tool(&n.to_string()))
+    };
 
     // Far more threads than cores, so that evaluations are interrupted all the time.
     let allowed: usize = std::thread::scope(|scope| {
-        let busy = || (0..40).filter(|_| authorizer.authorize(&request, now()).is_ok()).count();
-        let threads: Vec<_> = (0..25).map(|_| scope.spawn(busy)).collect();
+        let is_allowed = |n: &usize| authorizer.authorize(&request(*n), now()).is_ok();
+        let busy = move |first| (first..1000).step_by(25).filter(is_allowed).count();
+        let threads: Vec<_> = (0..25).map(|first| scope.spawn(move || busy(first))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     });
     assert_eq!(allowed, 1000);
     let denial =
-        authorizer.with_time_budget(Duration::ZERO).authorize(&request, now()).unwrap_err();
+        authorizer.with_time_budget(Duration::ZERO).authorize(&request(999), now()).unwrap_err();
     assert_eq!(denial, Denial::Limit("evaluation time".into()));
 }
 
@@ -392,4 +393,27 @@ fn a_task_ends_with_the_first_of_its_lifetime_its_time_and_its_token() {
     assert_eq!(end(task().lasting(hour * 2).until(now() + hour)), Ok(Some(now() + hour)));
     assert_eq!(end(task().lasting(Duration::MAX)), Ok(Some(from_unix_seconds(EXPIRY))));
     assert_eq!(end(task().until(now() - hour)), Err(TaskError::Ended(now() - hour)));
+}
+
+#[test]
+fn a_rule_applies_wherever_the_words_in_its_body_come_from() {
+    let world = World::new();
+    let grant = |body| format!(r#"granted_service_all("a2a") <- {body}"#);
+    for (in_token, other_rule, body, is_allowed) in [
+        (r#"role("dev");"#, None, r#"role("dev")"#, true),
+        (r#"role("admin");"#, None, r#"role("admin")"#, true),
+        (r#"desk("east") <- node($n);"#, None, r#"desk("east")"#, true),
+        ("", Some(r#"desk("east") <- node($n)"#), r#"desk("east")"#, true),
+        ("", Some("desk($m) <- method($m)"), r#"desk("GET")"#, true),
+        ("", None, r#"service("a2a", "agent"), target_fact("group", "eng")"#, true),
+        (r#"role("dev");"#, None, r#"role($r), $r != "ops""#, true),
+        (r#"role("dev");"#, None, r#"role("ops")"#, false),
+        (r#"desk("ops");"#, None, r#"role("ops")"#, false),
+    ] {
+        let rule = grant(body);
+        let authorizer = world.authorizer(&[other_rule.as_slice(), &[&rule]].concat());
+        let token = world.mint(&format!("target_unrestricted(true); {in_token}"));
+        let request = Request::new(&token, world.caller, Action::http("a2a://agent", "GET", "/"));
+        assert_eq!(authorizer.authorize(&request, now()).is_ok(), is_allowed, "{rule}");
+    }
 }

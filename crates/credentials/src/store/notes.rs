@@ -52,7 +52,7 @@ impl Store {
                 [self.now().into()],
             )
             .await?;
-        let sql = format!("SELECT name FROM meshling_notes LIMIT 1 OFFSET {MAX_NOTES}");
+        let sql = format!("SELECT name FROM meshling_notes LIMIT 1 OFFSET {}", MAX_NOTES - 1);
         match self.database.run(Table::Tokens, &sql, []).await?[..] {
             [] => Ok(()),
             _ => Err(Error::Login(format!(

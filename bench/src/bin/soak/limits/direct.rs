@@ -8,8 +8,12 @@ use std::{
 };
 
 use anyhow::Result;
-use axum::{Json, Router, routing::post};
-use http::Request;
+use axum::{
+    Json, Router,
+    response::Redirect,
+    routing::{get, post},
+};
+use http::{HeaderMap, Request};
 use meshling::{
     Connections, Swarmd, Toolbox,
     a2a::{Agent, AgentCard, Client, Job},
@@ -28,7 +32,8 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
     tools(trials).await?;
     agents(trials).await?;
     swarmd(trials).await?;
-    connections(trials).await
+    connections(trials).await?;
+    logins(trials).await
 }
 
 async fn serve(routes: Router) -> Result<Listening> {
@@ -126,6 +131,17 @@ async fn swarmd(trials: &mut Trials) -> Result<()> {
         .past("a registry page", 8 * MIB, at(&wordy.url(), &dev.token_url())?.subscriptions())
         .await;
 
+    let paged =
+        serve(Router::new().fallback(async || Json(json!({"content": [], "totalPages": 101}))))
+            .await?;
+    trials
+        .past(
+            "pages of the registry",
+            "100 pages",
+            at(&paged.url(), &dev.token_url())?.subscriptions(),
+        )
+        .await;
+
     let swarmd = dev.join()?;
     let request = Request::post("/chat/completions").body(filler(32 * MIB + 1))?;
     trials
@@ -163,6 +179,40 @@ async fn connections(trials: &mut Trials) -> Result<()> {
     trials.past("a secret file", MIB, ready(read)).await;
     std::fs::rename(secret, workspace)?;
     trials.past("a workspace file", MIB, connections.credentials().workspace().reload()).await;
+    connections.close().await;
+    Ok(())
+}
+
+async fn logins(trials: &mut Trials) -> Result<()> {
+    let metadata = async |headers: HeaderMap| {
+        let issuer = format!("http://{}", String::from_utf8_lossy(headers["host"].as_bytes()));
+        Json(json!({
+            "issuer": issuer, "authorization_endpoint": issuer, "token_endpoint": issuer,
+            "code_challenge_methods_supported": ["S256"],
+        }))
+    };
+    let sound =
+        serve(Router::new().route("/.well-known/oauth-authorization-server", get(metadata)))
+            .await?;
+    let wordy = serve(Router::new().fallback(get(async || filler(MIB + 1)))).await?;
+    let circular = serve(Router::new().fallback(get(async || Redirect::to("/again")))).await?;
+    let credential = |server: &Listening| json!({"source": "oauth", "config": {"endpoint": server.url(), "client_id": "soak"}});
+    let workspace = json!({
+        "apiVersion": "swarmkit/v1", "kind": "Workspace", "metadata": {"id": "soak", "name": "Soak"},
+        "credentials": {"sound": credential(&sound), "wordy": credential(&wordy), "circular": credential(&circular)},
+    });
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("workspace.yaml"), workspace.to_string())?;
+    let (connections, back) =
+        (Connections::open(folder.path()).await?, "http://127.0.0.1/".parse()?);
+    let login = |name| connections.credentials().login(name, "owner").in_browser(&back);
+
+    trials.past("a provider's answer", MIB, login("wordy")).await;
+    trials.past("redirects", "limit of 3 ", login("circular")).await;
+    for _ in 0..10_000 {
+        login("sound").await?;
+    }
+    trials.past("pending logins", 10_000, login("sound")).await;
     connections.close().await;
     Ok(())
 }

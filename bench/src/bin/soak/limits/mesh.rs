@@ -1,17 +1,18 @@
 use std::{future::ready, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::{Router, routing::get};
 use futures::future::try_join_all;
 use http::Request;
 use meshling::{
-    Mesh,
+    Mesh, Toolbox,
     http::{Body, Listening},
     json,
     mcp::Functions,
-    mesh::{HttpClient, Task, TaskRule, Token},
+    mesh::{HttpClient, Ingress, Task, TaskRule, Token, Tuning},
 };
 use meshling_authz::{Action, Authorizer, Policy};
+use meshling_carrier::Http;
 use meshling_dev::DevMesh;
 use tokio::sync::Semaphore;
 
@@ -147,7 +148,10 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         tried = one_more => tried?,
     }
 
-    let strict = dev.member().tune(|tuning| tuning.limits.requests_per_second = 17).join().await?;
+    let low = |tuning: &mut Tuning| {
+        (tuning.limits.requests_per_second, tuning.limits.ingress_per_second) = (17, 19)
+    };
+    let strict = dev.member().tune(low).join().await?;
     strict.accept_a2a("agent", Router::new().fallback(async || ())).await?;
     let url = HttpClient::url(strict.peer_id(), "a2a://agent")?;
     trials
@@ -158,7 +162,36 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         )
         .await;
 
+    trials
+        .past(
+            "an allow list",
+            64,
+            ready(Ingress::edge_for((0..65).map(|number| format!("user:{number}")))),
+        )
+        .await;
+    let public = strict
+        .accept_a2a("public", Router::new().fallback(async || ()))
+        .public(Ingress::passthrough());
+    let door = public.await?.public_url().context("there is no public URL")?;
+    let visit = |_| async {
+        answer(Http::default().send(Request::get(&door).body(Body::default())?)).await
+    };
+    trials.past("requests from outside", "limit of 19 ", try_join_all((0..80).map(visit))).await;
+
     let wordy = dev.join().await?;
+    wordy
+        .serve_inference("wordy", Router::new().fallback(async || filler(4 * MIB + 1)))
+        .announce()
+        .await?;
+    let models = Toolbox::builder().source(caller.clone()).build().models();
+    let completion = Request::post("/v1/completions").body(json!({"model": "any"}).to_string())?;
+    trials
+        .past(
+            "a list of models",
+            4 * MIB,
+            answer(async { anyhow::Ok(models.send(completion).await) }),
+        )
+        .await;
     wordy
         .serve_mcp("wordy", Functions::new().tool("talk", "", async |(), _| Ok(filler(8 * MIB))))
         .await?;
