@@ -34,8 +34,9 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
         shell::run(command("npm", step).current_dir(JS_PEER))?;
     }
 
-    // With every target, so that this is the build that `cargo test --workspace` left.
-    shell::run(&mut cargo("build --locked --workspace --all-targets"))?;
+    // With the tests, so that this is the build that `cargo test --workspace` left.
+    let programs = "--examples --bin meshling --bin swarmd-runner --bin toolbox-fixture";
+    shell::run(&mut cargo(&format!("build --locked --workspace --tests {programs}")))?;
     let peers = [
         ("MESHLING", target_dir().join("debug/meshling")),
         ("SWARMD_RUNNER", target_dir().join("debug/swarmd-runner")),

@@ -14,7 +14,8 @@ const FUZZ_SECONDS: &str = "600";
 
 pub(crate) fn bench(cases: &[String]) -> Result<()> {
     let swarmkit = install_python("requirements-swarmkit")?.with_file_name("swarmkit");
-    let peers = [("BENCH", build("bench")?), ("GO_PEER", build_go_peer()?), ("SWARMKIT", swarmkit)];
+    let peers =
+        [("BENCH", build()?.join("bench")), ("GO_PEER", build_go_peer()?), ("SWARMKIT", swarmkit)];
     shell::run(
         command(install_python("requirements")?, "bench.py")
             .args(cases)
@@ -26,7 +27,7 @@ pub(crate) fn bench(cases: &[String]) -> Result<()> {
 pub(crate) fn soak(arguments: &[String]) -> Result<()> {
     // 500 members and their router share one process.
     let script = r#"ulimit -n "$(ulimit -Hn)" && exec "$0" "$@""#;
-    shell::run(command("sh", "-c").arg(script).arg(build("soak")?).args(arguments))
+    shell::run(command("sh", "-c").arg(script).arg(build()?.join("soak")).args(arguments))
 }
 
 /// Each argument is a target, or the seconds to give each.
@@ -59,9 +60,8 @@ pub(crate) fn fuzz(arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn build(program: &str) -> Result<PathBuf> {
-    shell::run(&mut cargo(&format!(
-        "build --locked --profile bench --package meshling-bench --bin {program}"
-    )))?;
-    Ok(target_dir().join("release").join(program))
+/// Returns the folder of the programs.
+fn build() -> Result<PathBuf> {
+    shell::run(&mut cargo("build --locked --profile bench --package meshling-bench"))?;
+    Ok(target_dir().join("release"))
 }

@@ -130,7 +130,7 @@ impl Client {
             }
         };
         // Even outside any turn, a message and its polls share one correlation ID.
-        Step::Delegation(&self.url).run(exchange).await
+        Step::Delegation(&self.url).run(Box::pin(exchange)).await
     }
 
     /// Sends a message, and returns as soon as the agent has taken it on.

@@ -98,12 +98,17 @@ where
 
 /// A short plain-text response.
 pub fn text_response(status: StatusCode, text: &str) -> Response<Body> {
-    response(status, "text/plain; charset=utf-8", format!("{text}\n"))
+    response(status, "text/plain; charset=utf-8", format!("{text}\n").into())
 }
 
 /// A JSON response.
 pub fn json_response(status: StatusCode, json: &serde_json::Value) -> Response<Body> {
-    response(status, "application/json", json.to_string())
+    response(status, "application/json", json_body(json))
+}
+
+/// Much quicker than `to_string`, which goes through a formatter. A `Value` always serializes.
+pub(crate) fn json_body(json: &serde_json::Value) -> Body {
+    serde_json::to_vec(json).unwrap_or_default().into()
 }
 
 pub(crate) fn server(head_timeout: Duration) -> hyper::server::conn::http1::Builder {
@@ -112,8 +117,8 @@ pub(crate) fn server(head_timeout: Duration) -> hyper::server::conn::http1::Buil
     builder
 }
 
-fn response(status: StatusCode, media_type: &'static str, body: String) -> Response<Body> {
-    let mut response = Response::new(body.into());
+fn response(status: StatusCode, media_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response

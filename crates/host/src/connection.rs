@@ -29,6 +29,7 @@ pub struct Connection(Arc<Shared>);
 struct Shared {
     peer: PeerId,
     address: Multiaddr,
+    is_relayed: bool,
     openings: mpsc::UnboundedSender<Opening>,
     slots: Arc<Semaphore>,
     circuit_slots: Arc<Semaphore>,
@@ -51,7 +52,7 @@ impl Connection {
 
     /// Whether it runs through a relay.
     pub fn is_relayed(&self) -> bool {
-        address::relay_of(self.address()).is_some()
+        self.0.is_relayed
     }
 
     /// Opens a stream. At the limit of streams it waits for one to end, for as long as the
@@ -156,6 +157,7 @@ impl Connection {
         let slots = Arc::new(Semaphore::new(max_streams.clamp(1, MAX_STREAMS)));
         let connection = Self(Arc::new(Shared {
             peer,
+            is_relayed: address::relay_of(&address).is_some(),
             address,
             openings,
             slots,

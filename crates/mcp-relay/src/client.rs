@@ -154,13 +154,15 @@ impl Client {
         serde_json::to_value(result).map_err(|error| Error::BadAnswer(error.to_string()))
     }
 
-    async fn request(
+    fn request(
         &self,
         request: ClientRequest,
         limit: Duration,
-    ) -> Result<ServerResult, Error> {
-        let tracker = Tracker::new(None);
-        within(limit, &tracker, async { Ok(self.send(request, &tracker).await?.1) }).await
+    ) -> BoxFuture<'_, Result<ServerResult, Error>> {
+        Box::pin(async move {
+            let tracker = Tracker::new(None);
+            Ok(within(limit, &tracker, self.send(request, &tracker)).await?.1)
+        })
     }
 
     /// Sends it again only if the first session turned it away unread, and a new one may take it.
@@ -181,7 +183,7 @@ impl Client {
                     && session.mirrors_arguments()
                     && request.method() == "tools/call" =>
             {
-                self.relist().await?;
+                self.tools().await?;
                 session.request(request, tracker).await.map(|answer| (session, answer))
             }
             answer => answer.map(|answer| (session, answer)),
@@ -189,10 +191,6 @@ impl Client {
     }
 
     /// Boxed, because listing comes back through [`send`](Self::send).
-    fn relist(&self) -> BoxFuture<'_, Result<Vec<Tool>, Error>> {
-        Box::pin(self.tools())
-    }
-
     /// Since 2026-07-28, a server may answer with questions, and expects the call again with them
     /// answered.
     async fn converse(
@@ -271,7 +269,8 @@ impl IntoFuture for Call {
             let name = params.name.clone();
             let call = async {
                 let tracker = Tracker::new(self.on_progress);
-                within(self.limit, &tracker, self.client.converse(params, &tracker)).await
+                // Boxed, or each wrapper around it would move kilobytes.
+                within(self.limit, &tracker, Box::pin(self.client.converse(params, &tracker))).await
             };
             let result = Step::Tool(&name).run(call).await;
             self.client.0.observe(since.elapsed(), result.as_ref().err());

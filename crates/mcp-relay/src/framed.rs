@@ -53,15 +53,16 @@ impl FramedTransport {
     {
         let (outgoing, incoming) = frames.split();
         let broken = |error| CarrierError::new(Outcome::MayHaveRun, error);
-        let sink = Arc::new(Mutex::new(Box::pin(outgoing.sink_map_err(broken))));
+        let sink = Arc::new(Mutex::new(Box::pin(outgoing)));
         let send = move |frame| {
             let sink = sink.clone();
             async move {
                 let mut sink = sink.lock().await;
-                match frame {
-                    Some(frame) => sink.send(frame).await.map_err(Error::Interrupted),
-                    None => sink.close().await.map_err(Error::Interrupted),
-                }
+                let sent = match frame {
+                    Some(frame) => sink.send(frame).await,
+                    None => sink.close().await,
+                };
+                sent.map_err(|error| Error::Interrupted(broken(error)))
             }
             .boxed()
         };

@@ -1,6 +1,6 @@
 use std::{borrow::Cow, panic::AssertUnwindSafe};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, Service, ServiceExt,
@@ -19,10 +19,20 @@ use crate::{
 
 /// Answers one session with `handler` until the caller ends it. Every request passes `gate` first.
 pub async fn serve(handler: impl ServerHandler, transport: FramedTransport, gate: impl Gate) {
-    match (Gated { handler, gate }).serve(transport).await {
-        Ok(running) => drop(running.waiting().await),
-        Err(error) => tracing::debug!(%error, "an MCP session did not start"),
-    }
+    run(Box::new(Gated { handler, gate }), transport).await;
+}
+
+/// Not generic, so that rmcp's loop is compiled once and not for each handler.
+fn run(
+    service: Box<dyn rmcp::service::DynService<RoleServer>>,
+    transport: FramedTransport,
+) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        match service.serve(transport).await {
+            Ok(running) => drop(running.waiting().await),
+            Err(error) => tracing::debug!(%error, "an MCP session did not start"),
+        }
+    })
 }
 
 struct Gated<H, G> {

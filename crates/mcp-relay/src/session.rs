@@ -4,6 +4,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use http::Uri;
 use meshling_carrier::{CarrierError, Http, HttpService, Outcome};
 use rmcp::{
@@ -81,14 +82,12 @@ impl Session {
         transport: FramedTransport,
         limit: Duration,
     ) -> Result<Self, Error> {
-        let fault = transport.fault.clone();
-        Self::start(transport, CancellationToken::new(), fault, Opening::initialize(limit)).await
+        Self::start_framed(transport, CancellationToken::new(), Opening::initialize(limit)).await
     }
 
     /// Opens with `initialize`, over Streamable HTTP, within `limit`.
     pub async fn over_http(transport: HttpTransport, limit: Duration) -> Result<Self, Error> {
-        let ended = transport.forgotten();
-        Self::start(transport, ended, Fault::default(), Opening::initialize(limit)).await
+        Self::start_http(transport, Opening::initialize(limit)).await
     }
 
     /// Opens with a server of any age: it tries MCP 2026-07-28, then `initialize`, and then the
@@ -100,25 +99,15 @@ impl Session {
     ) -> Result<Self, Error> {
         let transport = HttpTransport::new(service.clone(), url.clone());
         transport.set_listening(elicitor.is_some());
-        let ended = transport.forgotten();
-        match Self::start(
-            transport,
-            ended,
-            Fault::default(),
-            Opening { is_http: true, ..Opening::newest(elicitor.clone()) },
-        )
-        .await
-        {
+        let opening = Opening { is_http: true, ..Opening::newest(elicitor.clone()) };
+        match Self::start_http(transport, opening).await {
             Err(refusal @ Error::Status { status: 400 | 404 | 405, .. }) => {
                 let ended = CancellationToken::new();
                 let transport = legacy_sse::connect(Http::new(service), url, ended.clone())
                     .await?
                     .ok_or(refusal)?;
-                let (fault, opening) = (
-                    transport.fault.clone(),
-                    Opening { elicitor, ..Opening::initialize(DIRECT_START) },
-                );
-                Self::start(transport, ended, fault, opening).await
+                let opening = Opening { elicitor, ..Opening::initialize(DIRECT_START) };
+                Self::start_framed(transport, ended, opening).await
             }
             opened => opened,
         }
@@ -132,9 +121,8 @@ impl Session {
         elicitor: Option<Elicitor>,
     ) -> Result<Self, Error> {
         let transport = stdio::spawn(command, Some(secrets))?;
-        let fault = transport.fault.clone();
         let started =
-            Self::start(transport, CancellationToken::new(), fault, Opening::newest(elicitor))
+            Self::start_framed(transport, CancellationToken::new(), Opening::newest(elicitor))
                 .await;
         started.map_err(|error| match error {
             Error::Initialize(reason) => {
@@ -189,6 +177,23 @@ impl Session {
     pub async fn close(&self) {
         self.0.service.cancellation_token().cancel();
         self.0.closed.cancelled().await;
+    }
+
+    fn start_framed(
+        transport: FramedTransport,
+        ended: CancellationToken,
+        opening: Opening,
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        let fault = transport.fault.clone();
+        Box::pin(Self::start(transport, ended, fault, opening))
+    }
+
+    fn start_http(
+        transport: HttpTransport,
+        opening: Opening,
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        let ended = transport.forgotten();
+        Box::pin(Self::start(transport, ended, Fault::default(), opening))
     }
 
     async fn start(

@@ -1,5 +1,6 @@
 use std::{fmt, path::PathBuf};
 
+use futures::future::BoxFuture;
 use meshling_enroll::{Clock, Enrollment};
 use meshling_identity::PeerId;
 use meshling_wire::Labels;
@@ -133,6 +134,14 @@ impl Builder {
 
     /// Resumes or enrolls, fetches the policy and the bans, and joins a router.
     pub async fn join(self) -> Result<Mesh, Error> {
+        self.joining().await
+    }
+
+    fn joining(self) -> BoxFuture<'static, Result<Mesh, Error>> {
+        Box::pin(self.enroll_and_start())
+    }
+
+    async fn enroll_and_start(self) -> Result<Mesh, Error> {
         let Self { enrollment, listen, settings } = self;
         for labels in
             [&settings.egress_floor, &settings.routers.selector, &settings.routers.preference]
@@ -142,11 +151,10 @@ impl Builder {
         if settings.routers.count == 0 {
             return Err(Error::Invalid("a member needs a router count of at least 1".into()));
         }
-        let member =
-            Box::pin(enrollment.hold_state_dir_alone(!settings.calls_only).enroll()).await?;
+        let member = enrollment.hold_state_dir_alone(!settings.calls_only).enroll().await?;
         // The handle comes first, so that a join that is dropped stops what it has started.
         let mesh = Mesh::new(Node::new(member, settings)?);
-        match Box::pin(mesh.node().start(&listen)).await {
+        match mesh.node().start(&listen).await {
             Ok(()) => Ok(mesh),
             Err(error) => {
                 mesh.close().await;

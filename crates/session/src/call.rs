@@ -7,7 +7,7 @@ mod http;
 pub(crate) mod mcp;
 mod named;
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use meshling_authz::Token;
 use meshling_identity::PeerId;
@@ -23,15 +23,29 @@ use crate::{
 const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const KEPT_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
+type Sessions = Flights<(PeerId, mcp::Target, Vec<Labels>), mcp::Opened>;
+
 /// What one handle adds to each of its calls.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub(crate) struct Scope {
-    pub(crate) token: Option<Token>,
+    /// A token of its own, and the MCP streams that were opened with it and end with it.
+    own: Option<Arc<(Token, Sessions)>>,
     /// Kept apart, so that a later requirement cannot replace an earlier one of the same key.
     pub(crate) required: Vec<Labels>,
 }
 
 impl Scope {
+    pub(crate) fn showing(&self, token: Token) -> Self {
+        Self { own: Some(Arc::new((token, Flights::new(KEPT_SESSIONS)))), ..self.clone() }
+    }
+
+    pub(crate) fn token(&self) -> Option<Token> {
+        self.own.as_deref().map(|(token, _)| token.clone())
+    }
+
+    fn sessions<'a>(&'a self, shared: &'a Providers) -> &'a Sessions {
+        self.own.as_deref().map_or(&shared.sessions, |(_, sessions)| sessions)
+    }
     pub(crate) fn requiring(&self, labels: Labels) -> Self {
         let mut scope = self.clone();
         scope.required.extend((!labels.is_empty()).then_some(labels));
@@ -42,7 +56,7 @@ impl Scope {
 /// The providers that have been verified, and the MCP streams open to them.
 pub(crate) struct Providers {
     verdicts: Flights<(PeerId, Service, Vec<Labels>), http::Verdict>,
-    sessions: Flights<(PeerId, mcp::Target, Scope), mcp::Opened>,
+    sessions: Sessions,
 }
 
 impl Providers {

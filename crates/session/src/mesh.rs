@@ -139,15 +139,12 @@ impl Mesh {
     /// A handle whose calls show `token`, which was issued to this member or narrowed from its own.
     #[must_use]
     pub fn with_token(&self, token: Token) -> Self {
-        Self {
-            owner: self.owner.clone(),
-            scope: Scope { token: Some(token), ..self.scope.clone() },
-        }
+        Self { owner: self.owner.clone(), scope: self.scope.showing(token) }
     }
 
     /// The token that this handle's calls show.
     pub fn token(&self) -> Token {
-        self.scope.token.clone().unwrap_or_else(|| self.node().own_token())
+        self.scope.token().unwrap_or_else(|| self.node().own_token())
     }
 
     /// The name that other members call this one by.

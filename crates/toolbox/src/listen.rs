@@ -38,6 +38,10 @@ impl Toolbox {
                 "the token must be {SHORTEST_TOKEN} or more ASCII characters, with no space"
             )));
         }
+        Listening::on(&addresses[..], self.routes(token)).await.map_err(unable)
+    }
+
+    fn routes(&self, token: &str) -> Router {
         let (toolbox, models) = (self.clone(), self.models());
         let mcp = StreamableHttpService::new(
             move || Ok(toolbox.clone()),
@@ -49,12 +53,11 @@ impl Toolbox {
             let models = models.clone();
             async move { Ok::<_, Infallible>(models.send(request.map(Body::new)).await) }
         });
-        let router = ["/", "/mcp", "/mcp/"]
+        ["/", "/mcp", "/mcp/"]
             .into_iter()
             .fold(Router::new(), |router, path| router.route_service(path, mcp.clone()))
             .nest_service("/v1", v1)
-            .layer(from_fn_with_state(Arc::<str>::from(token), guard));
-        Listening::on(&addresses[..], router).await.map_err(unable)
+            .layer(from_fn_with_state(Arc::<str>::from(token), guard))
     }
 }
 

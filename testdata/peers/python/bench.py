@@ -77,7 +77,7 @@ class Stage:
 
     def start(self, sdk: str, role: str) -> Process:
         programs = {
-            "rust": [os.environ["BENCH"]],
+            "rust": [os.environ["BENCH"] + ("-member" if role == "member" else "")],
             "go": [os.environ["GO_PEER"]],
             "python": [sys.executable, str(HERE / "bench_peer.py")],
         }
@@ -94,8 +94,8 @@ class Stage:
     def workspace(self, name: str) -> Path:
         calc = {
             "id": "calc",
-            "transport": "http",
-            "endpoint": self.platform["upstream"],
+            "transport": "stdio",
+            "command": [os.environ["BENCH"], "upstream"],
             "permission": "open",
         }
         head = {

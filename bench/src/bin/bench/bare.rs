@@ -12,7 +12,7 @@ use meshling_wire::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{Command, MIB, as_task, megabytes_a_second};
+use meshling_bench::{Command, MIB, as_task, megabytes_a_second, obey};
 
 /// The caller sends a length, and gets that many bytes.
 const PROTOCOL: &str = "/meshling/bare/1.0.0";
@@ -45,7 +45,7 @@ pub(crate) async fn run() -> Result<()> {
     ensure!(frame::read::<AuthResponse>(&mut stream).await?.success);
     host.reserve(&router).await?;
 
-    crate::obey(json!({"peer_id": host.peer_id().to_string()}), async |command: Command| {
+    obey(json!({"peer_id": host.peer_id().to_string()}), async |command: Command| {
         let peer = command.text("addr").parse()?;
         let circuit = match host.connection(peer) {
             Some(circuit) => circuit,

@@ -12,13 +12,15 @@ use meshling::{
 use meshling_carrier::Http;
 use meshling_mcp_relay::Session;
 
-use crate::{Command, MIB, as_task, authz};
+use meshling_bench::{Command, MIB, add, as_task, obey};
+
+use crate::authz;
 
 pub(crate) async fn run() -> Result<()> {
     let page = Connections::open(".").await?.serve().at("127.0.0.1:0").await?;
     let (swarmd, http) = (Swarmd::from_env()?, Http::default());
     let carry_out = async |command| as_task(carry_out(swarmd.clone(), http.clone(), command)).await;
-    crate::obey(json!({"url": page.url()}), carry_out).await
+    obey(json!({"url": page.url()}), carry_out).await
 }
 
 async fn carry_out(swarmd: Swarmd, http: Http, command: Command) -> Result<f64> {
@@ -32,11 +34,6 @@ async fn carry_out(swarmd: Swarmd, http: Http, command: Command) -> Result<f64> 
         "list" => list(&command).await,
         other => bail!("there is no command {other:?}"),
     }
-}
-
-pub(crate) async fn add(calc: &Client) -> Result<()> {
-    ensure!(calc.call("add", json!({"a": 2, "b": 3})).await?.text() == "5");
-    Ok(())
 }
 
 async fn invoke(http: &Http, url: &str) -> Result<()> {

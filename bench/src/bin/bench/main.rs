@@ -1,70 +1,20 @@
-//! One role in a benchmark. It prints a line of JSON when it is ready, and then one figure for each
-//! command on stdin. `testdata/peers/python/bench.py` gives the commands, to this and to its peers.
+//! Each role in a benchmark but the member's.
 
 mod authz;
 mod bare;
 mod direct;
-mod member;
 mod platform;
+mod upstream;
 
-use std::time::Instant;
-
-use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader, stdin};
-
-const MIB: usize = 1024 * 1024;
+use anyhow::{Result, bail};
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("platform") => platform::run().await,
-        Some("member") => member::run().await,
         Some("bare") => bare::run().await,
         Some("direct") => direct::run().await,
+        Some("upstream") => upstream::on_stdio(),
         _ => bail!("run `cargo xtask bench`"),
     }
-}
-
-struct Command(Value);
-
-impl Command {
-    fn text(&self, member: &str) -> &str {
-        self.0[member].as_str().unwrap_or_default()
-    }
-
-    fn number(&self, member: &str) -> Result<usize> {
-        Ok(self.0[member].as_u64().with_context(|| format!("{member} is missing"))? as usize)
-    }
-
-    /// The median of `count` runs, in microseconds, after one that is not timed.
-    async fn time<F: Future<Output = Result<()>>>(&self, once: impl Fn() -> F) -> Result<f64> {
-        once().await?;
-        let mut times = Vec::new();
-        for _ in 0..self.number("count")? {
-            let since = Instant::now();
-            once().await?;
-            times.push(since.elapsed());
-        }
-        times.sort();
-        Ok(times.get(times.len() / 2).context("count is 0")?.as_secs_f64() * 1e6)
-    }
-}
-
-async fn obey(ready: Value, mut carry_out: impl AsyncFnMut(Command) -> Result<f64>) -> Result<()> {
-    println!("{ready}");
-    let mut lines = BufReader::new(stdin()).lines();
-    while let Some(line) = lines.next_line().await? {
-        println!("{}", json!({"ok": true, "value": carry_out(Command(line.parse()?)).await?}));
-    }
-    Ok(())
-}
-
-/// Runs `work` on a worker thread, where a program's handlers run, instead of on the main one.
-async fn as_task(work: impl Future<Output = Result<f64>> + Send + 'static) -> Result<f64> {
-    tokio::spawn(work).await?
-}
-
-fn megabytes_a_second(bytes: usize, since: Instant) -> f64 {
-    bytes as f64 / 1e6 / since.elapsed().as_secs_f64()
 }

@@ -1,22 +1,16 @@
-//! What every contender shares: the mesh with its router, Swarmd's stand-in, and one fast MCP server.
-
-use std::sync::Arc;
+//! What every contender shares: the mesh with its router, and Swarmd's stand-in.
 
 use anyhow::{Result, bail};
-use meshling::{http::Listening, json};
-use meshling_dev::{Calc, DevMesh, DevSwarmd};
-use rmcp::transport::streamable_http_server::{
-    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
-};
+use meshling::json;
+use meshling_bench::obey;
+use meshling_dev::{DevMesh, DevSwarmd};
+
+use crate::upstream;
 
 pub(crate) async fn run() -> Result<()> {
     let (mesh, swarmd) = (DevMesh::start().await?, DevSwarmd::start().await?);
-    let plain = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true);
-    let calc =
-        StreamableHttpService::new(|| Ok(Calc), Arc::<NeverSessionManager>::default(), plain);
-    let upstream = Listening::on("127.0.0.1:0", calc).await?;
+    swarmd.add_mcp_server("calc", upstream::on_http())?;
+    swarmd.grant("calc").await?;
     let token = tempfile::NamedTempFile::new()?;
     std::fs::write(&token, mesh.bootstrap_token())?;
     let environment = json!({
@@ -28,7 +22,6 @@ pub(crate) async fn run() -> Result<()> {
         "SWARMD_CLIENT_SECRET": swarmd.client_secret(),
     });
     let provider = mesh.provider().map(|provider| provider.peer_id().to_string());
-    let ready =
-        json!({"environment": environment, "provider": provider, "upstream": upstream.url()});
-    crate::obey(ready, async |_| bail!("it takes no commands")).await
+    let ready = json!({"environment": environment, "provider": provider});
+    obey(ready, async |_| bail!("it takes no commands")).await
 }

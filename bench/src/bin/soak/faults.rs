@@ -60,6 +60,8 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
         try_join_all(callers.iter().map(|caller| caller.keep_calling(&stop)))
     )?;
 
+    // New keys empty the providers' memory of verdicts, which is bounded but fills.
+    dev.rotate().await;
     let since = Instant::now();
     while let Err(error) = all_succeed(&callers).await {
         ensure!(since.elapsed() < RECOVERY, "the mesh did not recover: {error:#}");

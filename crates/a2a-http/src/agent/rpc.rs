@@ -81,8 +81,10 @@ pub(super) async fn answer(tasks: Arc<Tasks>, request: Request<Body>) -> Respons
             Err(Refusal::new(code::PARSE, format!("the request is not JSON: {error}"))),
         ),
     };
-    let envelope =
-        move |member: &str, value: Value| json!({"jsonrpc": "2.0", "id": id, member: value});
+    let envelope = move |member: &str, value: Value| {
+        // `json!` would copy the value.
+        Value::from_iter([("jsonrpc", "2.0".into()), ("id", id.clone()), (member, value)])
+    };
     match outcome {
         Ok(Outcome::Whole(result)) => json_response(StatusCode::OK, &envelope("result", result)),
         Ok(Outcome::Stream(results)) => sse::respond(results.map(move |result| {

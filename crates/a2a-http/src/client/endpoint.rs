@@ -14,6 +14,7 @@ use crate::{
     card::{HTTP_JSON, JSON_RPC, text},
     dialect::{Operation, VERSION_HEADER},
     error::code,
+    http1::json_body,
 };
 
 pub(super) struct Endpoint {
@@ -153,7 +154,9 @@ impl Endpoint {
             params["tenant"] = tenant.as_str().into();
         }
         let id = uuid::Uuid::new_v4().to_string();
-        let call = json!({"jsonrpc": "2.0", "id": id, "method": operation.method().name(dialect), "params": params});
+        let mut call =
+            json!({"jsonrpc": "2.0", "id": id, "method": operation.method().name(dialect)});
+        call["params"] = params;
         request(Method::POST, &self.url, dialect, Some(call))
     }
 
@@ -226,7 +229,7 @@ fn request(
         request = request.header(header::CONTENT_TYPE, "application/json");
     }
     request
-        .body(body.map(|json| json.to_string().into()).unwrap_or_default())
+        .body(body.as_ref().map(json_body).unwrap_or_default())
         .map_err(|_| Error::invalid_url(url.as_str()))
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use tokio_tungstenite::{
     WebSocketStream,
-    tungstenite::{Message, protocol::WebSocketConfig},
+    tungstenite::{self, Message, protocol::WebSocketConfig},
 };
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
@@ -36,8 +36,7 @@ fn config() -> WebSocketConfig {
 
 fn as_bytes(socket: WebSocketStream<impl Pipe + 'static>) -> Box<dyn Pipe> {
     let chunks = socket
-        .sink_map_err(io::Error::other)
-        .with(|chunk: Bytes| ready(Ok::<_, io::Error>(Message::Binary(chunk))))
+        .with(|chunk: Bytes| ready(Ok::<_, WriteError>(Message::Binary(chunk))))
         .filter_map(|message| {
             ready(match message {
                 Ok(Message::Binary(chunk)) => Some(Ok(chunk)),
@@ -46,4 +45,15 @@ fn as_bytes(socket: WebSocketStream<impl Pipe + 'static>) -> Box<dyn Pipe> {
             })
         });
     Box::new(SinkWriter::new(StreamReader::new(CopyToBytes::new(chunks))))
+}
+
+/// In place of `sink_map_err`, which panics at a second error.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct WriteError(#[from] tungstenite::Error);
+
+impl From<WriteError> for io::Error {
+    fn from(error: WriteError) -> Self {
+        Self::other(error)
+    }
 }

@@ -45,6 +45,18 @@ impl Script {
     }
 }
 
+#[tokio::test]
+async fn each_write_to_a_broken_stream_is_an_error() {
+    use rmcp::{RoleServer, transport::Transport};
+    let (mut transport, _) = Script::pair();
+    for _ in 0..3 {
+        let answer =
+            serde_json::from_value(json!({"jsonrpc": "2.0", "id": 1, "result": {}})).unwrap();
+        let sent = Transport::<RoleServer>::send(&mut transport, answer).await;
+        assert!(matches!(sent, Err(Error::Interrupted(_))));
+    }
+}
+
 async fn client() -> (Client, Script) {
     let (transport, mut server) = Script::pair();
     let info = json!({"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});

@@ -63,7 +63,14 @@ impl HttpClient {
 
     /// Sends one request, at most once.
     pub async fn send(&self, request: Request<impl Into<Body>>) -> Result<Response<Body>, Error> {
-        let request = request.map(Into::into);
+        self.clone().sending(request.map(Into::into)).await
+    }
+
+    fn sending(self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Error>> {
+        Box::pin(self.route(request))
+    }
+
+    async fn route(mut self, request: Request<Body>) -> Result<Response<Body>, Error> {
         let path = request.uri().path();
         let (peer, path) =
             split_url_path(path).map_or((None, path), |(peer, rest)| (Some(peer), rest));
@@ -73,23 +80,23 @@ impl HttpClient {
             )),
             other => other.into(),
         })?;
-        let (service, mut client) = (Service::new(route.kind, &route.name)?, self.clone());
+        let service = Service::new(route.kind, &route.name)?;
         for labels in request.headers().get_all(REQUIRED_LABELS_HEADER) {
             let labels = String::from_utf8_lossy(labels.as_bytes()).parse()?;
-            client.mesh.scope = client.mesh.scope.requiring(labels);
+            self.mesh.scope = self.mesh.scope.requiring(labels);
         }
 
         let since = Instant::now();
         let answer = match peer {
-            None => Box::pin(named::send(&client, &service, &route, request)).await,
+            None => Box::pin(named::send(&self, &service, &route, request)).await,
             Some(id) => {
                 let peer =
                     self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
                 let to = Destination { peer, service: service.clone() };
                 async {
-                    client.verify_provider(&to).await?;
+                    self.verify_provider(&to).await?;
                     let response =
-                        client.send_to(&to, &service_url(id, &service), &route, request).await?;
+                        self.send_to(&to, &service_url(id, &service), &route, request).await?;
                     let (mut response, is_refusal) = named::peek(response).await?;
                     if is_refusal {
                         response.extensions_mut().insert(Outcome::Refused);
@@ -216,7 +223,6 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (client, request) = (self.clone(), request.map(Body::new));
-        Box::pin(async move { client.send(request).await })
+        self.clone().sending(request.map(Body::new))
     }
 }

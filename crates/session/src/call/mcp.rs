@@ -125,12 +125,8 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
             shown,
         })
     };
-    Ok(node
-        .providers
-        .sessions
-        .get((peer.id, target.clone(), mesh.scope.clone()), is_usable, open)
-        .await?
-        .session)
+    let key = (peer.id, target.clone(), mesh.scope.required.clone());
+    Ok(mesh.scope.sessions(&node.providers).get(key, is_usable, open).await?.session)
 }
 
 fn as_carrier_error(error: Error) -> McpError {

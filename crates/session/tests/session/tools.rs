@@ -23,6 +23,7 @@ struct Counts {
     streams: AtomicUsize,
     messages: AtomicUsize,
     calls: AtomicUsize,
+    hung_up: tokio::sync::Notify,
 }
 
 /// A provider whose tools are named for how it ends the stream.
@@ -53,6 +54,7 @@ async fn scripted_provider(dev: &DevMesh) -> (RawPeer, Arc<Counts>) {
                     return frames.close().await.unwrap();
                 }
             }
+            counts.hung_up.notify_one();
         }
     });
     (raw, counts)
@@ -78,6 +80,19 @@ async fn many_calls_and_many_clients_share_one_stream() {
     };
     assert_eq!(join_all((0..100).map(call)).await, (0..100).collect::<Vec<_>>());
     assert_eq!(counts.streams.load(Ordering::SeqCst), 1);
+}
+
+#[tokio::test]
+async fn the_stream_of_a_narrowed_handle_is_shared_and_ends_with_it() {
+    let dev = bare_mesh().await;
+    let (mesh, (raw, counts)) = (dev.join().await.unwrap(), scripted_provider(&dev).await);
+    let narrowed =
+        mesh.attenuate(&Task::new("one").allow(TaskRule::services(["mcp://s"]))).unwrap();
+    for handle in [narrowed.clone(), narrowed] {
+        handle.mcp_at(raw.id(), "mcp://s").await.unwrap();
+    }
+    assert_eq!(counts.streams.load(Ordering::SeqCst), 1);
+    counts.hung_up.notified().await;
 }
 
 #[tokio::test]

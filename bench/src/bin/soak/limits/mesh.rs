@@ -121,9 +121,9 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         async move { answer(http.send(request?)).await }
     };
 
-    let long = Request::get(&url).header("filler", filler(128 * KIB + 1));
+    let long = Request::post(&url).header("filler", filler(128 * KIB + 1));
     trials.past("an HTTP head", "128 KiB", send(long, Body::default())).await;
-    let many = (0..101).fold(Request::get(&url), |request, number| {
+    let many = (0..101).fold(Request::post(&url), |request, number| {
         request.header(format!("filler-{number}"), "x")
     });
     trials.past("HTTP headers", "100 headers", send(many, Body::default())).await;
@@ -140,7 +140,7 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         try_join_all((0..1024).map(|_| send(Request::get(format!("{url}/held")), Body::default())));
     let one_more = async {
         arrived.acquire_many(1024).await?.forget();
-        trials.past("requests in progress", 1024, send(Request::get(&url), Body::default())).await;
+        trials.past("requests in progress", 1024, send(Request::post(&url), Body::default())).await;
         anyhow::Ok(())
     };
     tokio::select! {
@@ -158,7 +158,7 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         .past(
             "requests a second",
             17,
-            try_join_all((0..60).map(|_| send(Request::get(&url), Body::default()))),
+            try_join_all((0..60).map(|_| send(Request::post(&url), Body::default()))),
         )
         .await;
 
@@ -180,7 +180,7 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
 
     let wordy = dev.join().await?;
     wordy
-        .serve_inference("wordy", Router::new().fallback(async || filler(4 * MIB + 1)))
+        .serve_inference("models", Router::new().fallback(async || filler(4 * MIB + 1)))
         .announce()
         .await?;
     let models = Toolbox::builder().source(caller.clone()).build().models();

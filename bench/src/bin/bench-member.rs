@@ -1,4 +1,4 @@
-//! A member that answers and calls.
+//! A member that answers and calls. It is a program of its own, since its memory is measured.
 
 use std::{convert::Infallible, time::Instant};
 
@@ -10,12 +10,13 @@ use http::Request;
 use meshling::{Mesh, PeerId, http::Body, json, mesh::HttpClient};
 use meshling_dev::echo_agent;
 
-use crate::{Command, MIB, as_task, megabytes_a_second};
+use meshling_bench::{Command, MIB, add, as_task, megabytes_a_second, obey};
 
 const CHUNK: usize = 64 * 1024;
 const IN_FLIGHT: usize = 64;
 
-pub(crate) async fn run() -> Result<()> {
+#[tokio::main]
+async fn main() -> Result<()> {
     let mesh = Mesh::from_env()?
         .tune(|tuning| tuning.limits.requests_per_second = u32::MAX)
         .join()
@@ -29,20 +30,21 @@ pub(crate) async fn run() -> Result<()> {
         axum::body::Body::from_stream(stream::iter(chunks))
     };
     let plain = Router::new()
-        .route("/", get(async || Json(json!({"sdk": "rust"}))))
+        .route("/small", get(async || Json(json!({"sdk": "rust"}))))
         .route("/{mebibytes}", get(bulk));
     mesh.accept_a2a("plain", plain).await?;
     let ready = json!({"peer_id": mesh.peer_id().to_string()});
-    crate::obey(ready, async |command| as_task(carry_out(mesh.clone(), command)).await).await
+    obey(ready, async |command| as_task(carry_out(mesh.clone(), command)).await).await
 }
 
 async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
     let peer: PeerId = command.text("addr").parse()?;
     let (http, plain) = (mesh.http(), HttpClient::url(peer, "a2a://plain")?);
+    let small = format!("{plain}/small");
     match command.text("cmd") {
         "mcp" => {
             let calc = mesh.mcp_at(peer, "mcp://calc").await?;
-            command.time(|| crate::direct::add(&calc)).await
+            command.time(|| add(&calc)).await
         }
         "a2a" => {
             let agent = mesh.agent(peer);
@@ -52,11 +54,11 @@ async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
             };
             command.time(send).await
         }
-        "get" => command.time(|| fetch(&http, &plain)).await,
+        "get" => command.time(|| fetch(&http, &small)).await,
         "load" => {
             let (each, since) = (command.number("count")? / IN_FLIGHT, Instant::now());
             let caller = |_| {
-                let (http, url) = (http.clone(), plain.clone());
+                let (http, url) = (http.clone(), small.clone());
                 tokio::spawn(async move {
                     for _ in 0..each {
                         fetch(&http, &url).await?;
