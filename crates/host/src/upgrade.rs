@@ -1,6 +1,8 @@
 //! From a byte pipe to an authenticated, multiplexed connection: TLS or Noise, then yamux.
 
-use futures::{AsyncRead, AsyncWrite, future::Either, io::BufWriter};
+mod batch;
+
+use futures::{AsyncRead, AsyncWrite, future::Either};
 use libp2p_core::{
     muxing::StreamMuxerBox,
     upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade},
@@ -10,14 +12,13 @@ use meshling_identity::PeerId;
 use multistream_select::{Negotiated, Version, dialer_select_proto, listener_select_proto};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
+use self::batch::Batch;
 use crate::{Error, address, transport::Pipe};
 
 const TLS: &str = "/tls/1.0.0";
 const NOISE: &str = "/noise";
 const YAMUX: &str = "/yamux/1.0.0";
 
-/// Joins a frame's header and body into one record and one packet.
-const WRITE_BUFFER: usize = 64 * 1024;
 /// One stream past this closes the whole connection, so both sides' own limits stay well below.
 /// It is the most that yamux's 1 GiB window allows.
 const YAMUX_MAX_STREAMS: usize = 4096;
@@ -68,7 +69,8 @@ impl Upgrader {
         };
 
         let (_, secured) = select(secured, &[YAMUX], side).await?;
-        let buffered = BufWriter::with_capacity(WRITE_BUFFER, secured);
+        let batch = Batch::default();
+        let buffered = batch.pipe(secured);
         let mut yamux = libp2p_yamux::Config::default();
         yamux.set_max_num_streams(YAMUX_MAX_STREAMS);
         let muxer = match side {
@@ -77,7 +79,7 @@ impl Upgrader {
         };
         Ok((
             address::from_libp2p(peer),
-            StreamMuxerBox::new(muxer.map_err(Error::failed("start yamux"))?),
+            StreamMuxerBox::new(batch.muxer(muxer.map_err(Error::failed("start yamux"))?)),
         ))
     }
 }

@@ -16,6 +16,17 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
+const inForce = "check if holder($id), node($id); check if time($now), expiration($end), $now <= $end;"
+
+// Parsed once, since building the parser takes far longer than a verdict.
+var (
+	anyHolder     = must(parser.FromStringAuthorizer(inForce + "allow if true;"))
+	grantedHolder = must(parser.FromStringAuthorizer(inForce + `
+		allow if granted_service_all_types(true);
+		allow if service($kind, $name), granted_service_set($kind, $set), $set.contains($name);`))
+	expiry = must(parser.FromStringRule("end($end) <- expiration($end)"))
+)
+
 // Checks a token's signatures, holder and expiry and, given a service, the grant for it in the
 // token itself. It applies no policy rules, target grants or task rules.
 func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, error) {
@@ -23,16 +34,11 @@ func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, e
 	if err != nil {
 		return time.Time{}, err
 	}
-	policies := "allow if true;"
+	program := anyHolder
+	facts := []biscuit.Fact{fact("holder", biscuit.String(holder.String())), fact("time", biscuit.Date(time.Now()))}
 	if kind, name, isNamed := strings.Cut(service, "://"); isNamed {
-		policies = fmt.Sprintf("allow if granted_service_all_types(true); allow if granted_service_set(%q, $set), $set.contains(%q);", kind, name)
-	}
-	program, err := parser.FromStringAuthorizerWithParams(
-		"check if node({holder}); check if expiration($end), {now} <= $end;"+policies,
-		parser.ParametersMap{"holder": biscuit.String(holder.String()), "now": biscuit.Date(time.Now())},
-	)
-	if err != nil {
-		return time.Time{}, err
+		program = grantedHolder
+		facts = append(facts, fact("service", biscuit.String(kind), biscuit.String(name)))
 	}
 	for _, key := range n.trustedKeys() {
 		authorizer, err := token.Authorizer(key, biscuit.WithWorldOptions(datalog.WithMaxDuration(time.Second)))
@@ -40,13 +46,20 @@ func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, e
 			continue
 		}
 		authorizer.AddAuthorizer(program)
+		for _, given := range facts {
+			authorizer.AddFact(given)
+		}
 		if err := authorizer.Authorize(); err != nil {
 			return time.Time{}, err
 		}
-		expiries := must(authorizer.Query(must(parser.FromStringRule("end($end) <- expiration($end)"))))
+		expiries := must(authorizer.Query(expiry))
 		return time.Time(expiries[0].IDs[0].(biscuit.Date)), nil
 	}
 	return time.Time{}, errors.New("no trusted key signed the token")
+}
+
+func fact(name string, terms ...biscuit.Term) biscuit.Fact {
+	return biscuit.Fact{Predicate: biscuit.Predicate{Name: name, IDs: terms}}
 }
 
 func (n *node) trustedKeys() []ed25519.PublicKey {

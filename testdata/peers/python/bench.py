@@ -81,7 +81,8 @@ class Stage:
             "go": [os.environ["GO_PEER"]],
             "python": [sys.executable, str(HERE / "bench_peer.py")],
         }
-        state = {"AGENTMESH_STATE_DIR": str(self.folder / str(next(self.numbers)))}
+        folder = str(self.folder / str(next(self.numbers)))
+        state = {"AGENTMESH_STATE_DIR": folder, "AGENTMESH_SDK_STATE_DIR": folder}
         process = Process([*programs[sdk], role], {**self.platform["environment"], **state})
         self.stack.callback(process.stop)
         assert process.ready
@@ -186,7 +187,7 @@ def on_the_mesh(stage: Stage) -> Iterator[Row]:
     yield Row("A2A message", "µs", rust("a2a", 1000), "a bare relayed stream", bare("a2a", 1000))
     yield Row("HTTP request", "µs", rust("get", 1000), "a bare relayed stream", bare("get", 1000))
     yield Row(
-        "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 1280)
+        "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 3200)
     )
     yield Row(
         "Streamed body",

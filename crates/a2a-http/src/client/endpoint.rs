@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{Method, Request, Response, header};
-use meshling_carrier::{HeadTimeout, Http, Turn, excerpt, retry::Harmless, sse, urls};
+use meshling_carrier::{
+    CarrierError, HeadTimeout, Http, Outcome, Turn, excerpt, retry::Harmless, sse, urls,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
@@ -228,9 +230,13 @@ fn request(
     if body.is_some() {
         request = request.header(header::CONTENT_TYPE, "application/json");
     }
-    request
-        .body(body.as_ref().map(json_body).unwrap_or_default())
-        .map_err(|_| Error::invalid_url(url.as_str()))
+    let body = body.as_ref().map(json_body).unwrap_or_default();
+    // An agent would hang up while we are writing, and then nobody knows whether it ran.
+    if http_body::Body::size_hint(&body).lower() > MAX_MESSAGE as u64 {
+        let reason = format!("the request is over the limit of {MAX_MESSAGE} bytes");
+        return Err(CarrierError::new(Outcome::NeverSent, reason).lasting().into());
+    }
+    request.body(body).map_err(|_| Error::invalid_url(url.as_str()))
 }
 
 pub(super) fn http_url(text: &str) -> Result<Url, Error> {

@@ -27,7 +27,8 @@ impl Table {
                     access_ciphertext TEXT NOT NULL, refresh_ciphertext TEXT, expires_at {real}, scopes TEXT,
                     metadata_json TEXT, created_at {real} NOT NULL, refreshed_at {real},
                     PRIMARY KEY (credential_id, owner));
-                 CREATE TABLE IF NOT EXISTS meshling_notes (name TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at {real} NOT NULL);"
+                 CREATE TABLE IF NOT EXISTS meshling_notes (name TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at {real} NOT NULL);
+                 CREATE INDEX IF NOT EXISTS meshling_notes_expiry ON meshling_notes (expires_at);"
             }
             Self::Clients => {
                 "CREATE TABLE IF NOT EXISTS oauth_clients (

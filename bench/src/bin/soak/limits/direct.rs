@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::{
     Json, Router,
     response::Redirect,
@@ -21,10 +21,15 @@ use meshling::{
     json, mcp,
     swarmd::Credentials,
 };
-use meshling_carrier::{Direct, Http};
+use meshling_carrier::Direct;
 use meshling_dev::{DevSwarmd, echo_agent};
 use meshling_mcp_relay::{HttpTransport, Session};
 use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use url::Url;
 
 use super::{KIB, MIB, Trials, answer, filler};
 
@@ -40,10 +45,19 @@ async fn serve(routes: Router) -> Result<Listening> {
     Ok(Listening::on("127.0.0.1:0", routes).await?)
 }
 
-fn posted(url: String, length: usize) -> impl Future<Output = Result<()>> {
-    let request =
-        Request::post(url).header("content-type", "application/json").body(filler(length).into());
-    async { answer(Http::default().send(request?)).await }
+/// Only the head is sent. A server refuses by the length, and hangs up on whoever is still writing.
+async fn posted(url: String, length: usize) -> Result<()> {
+    let url: Url = url.parse()?;
+    let (path, host) = (url.path(), url.authority());
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\
+         content-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+    );
+    let (mut socket, mut response) = (TcpStream::connect(host).await?, String::new());
+    socket.write_all(head.as_bytes()).await?;
+    socket.read_to_string(&mut response).await?;
+    ensure!(response.starts_with("HTTP/1.1 2"), response);
+    Ok(())
 }
 
 /// A server that answers every request after `initialize` with `result`, which is given a count.
@@ -93,6 +107,9 @@ async fn agents(trials: &mut Trials) -> Result<()> {
     trials.past("a card", MIB, Client::direct(&wordy.url())?.card()).await;
     let echo = Listening::on("127.0.0.1:0", echo_agent()).await?;
     trials.past("an A2A request", 8 * MIB, posted(echo.url(), 8 * MIB + 1)).await;
+    trials
+        .past("an A2A message", 8 * MIB, Client::direct(&echo.url())?.send(filler(8 * MIB)))
+        .await;
     trials.past("one task", 4 * MIB, Client::direct(&echo.url())?.send(filler(4 * MIB + 1))).await;
 
     let endless = Agent::new(AgentCard::new("Endless", ""), async |_: Job| {
@@ -117,6 +134,12 @@ async fn swarmd(trials: &mut Trials) -> Result<()> {
     let wordy = serve(
         Router::new()
             .route("/token", post(async || filler(64 * KIB + 1)))
+            .route(
+                "/short",
+                post(async || {
+                    Json(json!({"access_token": "t", "token_type": "Bearer", "expires_in": 3600}))
+                }),
+            )
             .fallback(async || filler(8 * MIB + 1)),
     )
     .await?;
@@ -127,19 +150,14 @@ async fn swarmd(trials: &mut Trials) -> Result<()> {
             at(dev.base_url(), &format!("{}/token", wordy.url()))?.subscriptions(),
         )
         .await;
-    trials
-        .past("a registry page", 8 * MIB, at(&wordy.url(), &dev.token_url())?.subscriptions())
-        .await;
+    let token = format!("{}/short", wordy.url());
+    trials.past("a registry page", 8 * MIB, at(&wordy.url(), &token)?.subscriptions()).await;
 
     let paged =
         serve(Router::new().fallback(async || Json(json!({"content": [], "totalPages": 101}))))
             .await?;
     trials
-        .past(
-            "pages of the registry",
-            "100 pages",
-            at(&paged.url(), &dev.token_url())?.subscriptions(),
-        )
+        .past("pages of the registry", "100 pages", at(&paged.url(), &token)?.subscriptions())
         .await;
 
     let swarmd = dev.join()?;

@@ -1,0 +1,121 @@
+//! yamux flushes after every frame, which costs a TLS record and a system call each. This lets it
+//! write all the frames that are ready first, and flush once.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use futures::{AsyncRead, AsyncWrite, io::BufWriter};
+use libp2p_core::muxing::{StreamMuxer, StreamMuxerEvent, StreamMuxerExt};
+
+const WRITE_BUFFER: usize = 64 * 1024;
+
+/// Shared by a muxer and the pipe beneath it, which one task polls.
+#[derive(Clone, Default)]
+pub(super) struct Batch(Arc<Flags>);
+
+#[derive(Default)]
+struct Flags {
+    is_collecting: AtomicBool,
+    was_put_off: AtomicBool,
+    /// A flush has begun and not ended. Putting it off again could starve it.
+    is_flushing: AtomicBool,
+}
+
+impl Batch {
+    pub(super) fn pipe<P: AsyncWrite>(&self, pipe: P) -> Pipe<P> {
+        Pipe(BufWriter::with_capacity(WRITE_BUFFER, pipe), self.0.clone())
+    }
+
+    pub(super) fn muxer<M>(self, muxer: M) -> Muxer<M> {
+        Muxer(muxer, self.0)
+    }
+}
+
+pub(super) struct Pipe<P>(BufWriter<P>, Arc<Flags>);
+
+impl<P: AsyncRead + Unpin> AsyncRead for Pipe<P> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl<P: AsyncWrite + Unpin> AsyncWrite for Pipe<P> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self(pipe, flags) = &mut *self;
+        if flags.is_collecting.load(Relaxed)
+            && !flags.is_flushing.load(Relaxed)
+            && !pipe.buffer().is_empty()
+        {
+            // No waker is needed, since the muxer polls again at once.
+            flags.was_put_off.store(true, Relaxed);
+            return Poll::Pending;
+        }
+        let flushed = Pin::new(pipe).poll_flush(cx);
+        flags.is_flushing.store(flushed.is_pending(), Relaxed);
+        flushed
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_close(cx)
+    }
+}
+
+pub(super) struct Muxer<M>(M, Arc<Flags>);
+
+impl<M: StreamMuxer + Unpin> StreamMuxer for Muxer<M> {
+    type Substream = M::Substream;
+    type Error = M::Error;
+
+    /// This is what moves every stream's bytes.
+    fn poll_inbound(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<M::Substream, M::Error>> {
+        let Self(muxer, flags) = &mut *self;
+        flags.is_collecting.store(true, Relaxed);
+        let polled = muxer.poll_inbound_unpin(cx);
+        flags.is_collecting.store(false, Relaxed);
+        if polled.is_pending() && flags.was_put_off.swap(false, Relaxed) {
+            muxer.poll_inbound_unpin(cx)
+        } else {
+            polled
+        }
+    }
+
+    fn poll_outbound(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<M::Substream, M::Error>> {
+        self.0.poll_outbound_unpin(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
+        self.0.poll_close_unpin(cx)
+    }
+
+    fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<StreamMuxerEvent, M::Error>> {
+        self.0.poll_unpin(cx)
+    }
+}
