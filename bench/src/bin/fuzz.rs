@@ -66,27 +66,36 @@ fn frames(bytes: &[u8]) {
     RUNTIME.block_on(frame::read::<AuthFrame>(&mut &*bytes)).ok();
 }
 
-/// Whatever a holder appends, a token allows no more than it did.
+/// A token that may call anything is narrowed by the input, as a task or as the text of its block.
+/// It then allows only a service that the task names, or covers with a `*`.
 fn tasks(bytes: &[u8]) {
     static MINTED: LazyLock<(Biscuit, PeerId, Authorizer)> = LazyLock::new(|| {
         let (signer, peer) = (KeyPair::new(), Identity::generate().peer_id());
         let facts = format!(
             r#"expiration(2999-01-01T00:00:00Z); node("{peer}"); client_peer_id("{peer}");
-               target_unrestricted(true); granted_service_all("mcp");"#
+               target_unrestricted(true); granted_service_all("mcp"); granted_service_all("a2a");"#
         );
         let keys = [PublicKey::from_raw(&signer.public().to_bytes()).unwrap()];
         let biscuit = Biscuit::builder().code(facts).unwrap().build(&signer).unwrap();
         (biscuit, peer, Authorizer::new(&keys, &Vec::new().into(), Policy::default()))
     });
     let (biscuit, peer, authorizer) = &*MINTED;
-    let fact = builder::fact("tar_block", &[builder::string(&URL_SAFE_NO_PAD.encode(bytes))]);
-    let token = Token::from(
-        biscuit.append(BlockBuilder::new().fact(fact).unwrap()).unwrap().to_vec().unwrap(),
-    );
-    let decide =
-        |action| authorizer.authorize(&Request::new(&token, *peer, action), SystemTime::now());
-    if decide(Action::mcp("mcp://calc").with_tool("add")).is_ok() {
-        assert!(decide(Action::http("a2a://agent", "GET", "/")).is_err());
+    let as_text = str::from_utf8(bytes).map(String::from);
+    for payload in as_text.into_iter().chain([URL_SAFE_NO_PAD.encode(bytes)]) {
+        let block =
+            BlockBuilder::new().fact(builder::fact("tar_block", &[builder::string(&payload)]));
+        let token = Token::from(biscuit.append(block.unwrap()).unwrap().to_vec().unwrap());
+        for (service, action) in [
+            ("mcp://calc", Action::mcp("mcp://calc").with_tool("add")),
+            ("a2a://agent", Action::http("a2a://agent", "GET", "/")),
+        ] {
+            if authorizer.authorize(&Request::new(&token, *peer, action), SystemTime::now()).is_ok()
+            {
+                let task = URL_SAFE_NO_PAD.decode(&payload).unwrap();
+                let task = String::from_utf8_lossy(&task).to_lowercase();
+                assert!(task.contains(service) || task.contains('*'), "{service}");
+            }
+        }
     }
 }
 
@@ -118,7 +127,11 @@ fn cards(bytes: &[u8]) {
         let Ok(rebased) = rewrite::rebased(card, BASE) else { continue };
         for interface in rebased.interfaces() {
             let followed = url::Url::parse(&interface.url).unwrap();
-            assert!(followed.as_str().starts_with(BASE), "{interface:?}");
+            let below = followed[..url::Position::AfterPath].strip_prefix(BASE);
+            assert!(
+                below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
+                "{interface:?}"
+            );
         }
     }
 }

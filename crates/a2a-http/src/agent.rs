@@ -104,7 +104,7 @@ impl Agent {
         card["url"] = url.into();
         card["preferredTransport"] = JSON_RPC.into();
         card["protocolVersion"] = "0.3.0".into();
-        json_response(StatusCode::OK, &card)
+        json_response(card.to_string())
     }
 }
 

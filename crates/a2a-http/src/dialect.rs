@@ -1,3 +1,4 @@
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{Artifact, Content, Event, Message, Part, Role, Task, TaskStatus};
@@ -99,29 +100,37 @@ impl Dialect {
     }
 
     /// The result of a get or a cancel.
-    pub(crate) fn task(self, task: &Task) -> Value {
-        if self == Self::V1 { json!(task) } else { old_task(task) }
+    pub(crate) fn task(self, task: &Task) -> String {
+        if self == Self::V1 { to_json(task) } else { to_json(&old_task(task)) }
     }
 
     /// The result of a send, or one item of a stream.
-    pub(crate) fn event(self, event: &Event) -> Value {
-        match event {
-            _ if self == Self::V1 => json!(event),
-            Event::Message(message) => old_message(message),
-            Event::Task(task) => old_task(task),
-            Event::StatusUpdate(update) => json!({
-                "kind": "status-update",
-                "taskId": update.task_id,
-                "contextId": update.context_id,
-                "status": old_status(&update.status),
-                "final": update.status.state.is_settled(),
-            }),
-            Event::ArtifactUpdate(update) => {
-                let mut json = json!(update);
-                json["kind"] = "artifact-update".into();
-                json["artifact"] = old_artifact(&update.artifact);
-                json
-            }
+    pub(crate) fn event(self, event: &Event) -> String {
+        if self == Self::V1 { to_json(event) } else { to_json(&old_event(event)) }
+    }
+}
+
+/// Every map of ours has text for its keys, so this cannot fail.
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+fn old_event(event: &Event) -> Value {
+    match event {
+        Event::Message(message) => old_message(message),
+        Event::Task(task) => old_task(task),
+        Event::StatusUpdate(update) => json!({
+            "kind": "status-update",
+            "taskId": update.task_id,
+            "contextId": update.context_id,
+            "status": old_status(&update.status),
+            "final": update.status.state.is_settled(),
+        }),
+        Event::ArtifactUpdate(update) => {
+            let mut json = json!(update);
+            json["kind"] = "artifact-update".into();
+            json["artifact"] = old_artifact(&update.artifact);
+            json
         }
     }
 }

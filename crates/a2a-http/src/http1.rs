@@ -101,14 +101,13 @@ pub fn text_response(status: StatusCode, text: &str) -> Response<Body> {
     response(status, "text/plain; charset=utf-8", format!("{text}\n").into())
 }
 
-/// A JSON response.
-pub fn json_response(status: StatusCode, json: &serde_json::Value) -> Response<Body> {
-    response(status, "application/json", json_body(json))
+pub(crate) fn json_response(json: String) -> Response<Body> {
+    response(StatusCode::OK, "application/json", json.into())
 }
 
-/// Much quicker than `to_string`, which goes through a formatter. A `Value` always serializes.
-pub(crate) fn json_body(json: &serde_json::Value) -> Body {
-    serde_json::to_vec(json).unwrap_or_default().into()
+/// For a request that its receiver would hang up on, which would leave its outcome unknown.
+pub(crate) fn too_large(what: &str, limit: &str) -> CarrierError {
+    CarrierError::new(Outcome::NeverSent, format!("{what} is over the limit of {limit}")).lasting()
 }
 
 pub(crate) fn server(head_timeout: Duration) -> hyper::server::conn::http1::Builder {
@@ -138,15 +137,14 @@ fn frame(request: &mut Request<Body>) {
     };
 }
 
-/// A provider would answer 431, which names no limit, or hang up while we are still writing.
+/// A provider would at best answer 431, which names no limit.
 fn check_head(request: &Request<Body>) -> Result<(), CarrierError> {
     let (target, headers) = (request.uri().path_and_query(), request.headers());
     let lines = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
     let size = target.map_or(0, |target| target.as_str().len()) + lines.sum::<usize>();
     if size > MAX_HEAD || headers.len() > MAX_HEADERS {
         let limit = format!("{} KiB and {MAX_HEADERS} headers", MAX_HEAD / 1024);
-        let reason = format!("the head of the request is over the limit of {limit}");
-        return Err(CarrierError::new(Outcome::NeverSent, reason).lasting());
+        return Err(too_large("the head of the request", &limit));
     }
     Ok(())
 }

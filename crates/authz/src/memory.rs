@@ -46,7 +46,6 @@ pub(crate) struct Memory(Mutex<LruCache<(PeerId, Token), Caller>>);
 
 struct Caller {
     verified: Verified,
-    period: Period,
     allowed: LruCache<Action, Period>,
 }
 
@@ -66,8 +65,8 @@ impl Memory {
         now: SystemTime,
     ) -> Option<(Verified, bool)> {
         let mut callers = self.0.lock();
-        let caller =
-            callers.get_mut(&(peer, token.clone())).filter(|caller| caller.period.has(now))?;
+        let caller = callers.get_mut(&(peer, token.clone()));
+        let caller = caller.filter(|caller| caller.verified.holds_at(now))?;
         Some((
             caller.verified.clone(),
             caller.allowed.get(action).is_some_and(|period| period.has(now)),
@@ -86,12 +85,11 @@ impl Memory {
         if token.as_bytes().len() > LARGEST_TOKEN || action.size() > LARGEST_ACTION {
             return;
         }
-        let period = Period::new(now, verified.expires_at(), verified.opened().reads_time());
-        let fresh =
-            || Caller { verified: verified.clone(), period, allowed: LruCache::sparse(ACTIONS) };
+        let period = verified.period();
+        let fresh = || Caller { verified: verified.clone(), allowed: LruCache::sparse(ACTIONS) };
         let mut callers = self.0.lock();
         let caller = callers.get_or_insert_mut((verified.peer_id(), token.clone()), fresh);
-        if !caller.period.has(now) {
+        if !caller.verified.holds_at(now) {
             *caller = fresh();
         }
         caller.allowed.put(action.clone(), period.and(grounds));

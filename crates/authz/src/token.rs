@@ -1,7 +1,7 @@
 use std::{
     fmt,
     str::FromStr,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 
@@ -113,7 +113,7 @@ impl Token {
                 task_in(&biscuit, block).map_err(|reason| Denial::InvalidTask { block, reason })
             })
             .collect::<Result<_, _>>()?;
-        Ok(Opened { biscuit, tasks })
+        Ok(Opened { biscuit, tasks, reads_time: OnceLock::new() })
     }
 
     fn derived(biscuit: Result<Biscuit, error::Token>) -> Result<Self, TaskError> {
@@ -155,6 +155,7 @@ impl fmt::Debug for Token {
 pub(crate) struct Opened {
     pub(crate) biscuit: Biscuit,
     pub(crate) tasks: Vec<Task>,
+    reads_time: OnceLock<bool>,
 }
 
 impl Opened {
@@ -165,7 +166,9 @@ impl Opened {
 
     /// Whether a rule or a check of its own may depend on the time. Task blocks have neither.
     pub(crate) fn reads_time(&self) -> bool {
-        self.biscuit.print_block_source(0).map_or(true, |source| source.contains("time("))
+        *self.reads_time.get_or_init(|| {
+            self.biscuit.print_block_source(0).map_or(true, |source| source.contains("time("))
+        })
     }
 
     /// Datalog's own check drops fractions of a second, and passes if any expiry is ahead.

@@ -9,7 +9,7 @@ use biscuit_auth::{Authorizer, Biscuit, builder::Term};
 use meshling_identity::PeerId;
 use meshling_wire::{Labels, names::ROUTER_ROLE};
 
-use crate::{Denial, Task, datalog, token::Opened};
+use crate::{Denial, Task, datalog, memory::Period, token::Opened};
 
 /// What a peer's credential attests, once its signature, holder and expiry have been checked.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Verified(Arc<Facts>);
 struct Facts {
     opened: Opened,
     peer_id: PeerId,
+    checked_at: SystemTime,
     expires_at: SystemTime,
     principal: Option<String>,
     roles: Vec<String>,
@@ -92,6 +93,12 @@ impl Verified {
         self.0.expires_at
     }
 
+    /// Whether the same check is sure to find the same at `now`: the credential has not expired,
+    /// and none of its own rules would see another time.
+    pub fn holds_at(&self, now: SystemTime) -> bool {
+        self.period().has(now)
+    }
+
     /// Fails unless the credential has `role`.
     pub fn require_role(&self, role: &str) -> Result<(), Denial> {
         if self.roles().iter().any(|held| held == role) {
@@ -114,6 +121,10 @@ impl Verified {
             .iter()
             .map(|id| URL_SAFE_NO_PAD.encode(id))
             .collect()
+    }
+
+    pub(crate) fn period(&self) -> Period {
+        Period::new(self.0.checked_at, self.0.expires_at, self.0.opened.reads_time())
     }
 
     pub(crate) fn opened(&self) -> &Opened {
@@ -152,7 +163,9 @@ impl Verified {
         }
         let emails = datalog::texts(&mut world, "email")?;
         let principal = emails.into_iter().chain(datalog::texts(&mut world, "user")?).next();
-        Ok(Self(Arc::new(Facts { opened, peer_id, expires_at, principal, roles, labels })))
+        let checked_at = now;
+        let facts = Facts { opened, peer_id, checked_at, expires_at, principal, roles, labels };
+        Ok(Self(Arc::new(facts)))
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{Error, Stream, address, error::within, relay::Meter};
 pub(crate) const MAX_STREAMS: usize = 2000;
 /// As many as a router allows one peer.
 const MAX_CIRCUITS: usize = 1024;
+const CIRCUIT_ROOM: &str = "find room under the limit of 1024 circuits through one router";
+/// Long enough for idle circuits to close.
+const CIRCUIT_PATIENCE: Duration = Duration::from_secs(4);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -58,26 +61,34 @@ impl Connection {
     /// Opens a stream. At the limit of streams it waits for one to end, for as long as the
     /// caller does.
     pub async fn open(&self, protocol: &'static str) -> Result<Stream, Error> {
-        self.open_from(self.0.slots.clone(), protocol).await
+        self.open_in(self.take(&self.0.slots).await?, protocol).await
     }
 
     /// Circuits last, so they have slots of their own, and cannot keep a renewal waiting.
-    pub(crate) fn circuit_slots(&self) -> &Arc<Semaphore> {
-        &self.0.circuit_slots
+    pub(crate) async fn open_circuit(&self, protocol: &'static str) -> Result<Stream, Error> {
+        let slot = within(CIRCUIT_PATIENCE, CIRCUIT_ROOM, self.take(&self.0.circuit_slots)).await?;
+        self.open_in(slot, protocol).await
     }
 
-    pub(crate) async fn open_from(
+    /// Takes none of the connection's slots, so it never queues.
+    pub(crate) async fn open_at_once(&self, protocol: &'static str) -> Result<Stream, Error> {
+        self.open_in(self.take(&Semaphore::new(1).into()).await?, protocol).await
+    }
+
+    pub(crate) fn has_room_for_a_circuit(&self) -> bool {
+        self.0.circuit_slots.available_permits() > 0
+    }
+
+    async fn take(&self, slots: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Error> {
+        let slot = self.0.closing.run_until_cancelled(slots.clone().acquire_owned()).await;
+        slot.and_then(Result::ok).ok_or(Error::Closed)
+    }
+
+    async fn open_in(
         &self,
-        slots: Arc<Semaphore>,
+        slot: OwnedSemaphorePermit,
         protocol: &'static str,
     ) -> Result<Stream, Error> {
-        let slot = self
-            .0
-            .closing
-            .run_until_cancelled(slots.acquire_owned())
-            .await
-            .and_then(Result::ok)
-            .ok_or(Error::Closed)?;
         within(OPEN_TIMEOUT, "open a stream", async {
             let (opening, opened) = oneshot::channel();
             self.0.openings.send(opening).map_err(|_| Error::Closed)?;

@@ -2,10 +2,7 @@
 
 use std::{io, time::Duration};
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    sync::Semaphore,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{Connection, Host};
 
@@ -18,8 +15,7 @@ impl Connection {
     pub async fn is_alive(&self, limit: Duration) -> bool {
         let exchange = async {
             // With a slot of its own, or a busy connection would pass for a dead one.
-            let mut stream =
-                self.open_from(Semaphore::new(1).into(), PING).await.map_err(io::Error::other)?;
+            let mut stream = self.open_at_once(PING).await.map_err(io::Error::other)?;
             stream.write_all(&[0; 32]).await?;
             stream.read_exact(&mut [0; 32]).await?;
             stream.shutdown().await

@@ -91,7 +91,7 @@ impl Host {
     ) -> Result<Connection, Error> {
         #[cfg(feature = "quic")]
         self.learn_address(relay).await;
-        if relay.circuit_slots().available_permits() == 0 {
+        if !relay.has_room_for_a_circuit() {
             let idle = self
                 .connections()
                 .into_iter()
@@ -115,9 +115,7 @@ async fn hop(
 ) -> Result<(HopMessage, Stream), Error> {
     within(EXCHANGE_TIMEOUT, "hear from the relay", async {
         let mut stream = match kind {
-            hop_message::Type::Connect => {
-                relay.open_from(relay.circuit_slots().clone(), HOP.as_ref()).await?
-            }
+            hop_message::Type::Connect => relay.open_circuit(HOP.as_ref()).await?,
             _ => relay.open(HOP.as_ref()).await?,
         };
         let request =

@@ -154,6 +154,7 @@ impl Client {
         serde_json::to_value(result).map_err(|error| Error::BadAnswer(error.to_string()))
     }
 
+    /// Boxed, because listing comes back through [`send`](Self::send).
     fn request(
         &self,
         request: ClientRequest,
@@ -190,7 +191,6 @@ impl Client {
         }
     }
 
-    /// Boxed, because listing comes back through [`send`](Self::send).
     /// Since 2026-07-28, a server may answer with questions, and expects the call again with them
     /// answered.
     async fn converse(

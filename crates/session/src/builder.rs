@@ -137,6 +137,7 @@ impl Builder {
         self.joining().await
     }
 
+    /// Boxed here, so that the future is compiled once and not in every crate that awaits it.
     fn joining(self) -> BoxFuture<'static, Result<Mesh, Error>> {
         Box::pin(self.enroll_and_start())
     }

@@ -1,6 +1,8 @@
 //! Whom this member believes, right now. Every decision about a peer is made here.
 
 mod bans;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::HashMap,
@@ -148,7 +150,7 @@ impl Trust {
     /// Whether [`vouch`](Self::vouch) would say the same again.
     pub(crate) fn still_holds(&self, vouched: &Vouched) -> bool {
         vouched.generation == self.view().generation
-            && self.member.clock().now() <= vouched.provider.expires_at()
+            && vouched.provider.holds_at(self.member.clock().now())
             && self.check_standing(&vouched.provider).is_ok()
     }
 

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, Uri};
 use meshling_carrier::{
     Body, CarrierError, HeadTimeout, Http, Outcome, Turn,
     retry::{is_harmless, with_retries},
@@ -121,7 +121,7 @@ impl<A: Audience> Api<A> {
 
     async fn exchange(self, request: Request<Body>) -> Result<Response<Body>, CarrierError> {
         let first = self.access.identity().map_err(Error::carried)?;
-        self.check_origin(&request.uri().to_string(), &first).map_err(Error::carried)?;
+        self.check_origin(request.uri(), &first).map_err(Error::carried)?;
         let (mut request, turn) = (buffered(request).await?, Turn::current());
         turn.mark(request.headers_mut());
 
@@ -157,14 +157,16 @@ impl<A: Audience> Api<A> {
         }
     }
 
-    fn check_origin(&self, url: &str, identity: &Identity) -> Result<(), Error> {
-        match http_url(url).map(|url| url.origin()) {
+    fn check_origin(&self, url: &Uri, identity: &Identity) -> Result<(), Error> {
+        let root = url.scheme().zip(url.authority());
+        let root = root.and_then(|(scheme, host)| http_url(&format!("{scheme}://{host}")));
+        match root.map(|root| root.origin()) {
             Some(origin)
                 if origin == identity.origin || self.access.settings.origins.contains(&origin) =>
             {
                 Ok(())
             }
-            _ => Err(Error::ForeignOrigin(without_secrets(url))),
+            _ => Err(Error::ForeignOrigin(without_secrets(&url.to_string()))),
         }
     }
 

@@ -28,6 +28,10 @@ func newBodies() *bodies {
 	b.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		json.NewEncoder(w).Encode(reply{"sdk": "go", "peer": r.Header.Get("X-Peer-Id"), "method": r.Method, "path": r.URL.Path})
 	})
+	b.HandleFunc("/small", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		json.NewEncoder(w).Encode(reply{"sdk": "go"})
+	})
 	b.HandleFunc("/sized/{length}", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Length", r.PathValue("length"))
 		io.WriteString(w, strings.Repeat("x", must(strconv.Atoi(r.PathValue("length")))))

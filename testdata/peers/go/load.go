@@ -32,7 +32,7 @@ func (m *member) load(to peer.ID, count int) float64 {
 	for range inFlight {
 		callers.Go(func() {
 			for range count / inFlight {
-				request := must(http.NewRequest("GET", "http://"+to.String()+"/a2a/agent/", nil))
+				request := must(http.NewRequest("GET", "http://"+to.String()+"/a2a/agent/small", nil))
 				request.Header.Set("X-Mesh-Biscuit", token)
 				response := must(transport.RoundTrip(request))
 				must(io.Copy(io.Discard, response.Body))

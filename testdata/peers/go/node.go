@@ -110,13 +110,13 @@ func (n *node) answerHandshake(stream network.Stream) {
 	n.mutex.Unlock()
 
 	hello, err := readFrame(stream)
-	expiry, denial := n.verify(hello.bytes(1), caller, "")
+	verified, denial := n.verify(hello.bytes(1), caller, "")
 	if !isAllowed || err != nil || denial != nil {
 		stream.Reset()
 		return
 	}
 	n.mutex.Lock()
-	n.admitted[caller] = expiry
+	n.admitted[caller] = expiryOf(verified)
 	n.accepted[caller]++
 	n.mutex.Unlock()
 	writeFrame(stream, encode(1, 1, 3, n.token))

@@ -29,10 +29,10 @@ var (
 
 // Checks a token's signatures, holder and expiry and, given a service, the grant for it in the
 // token itself. It applies no policy rules, target grants or task rules.
-func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, error) {
+func (n *node) verify(data []byte, holder peer.ID, service string) (biscuit.Authorizer, error) {
 	token, err := biscuit.Unmarshal(data)
 	if err != nil {
-		return time.Time{}, err
+		return nil, err
 	}
 	program := anyHolder
 	facts := []biscuit.Fact{fact("holder", biscuit.String(holder.String())), fact("time", biscuit.Date(time.Now()))}
@@ -49,13 +49,13 @@ func (n *node) verify(data []byte, holder peer.ID, service string) (time.Time, e
 		for _, given := range facts {
 			authorizer.AddFact(given)
 		}
-		if err := authorizer.Authorize(); err != nil {
-			return time.Time{}, err
-		}
-		expiries := must(authorizer.Query(expiry))
-		return time.Time(expiries[0].IDs[0].(biscuit.Date)), nil
+		return authorizer, authorizer.Authorize()
 	}
-	return time.Time{}, errors.New("no trusted key signed the token")
+	return nil, errors.New("no trusted key signed the token")
+}
+
+func expiryOf(verified biscuit.Authorizer) time.Time {
+	return time.Time(must(verified.Query(expiry))[0].IDs[0].(biscuit.Date))
 }
 
 func fact(name string, terms ...biscuit.Term) biscuit.Fact {

@@ -134,27 +134,19 @@ class Stage:
 
 
 def start_up(stage: Stage) -> Iterator[Row]:
-    def joined(sdk: str) -> tuple[float, float]:
+    def joined(sdk: str) -> dict[str, float]:
         since = time.perf_counter()
         member = stage.start(sdk, "member")
-        figures = (time.perf_counter() - since) * 1000, peak_memory(member)
+        figures = {"ms": (time.perf_counter() - since) * 1000, "MiB": peak_memory(member)}
         member.kill()
         return figures
 
-    yield Row(
-        "Process start to joined",
-        "ms",
-        lambda: joined("rust")[0],
-        "agentmesh-p2p",
-        lambda: joined("python")[0],
-    )
-    yield Row(
-        "Peak memory of a joined agent",
-        "MiB",
-        lambda: joined("rust")[1],
-        "agentmesh-p2p",
-        lambda: joined("python")[1],
-    )
+    def row(title: str, unit: str) -> Row:
+        ours, theirs = (lambda: joined("rust")[unit]), (lambda: joined("python")[unit])
+        return Row(title, unit, ours, "agentmesh-p2p", theirs)
+
+    yield row("Process start to joined", "ms")
+    yield row("Peak memory of a joined agent", "MiB")
 
 
 def on_the_mesh(stage: Stage) -> Iterator[Row]:
@@ -187,7 +179,7 @@ def on_the_mesh(stage: Stage) -> Iterator[Row]:
     yield Row("A2A message", "µs", rust("a2a", 1000), "a bare relayed stream", bare("a2a", 1000))
     yield Row("HTTP request", "µs", rust("get", 1000), "a bare relayed stream", bare("get", 1000))
     yield Row(
-        "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 3200)
+        "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 12800)
     )
     yield Row(
         "Streamed body",
@@ -245,7 +237,7 @@ def authorization_case(peer: str, rules: int, callers: int, repeats: int) -> dic
 
 def off_the_mesh(stage: Stage) -> Iterator[Row]:
     with chdir(stage.workspace("meshling")):
-        rust, python = stage.start("rust", "direct"), stage.start("python", "direct")
+        rust, server, python = (stage.start(sdk, "direct") for sdk in ["rust", "rust", "python"])
     for who, callers, repeats in [("seen before", 1, 100), ("new", 100, 1)]:
         for rules in [0, 100, 1000]:
             case = authorization_case(stage.platform["provider"], rules, callers, repeats)
@@ -260,7 +252,7 @@ def off_the_mesh(stage: Stage) -> Iterator[Row]:
         "swarmd-sdk",
         asking(python, "swarmd", count=200),
     )
-    ours = asking(rust, "invoke", url=rust.ready["url"], count=1000)
+    ours = asking(rust, "invoke", url=server.ready["url"], count=1000)
     yield Row(
         "Connections invoke",
         "µs",

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use futures::future::{join_all, try_join_all};
 use meshling::{Mesh, mesh::Tuning};
 use meshling_dev::DevMesh;
-use rand::seq::IndexedRandom;
+use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +34,14 @@ enum Fault {
     KillAllRouters,
 }
 
+const FAULTS: [Fault; 5] = [
+    Fault::KillRouter,
+    Fault::RotateKeys,
+    Fault::DrainRouter,
+    Fault::LoseControlPlane,
+    Fault::KillAllRouters,
+];
+
 pub(crate) async fn run(length: Duration) -> Result<()> {
     let dev = DevMesh::builder().routers(ROUTERS).without_provider().start().await?;
     dev.set_credential_lifetime(CREDENTIAL_LIFETIME);
@@ -52,26 +60,27 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
 
     let stop = CancellationToken::new();
     let disturbing = async {
-        let _stop = stop.clone().drop_guard();
-        disturb(&dev, &control_plane, length).await
+        let (_stop, since) = (stop.clone().drop_guard(), Instant::now());
+        let (mut rounds, mut slowest) = (0, Duration::ZERO);
+        while since.elapsed() < length {
+            for fault in FAULTS {
+                fault.cause(&dev, &control_plane).await?;
+            }
+            slowest = slowest.max(recovery(|| all_succeed(&callers)).await?);
+            revoke_a_caller(&dev, &members[..PROVIDERS], &ledger).await?;
+            rounds += 1;
+        }
+        anyhow::Ok((rounds * FAULTS.len(), slowest))
     };
-    let (faults, _) = tokio::try_join!(
-        disturbing,
-        try_join_all(callers.iter().map(|caller| caller.keep_calling(&stop)))
-    )?;
+    let calling = try_join_all(callers.iter().map(|caller| caller.keep_calling(&stop)));
+    let ((faults, slowest), _) = tokio::try_join!(disturbing, calling)?;
 
     // New keys empty the providers' memory of verdicts, which is bounded but fills.
     dev.rotate().await;
-    let since = Instant::now();
-    while let Err(error) = all_succeed(&callers).await {
-        ensure!(since.elapsed() < RECOVERY, "the mesh did not recover: {error:#}");
-        sleep(Duration::from_millis(200)).await;
-    }
+    recovery(|| all_succeed(&callers)).await?;
     let settled = quiet.regained(Level::DRIFT).await?;
-    println!(
-        "faults: {faults} in {length:?}. {}. Running, before: {quiet}. After: {settled}",
-        ledger.audit()?
-    );
+    println!("faults: {faults}, and at most {slowest:.1?} to recover. {}", ledger.audit()?);
+    println!("faults: with every member running, before: {quiet}. After: {settled}");
     join_all(members.iter().map(Mesh::close)).await;
     Ok(())
 }
@@ -80,30 +89,52 @@ async fn all_succeed(callers: &[Caller]) -> Result<()> {
     try_join_all(callers.iter().map(Caller::succeeds_at_everything)).await.map(drop)
 }
 
-/// Returns the number of faults.
-async fn disturb(dev: &DevMesh, control_plane: &Switch, length: Duration) -> Result<usize> {
-    use Fault::*;
-    let (since, routers) = (Instant::now(), dev.routers());
-    let faults =
-        [KillRouter, RotateKeys, DrainRouter, LoseControlPlane, KillAllRouters].into_iter().cycle();
-    let mut count = 0;
-    for fault in faults.take_while(|_| since.elapsed() < length) {
-        let one: Vec<_> = routers.choose(&mut rand::rng()).copied().into_iter().collect();
-        let victims = match fault {
-            KillRouter | DrainRouter | LoseControlPlane => one,
-            KillAllRouters => routers.clone(),
-            RotateKeys => Vec::new(),
-        };
-        match fault {
-            RotateKeys => dev.rotate().await,
-            LoseControlPlane => control_plane.set(false),
-            _ => {}
+/// How long it takes until `attempt` succeeds.
+async fn recovery<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<Duration> {
+    let since = Instant::now();
+    while let Err(error) = attempt().await {
+        ensure!(since.elapsed() < RECOVERY, "the mesh did not recover: {error:#}");
+        sleep(Duration::from_millis(200)).await;
+    }
+    Ok(since.elapsed())
+}
+
+async fn revoke_a_caller(dev: &DevMesh, providers: &[Mesh], ledger: &Arc<Ledger>) -> Result<()> {
+    let member = dev.join().await?;
+    // Otherwise it would go on with its next credential.
+    let held = member.with_token(member.token());
+    let caller = Caller::new(&held, ledger).await?;
+    recovery(|| caller.succeeds_at_everything()).await?;
+    dev.revoke(&held.token()).await?;
+    for report in join_all(providers.iter().map(Mesh::sync)).await {
+        ensure!(report.errors.is_empty(), "{report:?}");
+    }
+    caller.call_once_revoked().await?;
+    member.close().await;
+    Ok(())
+}
+
+impl Fault {
+    /// Returns once it has been undone.
+    async fn cause(self, dev: &DevMesh, control_plane: &Switch) -> Result<()> {
+        let mut victims = dev.routers();
+        victims.shuffle(&mut rand::rng());
+        match self {
+            Self::KillAllRouters => {}
+            Self::KillRouter | Self::DrainRouter => victims.truncate(1),
+            Self::LoseControlPlane => {
+                control_plane.set(false);
+                victims.truncate(1);
+            }
+            Self::RotateKeys => {
+                dev.rotate().await;
+                victims.clear();
+            }
         }
         for &router in &victims {
-            if matches!(fault, DrainRouter) {
-                dev.drain(router).await?
-            } else {
-                dev.stop_router(router).await?
+            match self {
+                Self::DrainRouter => dev.drain(router).await?,
+                _ => dev.stop_router(router).await?,
             }
         }
         sleep(OUTAGE).await;
@@ -112,7 +143,6 @@ async fn disturb(dev: &DevMesh, control_plane: &Switch, length: Duration) -> Res
             dev.restart_router(router).await?;
         }
         sleep(BETWEEN_FAULTS).await;
-        count += 1;
+        Ok(())
     }
-    Ok(count)
 }

@@ -1,8 +1,9 @@
-//! Sizes and counts, each tried just past its value. The refusal must be quick, and must name it.
+//! Limits, each tried just past its value. The refusal must be quick, and must name it.
 
 mod direct;
 mod log;
 mod mesh;
+mod times;
 mod transport;
 
 use std::{fmt::Debug, time::Duration};
@@ -20,10 +21,11 @@ pub(crate) async fn run() -> Result<()> {
     Box::pin(transport::try_all(&mut trials)).await?;
     Box::pin(mesh::try_all(&mut trials)).await?;
     Box::pin(direct::try_all(&mut trials)).await?;
+    Box::pin(times::try_all(&mut trials)).await?;
     if !trials.failures.is_empty() {
         bail!("{}", trials.failures.join("\n"));
     }
-    println!("limits: {} were refused quickly, and by name", trials.count);
+    println!("limits: {} held", trials.count);
     Ok(())
 }
 
@@ -41,19 +43,18 @@ impl Trials {
         limit: impl ToString,
         attempt: impl IntoFuture<Output = Result<T, E>>,
     ) {
+        self.note(refusal(what, &limit.to_string(), QUICK, attempt).await);
+    }
+
+    /// For a limit that cuts work short instead of refusing it: more was on offer than `limit`.
+    fn stopped_at(&mut self, what: &str, limit: usize, reached: usize) {
+        let is_kept = reached == limit;
+        self.note(is_kept.then_some(()).ok_or(format!("{what}: {reached}, not {limit}")));
+    }
+
+    fn note(&mut self, tried: Result<(), String>) {
         self.count += 1;
-        let failure = match timeout(QUICK, attempt)
-            .await
-            .map(|ended| ended.map_err(|error| format!("{:#}", error.into())))
-        {
-            Ok(Err(refusal)) if refusal.contains(&limit.to_string()) => return,
-            Ok(Err(refusal)) => {
-                format!("the refusal does not name {}: {refusal}", limit.to_string())
-            }
-            Ok(Ok(result)) => format!("it was not refused: {result:?}"),
-            Err(_) => format!("no refusal within {QUICK:?}"),
-        };
-        self.failures.push(format!("{what}: {failure:.400}"));
+        self.failures.extend(tried.err());
     }
 
     /// `attempt` must cause a line in the log that has `limit` in it. What it returns is held till then.
@@ -64,15 +65,37 @@ impl Trials {
         attempt: impl Future<Output = Result<T>>,
     ) {
         let log = self.log.upgrade().map(|log| log.subscribe());
-        let refusal = async {
+        let refused = async {
             let (mut log, _held) = (log.context("there is no log")?, attempt.await?);
             loop {
                 let line = log.recv().await?;
-                anyhow::ensure!(!line.contains(limit), line);
+                anyhow::ensure!(!names(&line, limit), line);
             }
         };
-        self.past::<(), _>(what, limit, refusal).await;
+        self.past::<(), _>(what, limit, refused).await;
     }
+}
+
+async fn refusal<T: Debug, E: Into<anyhow::Error>>(
+    what: &str,
+    limit: &str,
+    patience: Duration,
+    attempt: impl IntoFuture<Output = Result<T, E>>,
+) -> Result<(), String> {
+    let ended = timeout(patience, attempt).await;
+    let failure = match ended.map(|ended| ended.map_err(|error| format!("{:#}", error.into()))) {
+        Ok(Err(refusal)) if names(&refusal, limit) => return Ok(()),
+        Ok(Err(refusal)) => format!("the refusal does not name {limit}: {refusal}"),
+        Ok(Ok(result)) => format!("it was not refused: {result:?}"),
+        Err(_) => format!("no refusal within {patience:?}"),
+    };
+    Err(format!("{what}: {failure:.400}"))
+}
+
+/// In whole words, so that a port or a peer ID cannot pass for a limit.
+fn names(text: &str, limit: &str) -> bool {
+    let words = |text: &str| format!(" {} ", text.replace(|c: char| !c.is_alphanumeric(), " "));
+    words(text).contains(&words(limit))
 }
 
 /// A response that is not a success, as an error.

@@ -26,6 +26,8 @@ use meshling::{
 use meshling_dev::{DevMesh, echo_agent};
 use tokio::{sync::Barrier, task::JoinSet, time::sleep};
 
+use crate::level::Level;
+
 const MEMBERS: usize = 500;
 const AT_ONCE: usize = 2000;
 const SLOW_SENDERS: usize = 480;
@@ -44,6 +46,7 @@ pub(crate) async fn run() -> Result<()> {
 async fn many_members(dev: &DevMesh) -> Result<()> {
     let agent = dev.join().await?;
     agent.accept_a2a("agent", echo_agent()).await?;
+    let alone = Level::now()?;
     let joining =
         stream::iter(0..MEMBERS).map(|_| dev.member().calls_only().join()).buffer_unordered(32);
     let (members, peer): (Vec<Mesh>, _) = (joining.try_collect().await?, agent.peer_id());
@@ -68,7 +71,11 @@ async fn many_members(dev: &DevMesh) -> Result<()> {
         "load: {MEMBERS} members called one agent at once, in {:.1?} and {each} KiB for each circuit",
         since.elapsed()
     );
-    join_all(members.iter().chain([&agent]).map(Mesh::close)).await;
+    join_all(members.iter().map(Mesh::close)).await;
+    drop(members);
+    let left = alone.regained(Level::CALLERS).await?;
+    println!("load: the agent's process, before: {alone}. Once they had left: {left}");
+    agent.close().await;
     Ok(())
 }
 

@@ -1,18 +1,18 @@
 //! One JSON-RPC request to an agent, in either version.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream, stream::BoxStream};
 use http::{Request, Response, StatusCode, header, request::Parts};
 use meshling_carrier::sse;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
 use super::tasks::{Accepted, Found, Tasks};
 use crate::{
     Body, Dialect, Event, MAX_MESSAGE, Message, Task,
-    dialect::{Method, VERSION_HEADER},
+    dialect::{Method, VERSION_HEADER, to_json},
     error::code,
     http1::{json_response, text_response},
 };
@@ -21,6 +21,7 @@ use crate::{
 const HEAD_START: Duration = Duration::from_millis(10);
 
 /// A JSON-RPC error.
+#[derive(Serialize)]
 pub(super) struct Refusal {
     code: i64,
     message: String,
@@ -32,9 +33,40 @@ impl Refusal {
     }
 }
 
+/// The JSON of each result.
 enum Outcome {
-    Whole(Value),
-    Stream(BoxStream<'static, Value>),
+    Whole(String),
+    Stream(BoxStream<'static, String>),
+}
+
+/// A request's members, each still as its JSON.
+struct Call<'a>(BTreeMap<String, &'a RawValue>);
+
+impl<'a> Call<'a> {
+    fn read(body: &'a [u8]) -> Result<Self, Refusal> {
+        serde_json::from_slice(body).map(Self).map_err(|error| match error.is_data() {
+            true => not_a_call(),
+            false => Refusal::new(code::PARSE, format!("the request is not JSON: {error}")),
+        })
+    }
+
+    fn member(&self, name: &str) -> &'a str {
+        self.0.get(name).map_or("null", |json| json.get())
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        serde_json::from_str(self.member(name)).ok()
+    }
+
+    fn id(&self) -> Option<Value> {
+        let id = serde_json::from_str(self.member("id")).ok();
+        id.filter(|id: &Value| id.is_string() || id.is_number())
+    }
+
+    fn params<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        serde_json::from_str(self.member("params"))
+            .map_err(|error| Refusal::new(code::INVALID_PARAMS, format!("invalid params: {error}")))
+    }
 }
 
 #[derive(Deserialize)]
@@ -74,40 +106,32 @@ pub(super) async fn answer(tasks: Arc<Tasks>, request: Request<Body>) -> Respons
         Ok(body) => body,
         Err((status, error)) => return text_response(status, &error.to_string()),
     };
-    let (id, outcome) = match serde_json::from_slice::<Value>(&body) {
-        Ok(call) => (call["id"].clone(), carry_out(&tasks, call, request).await),
-        Err(error) => (
-            Value::Null,
-            Err(Refusal::new(code::PARSE, format!("the request is not JSON: {error}"))),
-        ),
+    let (id, outcome) = match Call::read(&body) {
+        Ok(call) => (to_json(&call.id()), carry_out(&tasks, call, request).await),
+        Err(refusal) => ("null".into(), Err(refusal)),
     };
-    let envelope = move |member: &str, value: Value| {
-        // `json!` would copy the value.
-        Value::from_iter([("jsonrpc", "2.0".into()), ("id", id.clone()), (member, value)])
+    let envelope = move |member: &str, json: String| {
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#)
     };
     match outcome {
-        Ok(Outcome::Whole(result)) => json_response(StatusCode::OK, &envelope("result", result)),
+        Ok(Outcome::Whole(result)) => json_response(envelope("result", result)),
         Ok(Outcome::Stream(results)) => sse::respond(results.map(move |result| {
             // The agent's tasks stop with its last handle, and this stream is one.
             let _held = &tasks;
-            envelope("result", result).to_string()
+            envelope("result", result)
         })),
-        Err(Refusal { code, message }) => json_response(
-            StatusCode::OK,
-            &envelope("error", json!({"code": code, "message": message})),
-        ),
+        Err(refusal) => json_response(envelope("error", to_json(&refusal))),
     }
 }
 
-async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Outcome, Refusal> {
+async fn carry_out(tasks: &Tasks, call: Call<'_>, request: Parts) -> Result<Outcome, Refusal> {
     let (dialect, method) = identify(&call, &request)?;
-    let params = call["params"].take();
     let follow = |events: BoxStream<'static, Event>| {
         Outcome::Stream(events.map(move |event| dialect.event(&event)).boxed())
     };
     Ok(match method {
         Method::Send | Method::Stream => {
-            let SendParams { message, configuration } = parse(params)?;
+            let SendParams { message, configuration } = call.params()?;
             if message.parts.is_empty() {
                 return Err(Refusal::new(code::INVALID_PARAMS, "the message has no parts"));
             }
@@ -127,7 +151,7 @@ async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Out
             Outcome::Whole(dialect.event(&Event::Task(with_history(task, wishes.history_length))))
         }
         Method::Get => {
-            let TaskParams { id, history_length } = parse(params)?;
+            let TaskParams { id, history_length } = call.params()?;
             let task = match tasks.find(&id, &request).await? {
                 Found::Running(running) => running.snapshot(),
                 Found::Stored(stored) => stored.task,
@@ -135,9 +159,9 @@ async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Out
             Outcome::Whole(dialect.task(&with_history(task, history_length)))
         }
         Method::Cancel => Outcome::Whole(
-            dialect.task(&tasks.cancel(&parse::<TaskParams>(params)?.id, &request).await?),
+            dialect.task(&tasks.cancel(&call.params::<TaskParams>()?.id, &request).await?),
         ),
-        Method::Subscribe => match tasks.find(&parse::<TaskParams>(params)?.id, &request).await? {
+        Method::Subscribe => match tasks.find(&call.params::<TaskParams>()?.id, &request).await? {
             Found::Running(running) => follow(running.follow().boxed()),
             Found::Stored(stored) if stored.task.status.state.is_terminal() => {
                 return Err(Refusal::new(code::UNSUPPORTED_OPERATION, "the task has ended"));
@@ -147,14 +171,9 @@ async fn carry_out(tasks: &Tasks, mut call: Value, request: Parts) -> Result<Out
     })
 }
 
-fn identify(call: &Value, request: &Parts) -> Result<(Dialect, Method), Refusal> {
-    let is_call = call["jsonrpc"] == "2.0" && (call["id"].is_string() || call["id"].is_number());
-    let Some(name) = call["method"].as_str().filter(|_| is_call) else {
-        return Err(Refusal::new(
-            code::INVALID_REQUEST,
-            "send one JSON-RPC 2.0 request, with an id and a method",
-        ));
-    };
+fn identify(call: &Call<'_>, request: &Parts) -> Result<(Dialect, Method), Refusal> {
+    let is_call = call.text("jsonrpc").as_deref() == Some("2.0") && call.id().is_some();
+    let name = &*call.text("method").filter(|_| is_call).ok_or_else(not_a_call)?;
     let version =
         request.headers.get(VERSION_HEADER).map(|value| value.as_bytes()).unwrap_or_default();
     if !(version.is_empty() || version.starts_with(b"0.3") || version.starts_with(b"1.")) {
@@ -171,9 +190,8 @@ fn identify(call: &Value, request: &Parts) -> Result<(Dialect, Method), Refusal>
     })
 }
 
-fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
-    serde_json::from_value(params)
-        .map_err(|error| Refusal::new(code::INVALID_PARAMS, format!("invalid params: {error}")))
+fn not_a_call() -> Refusal {
+    Refusal::new(code::INVALID_REQUEST, "send one JSON-RPC 2.0 request, with an id and a method")
 }
 
 fn with_history(mut task: Task, length: Option<usize>) -> Task {

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{Method, Request, Response, header};
-use meshling_carrier::{
-    CarrierError, HeadTimeout, Http, Outcome, Turn, excerpt, retry::Harmless, sse, urls,
-};
+use meshling_carrier::{HeadTimeout, Http, Turn, excerpt, retry::Harmless, sse, urls};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
@@ -14,9 +12,9 @@ use url::Url;
 use crate::{
     AgentCard, Body, CARD_PATH, Dialect, Error, Interface, MAX_CARD, MAX_MESSAGE,
     card::{HTTP_JSON, JSON_RPC, text},
-    dialect::{Operation, VERSION_HEADER},
+    dialect::{Operation, VERSION_HEADER, to_json},
     error::code,
-    http1::json_body,
+    http1::too_large,
 };
 
 pub(super) struct Endpoint {
@@ -230,13 +228,11 @@ fn request(
     if body.is_some() {
         request = request.header(header::CONTENT_TYPE, "application/json");
     }
-    let body = body.as_ref().map(json_body).unwrap_or_default();
-    // An agent would hang up while we are writing, and then nobody knows whether it ran.
-    if http_body::Body::size_hint(&body).lower() > MAX_MESSAGE as u64 {
-        let reason = format!("the request is over the limit of {MAX_MESSAGE} bytes");
-        return Err(CarrierError::new(Outcome::NeverSent, reason).lasting().into());
+    let json = body.as_ref().map(to_json).unwrap_or_default();
+    if json.len() > MAX_MESSAGE {
+        return Err(too_large("the request", &format!("{MAX_MESSAGE} bytes")).into());
     }
-    request.body(body).map_err(|_| Error::invalid_url(url.as_str()))
+    request.body(json.into()).map_err(|_| Error::invalid_url(url.as_str()))
 }
 
 pub(super) fn http_url(text: &str) -> Result<Url, Error> {

@@ -91,6 +91,7 @@ async fn the_exit_code_of_a_call_tells_how_far_it_got() {
         ("call mesh_calc__add", "", 1, "add needs"),
         ("call mesh_calc__ad", "", 1, "did you mean mesh_calc__add?"),
         ("call mesh_calc__add [1]", "", 2, "JSON object"),
+        ("call mesh_calc__add -", &" ".repeat(16 * 1024 * 1024 + 1), 2, "limit of 16777216"),
         ("call mesh_slow__wait --timeout 200ms", "", 3, "may have run"),
     ] {
         let (got, result, log) = world.run(arguments, input).await;

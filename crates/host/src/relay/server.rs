@@ -114,10 +114,7 @@ impl Server {
             return Err(Status::PermissionDenied);
         }
         let exchange = async {
-            let mut stream = connection
-                .open_from(connection.circuit_slots().clone(), STOP.as_ref())
-                .await
-                .ok()?;
+            let mut stream = connection.open_circuit(STOP.as_ref()).await.ok()?;
             let kind = Some(stop_message::Type::Connect.into());
             frame::write(
                 &mut stream,

@@ -66,6 +66,7 @@ impl HttpClient {
         self.clone().sending(request.map(Into::into)).await
     }
 
+    /// Not generic, and boxed, so that the future is compiled once.
     fn sending(self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Error>> {
         Box::pin(self.route(request))
     }

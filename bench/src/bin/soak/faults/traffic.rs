@@ -81,6 +81,7 @@ pub(super) struct Caller {
     agent: a2a::Client,
     http: HttpClient,
     ledger: Arc<Ledger>,
+    is_revoked: bool,
 }
 
 impl Caller {
@@ -92,7 +93,17 @@ impl Caller {
             agent,
             http: mesh.http(),
             ledger: ledger.clone(),
+            is_revoked: false,
         })
+    }
+
+    /// None of these calls may run, though its streams are open and it was allowed before.
+    pub(super) async fn call_once_revoked(mut self) -> Result<()> {
+        self.is_revoked = true;
+        for kind in KINDS {
+            ensure!(self.call(kind).await?.is_err(), "a revoked caller was served {kind:?}");
+        }
+        Ok(())
     }
 
     pub(super) async fn keep_calling(&self, stop: &CancellationToken) -> Result<()> {
@@ -124,19 +135,19 @@ impl Caller {
 
     /// The outer error is a broken promise.
     async fn call(&self, kind: Kind) -> Result<Result<(), Outcome>> {
-        let number = self.ledger.open(kind.is_allowed());
+        let number = self.ledger.open(kind.is_allowed() && !self.is_revoked);
         let told = match kind {
             Kind::Tool => use_tool(&self.tools, number).await?,
             Kind::Agent => match self.agent.send(number.to_string()).await {
                 Ok(reply) => Ok(ensure_eq(&reply.text(), number)?),
                 Err(error) => Err(error.outcome()),
             },
-            Kind::Body => download(&self.http, number).await?,
+            Kind::Body => download(&self.http, number, &self.ledger).await?,
             Kind::ForbiddenTool => match self.narrowed()?.mcp("mcp://work").await {
                 Ok(tools) => use_tool(&tools, number).await?,
                 Err(error) => Err(error.outcome()),
             },
-            Kind::ForbiddenBody => download(&self.narrowed()?.http(), number).await?,
+            Kind::ForbiddenBody => download(&self.narrowed()?.http(), number, &self.ledger).await?,
         };
         self.ledger.told(number, told);
         Ok(told)
@@ -163,7 +174,11 @@ async fn use_tool(tools: &mcp::Client, number: usize) -> Result<Result<(), Outco
     })
 }
 
-async fn download(http: &HttpClient, number: usize) -> Result<Result<(), Outcome>> {
+async fn download(
+    http: &HttpClient,
+    number: usize,
+    ledger: &Ledger,
+) -> Result<Result<(), Outcome>> {
     let response = match http
         .send(Request::post(format!("http://mesh/inference/bulk/{number}")).body(Body::default())?)
         .await
@@ -173,6 +188,7 @@ async fn download(http: &HttpClient, number: usize) -> Result<Result<(), Outcome
         Err(error) => return Ok(Err(error.outcome())),
     };
     let Ok(body) = response.into_body().bytes(usize::MAX).await else {
+        ledger.note_cut_body();
         return Ok(Err(Outcome::MayHaveRun));
     };
     ensure!(

@@ -25,6 +25,7 @@ use meshling_carrier::Direct;
 use meshling_dev::{DevSwarmd, echo_agent};
 use meshling_mcp_relay::{HttpTransport, Session};
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -41,12 +42,12 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
     logins(trials).await
 }
 
-async fn serve(routes: Router) -> Result<Listening> {
+pub(super) async fn serve(routes: Router) -> Result<Listening> {
     Ok(Listening::on("127.0.0.1:0", routes).await?)
 }
 
 /// Only the head is sent. A server refuses by the length, and hangs up on whoever is still writing.
-async fn posted(url: String, length: usize) -> Result<()> {
+pub(super) async fn posted(url: String, length: usize) -> Result<()> {
     let url: Url = url.parse()?;
     let (path, host) = (url.path(), url.authority());
     let head = format!(
@@ -60,21 +61,60 @@ async fn posted(url: String, length: usize) -> Result<()> {
     Ok(())
 }
 
-/// A server that answers every request after `initialize` with `result`, which is given a count.
-async fn mcp_server(result: fn(usize) -> Value) -> Result<(mcp::Client, Listening)> {
+pub(super) fn initialized() -> Value {
+    let server = json!({"name": "endless", "version": "1"});
+    json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": server})
+}
+
+/// Answers every request after `initialize` with `result`, which is given a count.
+fn mcp_routes(result: fn(usize) -> Value) -> Router {
     let count = Arc::new(AtomicUsize::new(0));
     let rpc = async move |Json(call): Json<Value>| {
         let result = match call["method"].as_str() {
-            Some("initialize") => {
-                json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "endless", "version": "1"}})
-            }
+            Some("initialize") => initialized(),
             _ => result(count.fetch_add(1, Ordering::Relaxed)),
         };
         Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result}))
     };
-    let server = serve(Router::new().route("/", post(rpc))).await?;
+    Router::new().route("/", post(rpc))
+}
+
+pub(super) async fn mcp_client(server: &Listening) -> Result<mcp::Client> {
     let transport = HttpTransport::new(Direct::default(), server.url().parse()?);
-    Ok((mcp::Client::new(Session::over_http(transport, Duration::from_secs(10)).await?), server))
+    Ok(mcp::Client::new(Session::over_http(transport, Duration::from_secs(10)).await?))
+}
+
+async fn mcp_server(result: fn(usize) -> Value) -> Result<(mcp::Client, Listening)> {
+    let server = serve(mcp_routes(result)).await?;
+    Ok((mcp_client(&server).await?, server))
+}
+
+fn endless_pages(page: usize) -> Value {
+    json!({"tools": [], "nextCursor": page.to_string()})
+}
+
+pub(super) async fn serve_endless_agent() -> Result<Listening> {
+    let endless = async |_: Job| std::future::pending::<Result<(), _>>().await;
+    Ok(Listening::on("127.0.0.1:0", Agent::new(AgentCard::new("Endless", ""), endless)).await?)
+}
+
+/// With an OAuth credential for each of `providers`.
+pub(super) async fn open_workspace(
+    folder: &TempDir,
+    providers: &[(&str, &Listening)],
+) -> Result<Connections> {
+    let credentials = Value::from_iter(providers.iter().map(|&(name, server)| {
+        let config = json!({"endpoint": server.url(), "client_id": "soak"});
+        (name, json!({"source": "oauth", "config": config}))
+    }));
+    let workspace = json!({
+        "apiVersion": "swarmkit/v1",
+        "kind": "Workspace",
+        "metadata": {"id": "soak", "name": "Soak"},
+        "credentials": credentials,
+    });
+    std::fs::write(folder.path().join("workspace.yaml"), workspace.to_string())?;
+    Ok(Connections::open(folder.path()).await?)
 }
 
 async fn tools(trials: &mut Trials) -> Result<()> {
@@ -82,8 +122,7 @@ async fn tools(trials: &mut Trials) -> Result<()> {
         mcp_server(|_| json!({"tools": vec![json!({"name": "t", "inputSchema": {}}); 50_001]}))
             .await?;
     trials.past("tools of one server", 50_000, many.tools()).await;
-    let (paged, _server) =
-        mcp_server(|page| json!({"tools": [], "nextCursor": page.to_string()})).await?;
+    let (paged, _server) = mcp_server(endless_pages).await?;
     trials.past("pages of tools", 1000, paged.tools()).await;
     let question = |_| json!({"resultType": "input_required", "requestState": "again"});
     let (curious, _server) = mcp_server(question).await?;
@@ -112,10 +151,21 @@ async fn agents(trials: &mut Trials) -> Result<()> {
         .await;
     trials.past("one task", 4 * MIB, Client::direct(&echo.url())?.send(filler(4 * MIB + 1))).await;
 
-    let endless = Agent::new(AgentCard::new("Endless", ""), async |_: Job| {
-        std::future::pending::<Result<(), _>>().await
-    });
-    let endless = Listening::on("127.0.0.1:0", endless).await?;
+    let answering = |kind: &'static str, start: &'static str| {
+        let answer =
+            async move || ([("content-type", kind)], start.to_owned() + &filler(8 * MIB + 1));
+        let card = async |headers: HeaderMap| {
+            let capabilities = json!({"streaming": true});
+            Json(json!({"name": "Wordy", "url": own_url(&headers), "capabilities": capabilities}))
+        };
+        serve(Router::new().route("/", post(answer)).fallback(card))
+    };
+    let wordy = answering("application/json", "").await?;
+    trials.past("an A2A answer", 8 * MIB, Client::direct(&wordy.url())?.send("go")).await;
+    let wordy = answering("text/event-stream", "data: ").await?;
+    trials.past("an A2A event", 8 * MIB, Client::direct(&wordy.url())?.stream("go")).await;
+
+    let endless = serve_endless_agent().await?;
     let client = Client::direct(&endless.url())?;
     for _ in 0..32 {
         futures::future::try_join_all((0..128).map(|_| client.start("go"))).await?;
@@ -161,6 +211,9 @@ async fn swarmd(trials: &mut Trials) -> Result<()> {
         .await;
 
     let swarmd = dev.join()?;
+    dev.add_mcp_server("paged", mcp_routes(endless_pages))?;
+    dev.grant("paged").await?;
+    trials.past("pages of tools on Swarmd", 100, swarmd.mcp("paged").await?.tools()).await;
     let request = Request::post("/chat/completions").body(filler(32 * MIB + 1))?;
     trials
         .past(
@@ -188,6 +241,16 @@ async fn connections(trials: &mut Trials) -> Result<()> {
         )
         .await;
 
+    let (credentials, skill) = (connections.credentials(), filler(MIB + 1));
+    trials.past("a skill file", MIB, credentials.workspace().put_skill("wordy", &skill)).await;
+    let rows = async {
+        for _ in 0..20_001 {
+            credentials.audit(Default::default()).await;
+        }
+        Ok(())
+    };
+    trials.logged("audit rows", "10000 are waiting", rows).await;
+
     let (secret, workspace) = (folder.path().join("secret"), folder.path().join("workspace.yaml"));
     std::fs::write(&secret, filler(MIB + 1))?;
     let read = connections
@@ -201,9 +264,13 @@ async fn connections(trials: &mut Trials) -> Result<()> {
     Ok(())
 }
 
+fn own_url(headers: &HeaderMap) -> String {
+    format!("http://{}", String::from_utf8_lossy(headers["host"].as_bytes()))
+}
+
 async fn logins(trials: &mut Trials) -> Result<()> {
     let metadata = async |headers: HeaderMap| {
-        let issuer = format!("http://{}", String::from_utf8_lossy(headers["host"].as_bytes()));
+        let issuer = own_url(&headers);
         Json(json!({
             "issuer": issuer, "authorization_endpoint": issuer, "token_endpoint": issuer,
             "code_challenge_methods_supported": ["S256"],
@@ -214,19 +281,13 @@ async fn logins(trials: &mut Trials) -> Result<()> {
             .await?;
     let wordy = serve(Router::new().fallback(get(async || filler(MIB + 1)))).await?;
     let circular = serve(Router::new().fallback(get(async || Redirect::to("/again")))).await?;
-    let credential = |server: &Listening| json!({"source": "oauth", "config": {"endpoint": server.url(), "client_id": "soak"}});
-    let workspace = json!({
-        "apiVersion": "swarmkit/v1", "kind": "Workspace", "metadata": {"id": "soak", "name": "Soak"},
-        "credentials": {"sound": credential(&sound), "wordy": credential(&wordy), "circular": credential(&circular)},
-    });
-    let folder = tempfile::tempdir()?;
-    std::fs::write(folder.path().join("workspace.yaml"), workspace.to_string())?;
-    let (connections, back) =
-        (Connections::open(folder.path()).await?, "http://127.0.0.1/".parse()?);
+    let (folder, back) = (tempfile::tempdir()?, "http://127.0.0.1/".parse()?);
+    let providers = [("sound", &sound), ("wordy", &wordy), ("circular", &circular)];
+    let connections = open_workspace(&folder, &providers).await?;
     let login = |name| connections.credentials().login(name, "owner").in_browser(&back);
 
     trials.past("a provider's answer", MIB, login("wordy")).await;
-    trials.past("redirects", "limit of 3 ", login("circular")).await;
+    trials.past("redirects", "limit of 3", login("circular")).await;
     for _ in 0..10_000 {
         login("sound").await?;
     }

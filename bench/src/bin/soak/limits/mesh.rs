@@ -1,9 +1,15 @@
-use std::{future::ready, sync::Arc};
+use std::{
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use anyhow::{Context, Result};
-use axum::{Router, routing::get};
-use futures::future::try_join_all;
-use http::Request;
+use axum::{Json, Router, routing::get};
+use futures::future::{join_all, try_join_all};
+use http::{Request, StatusCode};
 use meshling::{
     Mesh, Toolbox,
     http::{Body, Listening},
@@ -24,6 +30,7 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
     joining(trials, &dev).await?;
     tokens(trials, &caller).await?;
     requests(trials, &dev, &caller).await?;
+    providers(trials, &dev, &caller).await?;
     caller.close().await;
     Ok(())
 }
@@ -115,6 +122,8 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         .route("/.well-known/agent-card.json", get(card))
         .fallback(async || ());
     provider.accept_a2a("agent", routes).announce().await?;
+    provider.serve_mcp("idle", Functions::new().tool("rest", "", async |(), _| Ok(()))).await?;
+    let idle = caller.mcp_at(provider.peer_id(), "mcp://idle").await?;
     let (http, url) = (caller.http(), HttpClient::url(provider.peer_id(), "a2a://agent")?);
     let send = |request: http::request::Builder, body: Body| {
         let (http, request) = (http.clone(), request.body(body));
@@ -141,6 +150,7 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
     let one_more = async {
         arrived.acquire_many(1024).await?.forget();
         trials.past("requests in progress", 1024, send(Request::post(&url), Body::default())).await;
+        trials.past("tool calls in progress", "limit of 1024", idle.call("rest", ())).await;
         anyhow::Ok(())
     };
     tokio::select! {
@@ -174,9 +184,9 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         .public(Ingress::passthrough());
     let door = public.await?.public_url().context("there is no public URL")?;
     let visit = |_| async {
-        answer(Http::default().send(Request::get(&door).body(Body::default())?)).await
+        answer(Http::default().send(Request::post(&door).body(Body::default())?)).await
     };
-    trials.past("requests from outside", "limit of 19 ", try_join_all((0..80).map(visit))).await;
+    trials.past("requests from outside", "limit of 19", try_join_all((0..80).map(visit))).await;
 
     let wordy = dev.join().await?;
     wordy
@@ -203,5 +213,29 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         .past("an MCP answer", 8 * MIB, async { tools.call("talk", ()).await?.parse::<String>() })
         .await;
     tokio::join!(provider.close(), strict.close(), wordy.close());
+    Ok(())
+}
+
+async fn providers(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<()> {
+    let asked = Arc::new(AtomicUsize::new(0));
+    let counting = asked.clone();
+    let busy = Router::new()
+        .route("/v1/models", get(async || Json(json!({"data": [{"id": "popular"}]}))))
+        .fallback(async move || {
+            counting.fetch_add(1, Ordering::Relaxed);
+            StatusCode::SERVICE_UNAVAILABLE
+        });
+    let providers = try_join_all((0..21).map(|_| dev.join())).await?;
+    for provider in &providers {
+        provider.serve_inference("busy", busy.clone()).announce().await?;
+    }
+    let found = caller.discover("inference://busy").await?;
+    trials.stopped_at("providers from one lookup", 20, found.len());
+
+    let toolbox = Toolbox::builder().source(caller.clone()).build();
+    let completion = json!({"model": "popular"}).to_string();
+    toolbox.models().send(Request::post("/v1/completions").body(completion)?).await;
+    trials.stopped_at("providers of a completion", 3, asked.load(Ordering::Relaxed));
+    join_all(providers.iter().map(Mesh::close)).await;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What a peer can do to a member before, or without, showing a credential.
 
 use anyhow::{Context, Result};
-use futures::{SinkExt, future::try_join_all};
+use futures::{SinkExt, StreamExt, future::try_join_all, stream::FuturesUnordered};
 use meshling_dev::DevMesh;
 use meshling_host::{Connection, Host, Multiaddr, Options, floodsub};
 use meshling_identity::Identity;
@@ -22,12 +22,12 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
     let long = send_frame(&connection, AUTH_PROTOCOL, 64 * KIB + 1);
     trials.logged("a handshake frame", "limit of 65536", long).await;
     let handshakes = try_join_all((0..300).map(|_| send_frame(&connection, AUTH_PROTOCOL, 0)));
-    trials.logged("handshakes a second", "limit of 100 ", handshakes).await;
+    trials.logged("handshakes a second", "limit of 100", handshakes).await;
     member.close().await;
 
     let server = host()?;
     server.handle(floodsub::PROTOCOL, async |_, stream| {
-        futures::StreamExt::count(floodsub::read(stream)).await;
+        floodsub::read(stream).count().await;
     });
     server.handle(HELD, async |_, _stream| std::future::pending().await);
     let tcp = server.listen(&"/ip4/127.0.0.1/tcp/0".parse()?).await?;
@@ -50,7 +50,9 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
         peer.dial_through(&connection, Identity::generate().peer_id()).await.ok();
         Ok(held)
     };
-    trials.logged("streams of a peer", "limit of 2000 ", streams).await;
+    trials.logged("streams of a peer", "limit of 2000", streams).await;
+
+    relays(trials, &peer).await?;
 
     let socket = socket_of(&tcp)?;
     let silent = async {
@@ -60,14 +62,35 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
         }
         Ok(sockets)
     };
-    trials.logged("connections being secured", "limit of 1024 ", silent).await;
+    trials.logged("connections being secured", "limit of 1024", silent).await;
     tokio::join!(peer.close(), server.close());
     Ok(())
 }
 
-const HELD: &str = "/meshling/held/1.0.0";
+async fn relays(trials: &mut Trials, peer: &Host) -> Result<()> {
+    let relay = host()?;
+    let address = relay.listen(&"/ip4/127.0.0.1/tcp/0".parse()?).await?;
+    let connection = peer.dial(relay.peer_id(), &address).await?;
+    let circuit = || peer.dial_through(&connection, Identity::generate().peer_id());
 
-fn host() -> Result<Host> {
+    relay.handle(HOP, async |_, stream| {
+        let mut frames = FramedWrite::new(stream, Codec::new(usize::MAX));
+        frames.send(bytes::Bytes::from(filler(64 * KIB + 1))).await.ok();
+        std::future::pending().await
+    });
+    trials.past("a relay's frame", 64 * KIB, circuit()).await;
+
+    relay.handle(HOP, async |_, _stream| std::future::pending().await);
+    let mut circuits: FuturesUnordered<_> = (0..1025).map(|_| circuit()).collect();
+    trials.past("circuits through a router", "limit of 1024", circuits.select_next_some()).await;
+    relay.close().await;
+    Ok(())
+}
+
+const HELD: &str = "/meshling/held/1.0.0";
+const HOP: &str = "/libp2p/circuit/relay/0.2.0/hop";
+
+pub(super) fn host() -> Result<Host> {
     let mut options = Options::default();
     options.max_streams = 2000;
     Ok(Host::new(&Identity::generate(), options)?)

@@ -30,7 +30,8 @@ struct State {
     task: Task,
     bytes: usize,
     is_concluded: bool,
-    events: broadcast::Sender<Arc<Event>>,
+    /// Most tasks are never followed.
+    events: Option<broadcast::Sender<Arc<Event>>>,
 }
 
 impl Running {
@@ -40,8 +41,7 @@ impl Running {
         cancel: CancellationToken,
     ) -> Result<Arc<Self>, TaskTooLarge> {
         let bytes = grown(0, &task)?;
-        let state =
-            State { task, bytes, is_concluded: false, events: broadcast::Sender::new(BACKLOG) };
+        let state = State { task, bytes, is_concluded: false, events: None };
         Ok(Arc::new(Self { owner, cancel, settled: CancellationToken::new(), state: state.into() }))
     }
 
@@ -110,8 +110,9 @@ impl Running {
         let append =
             earlier.map(|earlier| earlier.parts.extend_from_slice(&artifact.parts)).is_some();
         state.task.artifacts.extend((!append).then(|| artifact.clone()));
-        let update = ArtifactUpdate::of(&state.task, artifact, append, is_last);
-        state.events.send(Arc::new(Event::ArtifactUpdate(update))).ok();
+        state.tell(|task| {
+            Event::ArtifactUpdate(ArtifactUpdate::of(task, artifact, append, is_last))
+        });
         Ok(())
     }
 
@@ -133,8 +134,10 @@ impl Running {
     }
 
     fn subscribe(&self) -> (Task, broadcast::Receiver<Arc<Event>>) {
-        let state = self.state.lock();
-        (state.task.clone(), state.events.subscribe())
+        let mut state = self.state.lock();
+        let events =
+            state.events.get_or_insert_with(|| broadcast::Sender::new(BACKLOG)).subscribe();
+        (state.task.clone(), events)
     }
 }
 
@@ -150,7 +153,13 @@ impl State {
 
     fn set_status(&mut self, status: TaskStatus) {
         self.task.status = status;
-        self.events.send(Arc::new(Event::StatusUpdate(StatusUpdate::of(&self.task)))).ok();
+        self.tell(|task| Event::StatusUpdate(StatusUpdate::of(task)));
+    }
+
+    fn tell(&self, event: impl FnOnce(&Task) -> Event) {
+        if let Some(events) = &self.events {
+            events.send(Arc::new(event(&self.task))).ok();
+        }
     }
 }
 

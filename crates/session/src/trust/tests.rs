@@ -1,0 +1,131 @@
+//! What a member remembers, against a new authorizer and a plain record of bans and revocations.
+#![allow(clippy::unwrap_used)]
+
+use std::collections::HashSet;
+
+use meshling_dev::DevMesh;
+use meshling_enroll::Enrollment;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+use super::*;
+
+const GRANTS_NO_CALLS: &str = "roles: [{name: 'mesh:role:node', allowed_publish: ['*']}]";
+const STEPS: usize = 600;
+/// No multiple of one is the other, so the real time that passes never decides an expiry.
+const LIFETIME: Duration = Duration::from_mins(120);
+const LEAP: Duration = Duration::from_mins(25);
+
+struct World {
+    dev: DevMesh,
+    trust: Trust,
+    policy: Policy,
+    banned: HashSet<PeerId>,
+    revoked: HashSet<Token>,
+}
+
+struct Other {
+    peer: PeerId,
+    token: Token,
+    was_allowed: bool,
+    vouched: Option<Vouched>,
+}
+
+async fn enroll(dev: &DevMesh) -> Member {
+    let enrollment = Enrollment::new(dev.url()).token(dev.bootstrap_token());
+    enrollment.clock(dev.clock()).enroll().await.unwrap()
+}
+
+fn granting(kinds: &[&str]) -> Policy {
+    let grants = kinds.iter().map(|kind| format!("granted_service_all({kind:?}) <- role($any)"));
+    Policy::parse(grants.chain(["target_unrestricted(true) <- role($any)".into()])).unwrap()
+}
+
+impl World {
+    async fn new() -> Self {
+        let dev = DevMesh::builder().policy(GRANTS_NO_CALLS.parse().unwrap());
+        let dev = dev.without_provider().start().await.unwrap();
+        dev.set_credential_lifetime(LIFETIME);
+        let (member, policy) = (enroll(&dev).await, granting(&["mcp"]));
+        let trust = Trust::new(member.clone(), Labels::default(), Metrics::new(member.peer_id()));
+        trust.set_policy(policy.clone());
+        Self { dev, trust, policy, banned: HashSet::new(), revoked: HashSet::new() }
+    }
+
+    async fn other(&self) -> Other {
+        let member = enroll(&self.dev).await;
+        let token = member.credential().token().clone();
+        Other { peer: member.peer_id(), token, was_allowed: false, vouched: None }
+    }
+
+    async fn change(&mut self, other: &mut Other, rng: &mut StdRng) {
+        let member = &self.trust.member;
+        match rng.random_range(0..8) {
+            0 => {
+                if !self.banned.remove(&other.peer) {
+                    self.banned.insert(other.peer);
+                }
+                self.trust.bans().reconcile(self.banned.clone(), member.clock().now());
+            }
+            1 => {
+                self.dev.revoke(&other.token).await.unwrap();
+                self.trust.revoke(member.pull_revocations().await.unwrap());
+                self.revoked.insert(other.token.clone());
+            }
+            2 => {
+                self.policy =
+                    granting([&["mcp"][..], &["a2a"], &["a2a", "mcp"]].choose(rng).unwrap());
+                self.trust.set_policy(self.policy.clone());
+            }
+            3 => {
+                self.dev.rotate().await;
+                member.pull_keys().await.unwrap();
+                member.refresh().await.unwrap();
+            }
+            4 | 5 => {
+                self.dev.advance(LEAP);
+                member.refresh().await.unwrap();
+                member.pull_keys().await.unwrap();
+            }
+            _ => *other = self.other().await,
+        }
+    }
+
+    /// Whether the peer is to be believed, and whether it may do `action`.
+    fn expected(&self, Other { peer, token, .. }: &Other, action: &Action) -> (bool, bool) {
+        let (own, now) = (self.trust.member.credential(), self.dev.clock().now());
+        let new = Authorizer::new(own.trusted_keys(), own.token(), self.policy.clone());
+        let stands = !self.banned.contains(peer) && !self.revoked.contains(token);
+        (
+            stands && new.verify(token, *peer, now).is_ok(),
+            stands && new.authorize(&Request::new(token, *peer, action.clone()), now).is_ok(),
+        )
+    }
+}
+
+#[tokio::test]
+async fn every_change_reaches_the_next_request_of_a_caller_or_to_a_provider() {
+    let (mut world, mut rng) = (World::new().await, StdRng::seed_from_u64(8));
+    let mut others = [world.other().await, world.other().await];
+    let (action, mut causes) = (Action::mcp("mcp://calc"), HashSet::new());
+    for step in 0..STEPS {
+        let other = &mut others[rng.random_range(0..2)];
+        if rng.random_bool(0.4) {
+            world.change(other, &mut rng).await;
+        }
+        let (is_believed, is_allowed) = world.expected(other, &action);
+
+        let verdict = world.trust.authorize(&other.token, other.peer, action.clone()).await;
+        assert_eq!(verdict.is_ok(), is_allowed, "step {step}: {verdict:?}");
+        if std::mem::replace(&mut other.was_allowed, is_allowed) {
+            causes.extend(verdict.err().map(|denial| std::mem::discriminant(&denial)));
+        }
+
+        if !other.vouched.as_ref().is_some_and(|vouched| world.trust.still_holds(vouched)) {
+            let vouched = world.trust.vouch(other.token.clone(), other.peer, None, &[]);
+            other.vouched = vouched.await.ok();
+        }
+        assert_eq!(other.vouched.is_some(), is_believed, "step {step}");
+    }
+    // A ban, a revocation, a policy, a retired key and an expiry.
+    assert_eq!(causes.len(), 5, "not every cause has met a caller that was allowed before");
+}
