@@ -38,7 +38,7 @@ impl ControlPlane {
         let url = text.trim().trim_end_matches('/').to_owned();
         let parsed = checked_url(&url, allow_insecure)?;
         // A redirect would carry the token to an origin that it was not meant for.
-        let mut builder = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
+        let mut builder = Client::builder().redirect(redirect::Policy::none());
         if is_loopback(&parsed) {
             builder = builder.no_proxy();
         }
@@ -79,7 +79,9 @@ impl ControlPlane {
                 request.header(ACCEPT, PROTOBUF_MEDIA_TYPE),
                 server_time.unwrap_or(self.clock.now()),
             );
-            let (status, headers, body) = self.send(endpoint, request).await?;
+            let sent = tokio::time::timeout(TIMEOUT, self.send(endpoint, request)).await;
+            let (status, headers, body) =
+                sent.map_err(|_| self.unreachable(format!("no answer within {TIMEOUT:?}")))??;
             if status.is_success() {
                 return Ok(body);
             }
@@ -113,9 +115,9 @@ impl ControlPlane {
         endpoint: &'static str,
         request: RequestBuilder,
     ) -> Result<(StatusCode, HeaderMap, Vec<u8>), Error> {
-        let unreachable = |cause| Error::Unreachable { url: self.url.clone(), cause };
+        let response = request.send().await;
         let response =
-            request.send().await.map_err(|error| unreachable(with_causes(&error.without_url())))?;
+            response.map_err(|error| self.unreachable(with_causes(&error.without_url())))?;
         let (status, headers) = (response.status(), response.headers().clone());
         match Limited::new(reqwest::Body::from(response), MAX_ANSWER).collect().await {
             Ok(body) => Ok((status, headers, body.to_bytes().into())),
@@ -123,8 +125,12 @@ impl ControlPlane {
                 endpoint,
                 format!("it is over the limit of {MAX_ANSWER} bytes"),
             )),
-            Err(error) => Err(unreachable(with_causes(&*error))),
+            Err(error) => Err(self.unreachable(with_causes(&*error))),
         }
+    }
+
+    fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { url: self.url.clone(), cause }
     }
 }
 

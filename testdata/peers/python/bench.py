@@ -83,7 +83,8 @@ class Stage:
         }
         folder = str(self.folder / str(next(self.numbers)))
         state = {"AGENTMESH_STATE_DIR": folder, "AGENTMESH_SDK_STATE_DIR": folder}
-        process = Process([*programs[sdk], role], {**self.platform["environment"], **state})
+        environment = {**self.platform["environment"], **state, "GO_PEER_UNLIMITED": "1"}
+        process = Process([*programs[sdk], role], environment)
         self.stack.callback(process.stop)
         assert process.ready
         return process
@@ -245,13 +246,12 @@ def off_the_mesh(stage: Stage) -> Iterator[Row]:
             yield Row(
                 f"Authorizing a caller, {who}, {rules:,} rules", "µs", ours, "agentmesh-p2p", theirs
             )
-    yield Row(
-        "Swarmd tool call",
-        "µs",
-        asking(rust, "swarmd", count=1000),
-        "swarmd-sdk",
-        asking(python, "swarmd", count=200),
-    )
+    relay = stage.platform["environment"]["SWARMD_BASE_URL"].removeprefix("http://")
+    for peer, theirs in [
+        ("swarmd-sdk", asking(python, "swarmd", count=1000)),
+        ("prepared bytes on a socket", asking(rust, "bare_post", host=relay, count=1000)),
+    ]:
+        yield Row("Swarmd tool call", "µs", asking(rust, "swarmd", count=1000), peer, theirs)
     ours = asking(rust, "invoke", url=server.ready["url"], count=1000)
     yield Row(
         "Connections invoke",

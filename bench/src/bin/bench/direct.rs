@@ -1,6 +1,6 @@
 //! What needs no mesh: Swarmd, Connections, the toolbox and the authorizer.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use http::Request;
 use meshling::{
     Connections, Swarmd, Toolbox,
@@ -11,6 +11,11 @@ use meshling::{
 };
 use meshling_carrier::Http;
 use meshling_mcp_relay::Session;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::Mutex,
+};
 
 use meshling_bench::{Command, MIB, add, as_task, obey};
 
@@ -30,10 +35,35 @@ async fn carry_out(swarmd: Swarmd, http: Http, command: Command) -> Result<f64> 
             let calc = swarmd.mcp("calc").await?;
             command.time(|| add(&calc)).await
         }
+        "bare_post" => bare_post(&swarmd, &command).await,
         "invoke" => command.time(|| invoke(&http, command.text("url"))).await,
         "list" => list(&command).await,
         other => bail!("there is no command {other:?}"),
     }
+}
+
+/// The same tool call as prepared bytes on a socket, which no SDK could beat.
+async fn bare_post(swarmd: &Swarmd, command: &Command) -> Result<f64> {
+    let server = swarmd.mcp_servers().await?.pop().context("there is no server")?.mcp_server_id;
+    let (token, host) = (swarmd.relay().token().await?, command.text("host"));
+    let params = json!({"name": "add", "arguments": {"a": 2, "b": 3}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    let request = format!(
+        "POST /relay/v1/mcp-servers/{server}/mcp HTTP/1.1\r\nhost: {host}\r\n\
+         authorization: Bearer {}\r\ncontent-type: application/json\r\n\
+         content-length: {}\r\n\r\n{call}",
+        token.expose(),
+        call.to_string().len()
+    );
+    let socket = Mutex::new(TcpStream::connect(host).await?);
+    let once = || async {
+        let (mut socket, mut response) = (socket.lock().await, Vec::with_capacity(1024));
+        socket.write_all(request.as_bytes()).await?;
+        socket.read_buf(&mut response).await?;
+        ensure!(str::from_utf8(&response)?.contains(r#""text":"5""#));
+        Ok(())
+    };
+    command.time(once).await
 }
 
 async fn invoke(http: &Http, url: &str) -> Result<()> {

@@ -9,7 +9,10 @@ mod transport;
 use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use tokio::{sync::broadcast, time::timeout};
+use tokio::{
+    sync::broadcast::{self, error::RecvError},
+    time::timeout,
+};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -68,7 +71,10 @@ impl Trials {
         let refused = async {
             let (mut log, _held) = (log.context("there is no log")?, attempt.await?);
             loop {
-                let line = log.recv().await?;
+                let line = match log.recv().await {
+                    Err(RecvError::Lagged(_)) => continue,
+                    line => line?,
+                };
                 anyhow::ensure!(!names(&line, limit), line);
             }
         };

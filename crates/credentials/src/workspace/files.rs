@@ -85,7 +85,7 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<(), Error> {
     write().map_err(Error::file::<io::Error>(path))
 }
 
-fn check_size(path: &Path, bytes: usize) -> Result<(), Error> {
+pub(super) fn check_size(path: &Path, bytes: usize) -> Result<(), Error> {
     if bytes as u64 > MAX_FILE {
         Err(Problem::other(format!("it is over the limit of {MAX_FILE} bytes")).in_file(path))
     } else {

@@ -143,6 +143,7 @@ pub(super) fn check(
     variables: &Variables,
 ) -> Result<PathBuf, Error> {
     let file = dir.join("skills").join(format!("{id}.yaml"));
+    files::check_size(&file, yaml.len())?;
     // A valid skill's own ID is a plain name, so this also keeps the file inside the folder.
     let own = read(&file, yaml, &Interpolator::new(dir, variables)?)?.id;
     if own == id {

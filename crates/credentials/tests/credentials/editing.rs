@@ -140,6 +140,9 @@ async fn a_refused_edit_names_its_fault_and_changes_nothing() {
     edited(SAMPLE, async |workspace| workspace.put_skill("../a", "kind: Skill").await)
         .await
         .unwrap_err();
+    let long = "#".repeat(1024 * 1024 + 1);
+    let error = edited(SAMPLE, async |workspace| workspace.check_skill("a", &long).await).await;
+    assert!(error.unwrap_err().to_string().contains("limit of 1048576 bytes"));
 
     let aliased = format!(
         "{HEADER}credentials:\n  a: &same {{source: env, config: {{env: A}}}}\n  b: *same\n"

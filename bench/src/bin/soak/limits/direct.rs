@@ -244,7 +244,7 @@ async fn connections(trials: &mut Trials) -> Result<()> {
     let (credentials, skill) = (connections.credentials(), filler(MIB + 1));
     trials.past("a skill file", MIB, credentials.workspace().put_skill("wordy", &skill)).await;
     let rows = async {
-        for _ in 0..20_001 {
+        for _ in 0..50_000 {
             credentials.audit(Default::default()).await;
         }
         Ok(())

@@ -145,10 +145,11 @@ async fn requests(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<(
         .await;
     trials.past("a card on a mesh", "1 MiB", caller.agent(provider.peer_id()).card()).await;
 
+    // The MCP stream counts as one.
     let holding =
-        try_join_all((0..1024).map(|_| send(Request::get(format!("{url}/held")), Body::default())));
+        try_join_all((0..1023).map(|_| send(Request::get(format!("{url}/held")), Body::default())));
     let one_more = async {
-        arrived.acquire_many(1024).await?.forget();
+        arrived.acquire_many(1023).await?.forget();
         trials.past("requests in progress", 1024, send(Request::post(&url), Body::default())).await;
         trials.past("tool calls in progress", "limit of 1024", idle.call("rest", ())).await;
         anyhow::Ok(())
