@@ -15,8 +15,9 @@ use meshling_wire::{
     Labels, Service,
     frame::{self, Codec},
     path::{self, Route},
-    pb::AuthFrame,
+    pb::{AuthFrame, TaskAuthorizationRule, TaskRule},
 };
+use prost::Message;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::codec::{Decoder, Encoder};
@@ -67,7 +68,7 @@ fn frames(bytes: &[u8]) {
 }
 
 /// A token that may call anything is narrowed by the input, as a task or as the text of its block.
-/// It then allows only a service that the task names, or covers with a `*`.
+/// It then allows only what one rule of that task names, or covers with a `*`.
 fn tasks(bytes: &[u8]) {
     static MINTED: LazyLock<(Biscuit, PeerId, Authorizer)> = LazyLock::new(|| {
         let (signer, peer) = (KeyPair::new(), Identity::generate().peer_id());
@@ -85,18 +86,33 @@ fn tasks(bytes: &[u8]) {
         let block =
             BlockBuilder::new().fact(builder::fact("tar_block", &[builder::string(&payload)]));
         let token = Token::from(biscuit.append(block.unwrap()).unwrap().to_vec().unwrap());
-        for (service, action) in [
-            ("mcp://calc", Action::mcp("mcp://calc").with_tool("add")),
-            ("a2a://agent", Action::http("a2a://agent", "GET", "/")),
+        for (action, named) in [
+            (Action::mcp("mcp://calc").with_tool("add"), ["mcp://calc", "add", "", ""]),
+            (Action::http("a2a://agent", "GET", "/x"), ["a2a://agent", "", "GET", "/x"]),
         ] {
-            if authorizer.authorize(&Request::new(&token, *peer, action), SystemTime::now()).is_ok()
-            {
+            let request = Request::new(&token, *peer, action);
+            if authorizer.authorize(&request, SystemTime::now()).is_ok() {
                 let task = URL_SAFE_NO_PAD.decode(&payload).unwrap();
-                let task = String::from_utf8_lossy(&task).to_lowercase();
-                assert!(task.contains(service) || task.contains('*'), "{service}");
+                let task = TaskAuthorizationRule::decode(&*task).unwrap();
+                assert!(task.rules.into_iter().any(|rule| covers(rule, named)), "{named:?}");
             }
         }
     }
+}
+
+fn covers(rule: TaskRule, [service, tool, method, path]: [&str; 4]) -> bool {
+    let has = |patterns: &[String], text: &str| {
+        let fits = |pattern: &String| match pattern.split_once('*') {
+            Some((start, end)) => text.starts_with(start) && text.ends_with(end),
+            None => pattern == text,
+        };
+        !text.is_empty() && patterns.iter().any(fits)
+    };
+    let only = rule.operation.unwrap_or_default();
+    let filters =
+        [(only.allowed_tools, tool), (only.allowed_methods, method), (only.allowed_paths, path)];
+    has(&rule.allowed_services, service)
+        && filters.iter().all(|(patterns, text)| patterns.is_empty() || has(patterns, text))
 }
 
 /// No path that is accepted climbs out of its service.

@@ -23,7 +23,6 @@ const CALLERS: usize = 3;
 const CREDENTIAL_LIFETIME: Duration = Duration::from_mins(2);
 const OUTAGE: Duration = Duration::from_secs(6);
 const BETWEEN_FAULTS: Duration = Duration::from_secs(4);
-const RECOVERY: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -55,7 +54,7 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
     }
     let callers =
         try_join_all(members[PROVIDERS..].iter().map(|mesh| Caller::new(mesh, &ledger))).await?;
-    all_succeed(&callers).await?;
+    recovered(&callers).await?;
     let quiet = Level::now()?;
 
     let stop = CancellationToken::new();
@@ -64,9 +63,12 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
         let (mut rounds, mut slowest) = (0, Duration::ZERO);
         while since.elapsed() < length {
             for fault in FAULTS {
+                sleep(BETWEEN_FAULTS).await;
                 fault.cause(&dev, &control_plane).await?;
             }
-            slowest = slowest.max(recovery(|| all_succeed(&callers)).await?);
+            let undone = Instant::now();
+            recovered(&callers).await?;
+            slowest = slowest.max(undone.elapsed());
             revoke_a_caller(&dev, &members[..PROVIDERS], &ledger).await?;
             rounds += 1;
         }
@@ -77,7 +79,7 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
 
     // New keys empty the providers' memory of verdicts, which is bounded but fills.
     dev.rotate().await;
-    recovery(|| all_succeed(&callers)).await?;
+    recovered(&callers).await?;
     let settled = quiet.regained(Level::DRIFT).await?;
     println!("faults: {faults}, and at most {slowest:.1?} to recover. {}", ledger.audit()?);
     println!("faults: with every member running, before: {quiet}. After: {settled}");
@@ -85,18 +87,8 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
     Ok(())
 }
 
-async fn all_succeed(callers: &[Caller]) -> Result<()> {
-    try_join_all(callers.iter().map(Caller::succeeds_at_everything)).await.map(drop)
-}
-
-/// How long it takes until `attempt` succeeds.
-async fn recovery<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<Duration> {
-    let since = Instant::now();
-    while let Err(error) = attempt().await {
-        ensure!(since.elapsed() < RECOVERY, "the mesh did not recover: {error:#}");
-        sleep(Duration::from_millis(200)).await;
-    }
-    Ok(since.elapsed())
+async fn recovered(callers: &[Caller]) -> Result<()> {
+    try_join_all(callers.iter().map(Caller::recovered)).await.map(drop)
 }
 
 async fn revoke_a_caller(dev: &DevMesh, providers: &[Mesh], ledger: &Arc<Ledger>) -> Result<()> {
@@ -104,7 +96,7 @@ async fn revoke_a_caller(dev: &DevMesh, providers: &[Mesh], ledger: &Arc<Ledger>
     // Otherwise it would go on with its next credential.
     let held = member.with_token(member.token());
     let caller = Caller::new(&held, ledger).await?;
-    recovery(|| caller.succeeds_at_everything()).await?;
+    caller.recovered().await?;
     dev.revoke(&held.token()).await?;
     for report in join_all(providers.iter().map(Mesh::sync)).await {
         ensure!(report.errors.is_empty(), "{report:?}");
@@ -142,7 +134,6 @@ impl Fault {
         for &router in &victims {
             dev.restart_router(router).await?;
         }
-        sleep(BETWEEN_FAULTS).await;
         Ok(())
     }
 }

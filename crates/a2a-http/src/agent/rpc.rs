@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream, stream::BoxStream};
 use http::{Request, Response, StatusCode, header, request::Parts};
 use meshling_carrier::sse;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
@@ -44,9 +47,10 @@ struct Call<'a>(BTreeMap<String, &'a RawValue>);
 
 impl<'a> Call<'a> {
     fn read(body: &'a [u8]) -> Result<Self, Refusal> {
-        serde_json::from_slice(body).map(Self).map_err(|error| match error.is_data() {
-            true => not_a_call(),
-            false => Refusal::new(code::PARSE, format!("the request is not JSON: {error}")),
+        // What is not an object is refused at its first byte, so the rest has yet to be read.
+        serde_json::from_slice(body).map(Self).map_err(|_| match serde_json::from_slice(body) {
+            Ok(IgnoredAny) => not_a_call(),
+            Err(error) => Refusal::new(code::PARSE, format!("the request is not JSON: {error}")),
         })
     }
 

@@ -210,6 +210,7 @@ async fn requests_that_are_not_a2a_get_the_error_that_names_their_fault() {
     };
     for (body, code) in [
         ("{".into(), -32700),
+        ("[1,".into(), -32700),
         ("[]".into(), -32600),
         ("7".into(), -32600),
         (call("message/shout", json!({})), -32601),

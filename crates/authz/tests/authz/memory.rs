@@ -43,6 +43,22 @@ fn token(world: &World, rng: &mut StdRng) -> Token {
 }
 
 #[test]
+fn a_check_that_is_said_to_hold_finds_the_same_again() {
+    let (world, mut rng, mut held) = (World::new(), StdRng::seed_from_u64(8), 0);
+    for _ in 0..60 {
+        let token = token(&world, &mut rng);
+        let check = |time| token.verify(world.caller, &world.keys, time);
+        let Ok(first) = check(now()) else { continue };
+        let times = (0..8).map(|step| now() + Duration::from_millis(900 * step));
+        for time in times.filter(|&time| first.holds_at(time)) {
+            assert_eq!(check(time).unwrap().roles(), first.roles());
+            held += 1;
+        }
+    }
+    assert!(held > 200, "{held}");
+}
+
+#[test]
 fn remembering_changes_no_verdict() {
     let (world, stranger, mut rng) =
         (World::new(), Identity::generate().peer_id(), StdRng::seed_from_u64(8));

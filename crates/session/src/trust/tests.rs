@@ -9,11 +9,11 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
 
-const GRANTS_NO_CALLS: &str = "roles: [{name: 'mesh:role:node', allowed_publish: ['*']}]";
+const GRANTS_NOTHING: &str = "roles: [{name: 'mesh:role:node'}]";
 const STEPS: usize = 600;
-/// No multiple of one is the other, so the real time that passes never decides an expiry.
-const LIFETIME: Duration = Duration::from_mins(120);
-const LEAP: Duration = Duration::from_mins(25);
+const LIFETIME: Duration = Duration::from_hours(2);
+/// One retires an old key, and two end a credential, with minutes to spare for the real time.
+const LEAP: Duration = Duration::from_mins(65);
 
 struct World {
     dev: DevMesh,
@@ -35,14 +35,20 @@ async fn enroll(dev: &DevMesh) -> Member {
     enrollment.clock(dev.clock()).enroll().await.unwrap()
 }
 
+fn calc() -> Service {
+    "mcp://calc".parse().unwrap()
+}
+
 fn granting(kinds: &[&str]) -> Policy {
-    let grants = kinds.iter().map(|kind| format!("granted_service_all({kind:?}) <- role($any)"));
+    let grants = kinds.iter().flat_map(|kind| {
+        ["service", "publish"].map(|right| format!("granted_{right}_all({kind:?}) <- role($any)"))
+    });
     Policy::parse(grants.chain(["target_unrestricted(true) <- role($any)".into()])).unwrap()
 }
 
 impl World {
     async fn new() -> Self {
-        let dev = DevMesh::builder().policy(GRANTS_NO_CALLS.parse().unwrap());
+        let dev = DevMesh::builder().policy(GRANTS_NOTHING.parse().unwrap());
         let dev = dev.without_provider().start().await.unwrap();
         dev.set_credential_lifetime(LIFETIME);
         let (member, policy) = (enroll(&dev).await, granting(&["mcp"]));
@@ -90,13 +96,14 @@ impl World {
         }
     }
 
-    /// Whether the peer is to be believed, and whether it may do `action`.
+    /// Whether the peer is to be believed as a provider, and whether it may do `action`.
     fn expected(&self, Other { peer, token, .. }: &Other, action: &Action) -> (bool, bool) {
         let (own, now) = (self.trust.member.credential(), self.dev.clock().now());
         let new = Authorizer::new(own.trusted_keys(), own.token(), self.policy.clone());
         let stands = !self.banned.contains(peer) && !self.revoked.contains(token);
+        let provider = new.verify(token, *peer, now);
         (
-            stands && new.verify(token, *peer, now).is_ok(),
+            stands && provider.and_then(|it| new.check_provider(&it, Some(&calc()))).is_ok(),
             stands && new.authorize(&Request::new(token, *peer, action.clone()), now).is_ok(),
         )
     }
@@ -121,7 +128,7 @@ async fn every_change_reaches_the_next_request_of_a_caller_or_to_a_provider() {
         }
 
         if !other.vouched.as_ref().is_some_and(|vouched| world.trust.still_holds(vouched)) {
-            let vouched = world.trust.vouch(other.token.clone(), other.peer, None, &[]);
+            let vouched = world.trust.vouch(other.token.clone(), other.peer, Some(calc()), &[]);
             other.vouched = vouched.await.ok();
         }
         assert_eq!(other.vouched.is_some(), is_believed, "step {step}");

@@ -16,7 +16,7 @@ use meshling::{
     mesh::{HttpClient, Task, TaskRule},
 };
 use serde_json::{Map, Value};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
@@ -27,6 +27,8 @@ const CHUNK: usize = 8 * 1024;
 const WORK: Duration = Duration::from_millis(20);
 const PAUSE: Duration = Duration::from_millis(30);
 const PATIENCE: Duration = Duration::from_secs(20);
+const RECOVERY: Duration = Duration::from_secs(90);
+const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -87,9 +89,16 @@ pub(super) struct Caller {
 impl Caller {
     pub(super) async fn new(mesh: &Mesh, ledger: &Arc<Ledger>) -> Result<Self> {
         let agent = mesh.agent("a2a://worker").with_timeout(PATIENCE).with_wait_limit(PATIENCE);
+        let since = Instant::now();
+        let tools = loop {
+            match mesh.mcp("mcp://work").await {
+                Err(_) if since.elapsed() < RECOVERY => sleep(RETRY).await,
+                opened => break opened?,
+            }
+        };
         Ok(Self {
             mesh: mesh.clone(),
-            tools: mesh.mcp("mcp://work").await?,
+            tools,
             agent,
             http: mesh.http(),
             ledger: ledger.clone(),
@@ -122,13 +131,17 @@ impl Caller {
         try_join_all(KINDS.map(repeat)).await.map(drop)
     }
 
-    pub(super) async fn succeeds_at_everything(&self) -> Result<()> {
+    /// Waits until each kind of call ends as it should.
+    pub(super) async fn recovered(&self) -> Result<()> {
+        let since = Instant::now();
         for kind in KINDS {
-            let (told, is_allowed) = (self.call(kind).await?, kind.is_allowed());
-            ensure!(
-                told == if is_allowed { Ok(()) } else { Err(Outcome::Refused) },
-                "{kind:?} gave {told:?}"
-            );
+            let expected = if kind.is_allowed() { Ok(()) } else { Err(Outcome::Refused) };
+            while let told = self.call(kind).await?
+                && told != expected
+            {
+                ensure!(since.elapsed() < RECOVERY, "no recovery: {kind:?} gives {told:?}");
+                sleep(RETRY).await;
+            }
         }
         Ok(())
     }
