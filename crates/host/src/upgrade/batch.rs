@@ -119,3 +119,65 @@ impl<M: StreamMuxer + Unpin> StreamMuxer for Muxer<M> {
         self.0.poll_unpin(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use futures::{AsyncWriteExt, FutureExt};
+    use libp2p_core::upgrade::OutboundConnectionUpgrade;
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    /// Keeps each write apart, and has nothing to read.
+    #[derive(Clone, Default)]
+    struct Socket(Arc<Mutex<Vec<Vec<u8>>>>);
+
+    impl AsyncRead for Socket {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &mut [u8],
+        ) -> Poll<io::Result<usize>> {
+            Poll::Pending
+        }
+    }
+
+    impl AsyncWrite for Socket {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            bytes: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            self.0.lock().push(bytes.into());
+            Poll::Ready(Ok(bytes.len()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    #[tokio::test]
+    async fn the_frames_that_are_ready_leave_in_one_write_and_need_no_second_poll() {
+        let (batch, socket) = (Batch::default(), Socket::default());
+        let yamux =
+            libp2p_yamux::Config::default().upgrade_outbound(batch.pipe(socket.clone()), "");
+        let mut muxer = batch.muxer(yamux.await.unwrap());
+        let mut streams = Vec::new();
+        for _ in 0..10 {
+            let mut stream = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await.unwrap();
+            stream.write_all(b"hello").await.unwrap();
+            streams.push(stream);
+        }
+
+        assert!(poll_fn(|cx| muxer.poll_inbound_unpin(cx)).now_or_never().is_none());
+        let greetings = |write: &Vec<u8>| write.windows(5).filter(|part| part == b"hello").count();
+        assert_eq!(socket.0.lock().iter().map(greetings).collect::<Vec<_>>(), [10]);
+    }
+}
