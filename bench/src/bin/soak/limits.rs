@@ -6,7 +6,7 @@ mod mesh;
 mod times;
 mod transport;
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, iter, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use tokio::{
@@ -53,6 +53,17 @@ impl Trials {
     fn stopped_at(&mut self, what: &str, limit: usize, reached: usize) {
         let is_kept = reached == limit;
         self.note(is_kept.then_some(()).ok_or(format!("{what}: {reached}, not {limit}")));
+    }
+
+    /// How many lines with `words` in them are logged during `attempt`.
+    async fn lines_with(
+        &self,
+        words: &str,
+        attempt: impl Future<Output = Result<()>>,
+    ) -> Result<usize> {
+        let mut log = self.log.upgrade().context("there is no log")?.subscribe();
+        attempt.await?;
+        Ok(iter::from_fn(|| log.try_recv().ok()).filter(|line| names(line, words)).count())
     }
 
     fn note(&mut self, tried: Result<(), String>) {

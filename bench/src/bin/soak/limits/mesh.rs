@@ -237,6 +237,15 @@ async fn providers(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<
     let completion = json!({"model": "popular"}).to_string();
     toolbox.models().send(Request::post("/v1/completions").body(completion)?).await;
     trials.stopped_at("providers of a completion", 3, asked.load(Ordering::Relaxed));
+
+    let unwelcome =
+        caller.attenuate(&Task::new("task").allow(TaskRule::services(["a2a://other"])))?;
+    let by_name = async {
+        let request = Request::post("http://mesh/inference/busy").body(Body::default())?;
+        Ok(unwelcome.http().send(request).await.map(drop)?)
+    };
+    let refusals = trials.lines_with("refused a request", by_name).await?;
+    trials.stopped_at("providers that may refuse a request", 3, refusals);
     join_all(providers.iter().map(Mesh::close)).await;
     Ok(())
 }
