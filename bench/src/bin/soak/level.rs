@@ -18,8 +18,8 @@ pub(crate) struct Level {
 }
 
 impl Level {
-    /// What may stay once all has been dropped: tables that are made on first use.
-    pub(crate) const LEFTOVER: Self = Self { tasks: 0, descriptors: 0, kibibytes: 1024 };
+    /// What may stay once all has been dropped: the log's backlog, and tables made on first use.
+    pub(crate) const LEFTOVER: Self = Self { tasks: 0, descriptors: 0, kibibytes: 512 };
     /// What 500 callers may leave with an agent and its mesh: remembered verdicts, tasks and records.
     /// The agent may also have a few more connections to the control plane.
     pub(crate) const CALLERS: Self = Self { tasks: 8, descriptors: 8, kibibytes: 8 * 1024 };

@@ -4,15 +4,18 @@ use std::fmt::Debug;
 
 use tokio::sync::broadcast;
 use tracing::{Event, Level, Subscriber, field::Field, subscriber::SetGlobalDefaultError};
-use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
+use tracing_subscriber::{Layer, filter::filter_fn, layer::Context, prelude::*};
 
 const BACKLOG: usize = 4096;
 
 /// Passes on what Meshling logs, while someone listens.
 pub(super) fn follow() -> Result<broadcast::WeakSender<String>, SetGlobalDefaultError> {
     let lines = broadcast::Sender::new(BACKLOG);
-    let (listening, ours) =
-        (lines.downgrade(), Targets::new().with_target("meshling", Level::DEBUG));
+    let listening = lines.downgrade();
+    // No spans: the registry's table of them never shrinks, and would count as a leak.
+    let ours = filter_fn(|site| {
+        site.is_event() && site.target().starts_with("meshling") && *site.level() <= Level::DEBUG
+    });
     tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(Log(lines).with_filter(ours)),
     )?;
