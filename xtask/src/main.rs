@@ -18,8 +18,8 @@ usage: cargo xtask <task>
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
   vectors           regenerate testdata/vectors with those peers
   bench [WORD…]     measure against those peers; WORDs keep the rows whose titles have one
-  soak [SCENE…] [SECONDS]    limits, load, and ten minutes of faults
-  fuzz [TARGET…] [SECONDS]   fuzz each of our parsers, for ten minutes each";
+  soak [SCENE…] [SECONDS]    limits, load, and faults for SECONDS or ten minutes
+  fuzz [TARGET…] [SECONDS]   fuzz each of our parsers for SECONDS or ten minutes";
 
 fn main() -> ExitCode {
     let result = run().inspect_err(|error| eprintln!("error: {error:#}"));
@@ -37,6 +37,10 @@ fn run() -> Result<()> {
         Some(("bench", rest)) => stress::bench(rest),
         Some(("soak", rest)) => stress::soak(rest),
         Some(("fuzz", rest)) => stress::fuzz(rest),
+        Some(("help" | "--help" | "-h", _)) => {
+            println!("{USAGE}");
+            Ok(())
+        }
         _ => bail!(USAGE),
     }
 }

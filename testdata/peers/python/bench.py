@@ -268,7 +268,12 @@ def main(wanted: list[str]) -> None:
     with ExitStack() as stack:
         stage = Stage(stack)
         rows = [*start_up(stage), *on_the_mesh(stage), *off_the_mesh(stage)]
-        rows = [row for row in rows if not wanted or any(word in row.title for word in wanted)]
+        titles = sorted({row.title for row in rows})
+        for word in wanted:
+            if not any(word in title.lower() for title in titles):
+                sys.exit("\n  ".join([f"no row has {word!r} in its title. They are:", *titles]))
+        if wanted:
+            rows = [row for row in rows if any(word in row.title.lower() for word in wanted)]
         for number in range(ROUNDS):
             print(f"round {number + 1} of {ROUNDS}", file=sys.stderr)
             for row in rows:
@@ -281,4 +286,4 @@ def main(wanted: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([word.lower() for word in sys.argv[1:]])
