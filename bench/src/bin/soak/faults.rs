@@ -55,7 +55,8 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
     let callers =
         try_join_all(members[PROVIDERS..].iter().map(|mesh| Caller::new(mesh, &ledger))).await?;
     recovered(&callers).await?;
-    let quiet = Level::now()?;
+    let before = while_cut_off(&dev, &control_plane, async { Level::now() }).await?;
+    recovered(&callers).await?;
 
     let stop = CancellationToken::new();
     let disturbing = async {
@@ -80,11 +81,29 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
     // New keys empty the providers' memory of verdicts, which is bounded but fills.
     dev.rotate().await;
     recovered(&callers).await?;
-    let settled = quiet.regained(Level::DRIFT).await?;
-    println!("faults: {faults}, and at most {slowest:.1?} to recover. {}", ledger.audit()?);
-    println!("faults: with every member running, before: {quiet}. After: {settled}");
+    let after = while_cut_off(&dev, &control_plane, before.regained(Level::CACHES)).await?;
+    recovered(&callers).await?;
+    println!("faults: {faults} faults, and at most {slowest:.1?} to recover. {}", ledger.audit()?);
+    println!("faults: with every member running, before: {before}. After: {after}");
     join_all(members.iter().map(Mesh::close)).await;
     Ok(())
+}
+
+/// Connected members hold more or fewer routers and pooled connections, by chance. Cut off, they hold
+/// none, so two such moments can be compared exactly.
+async fn while_cut_off(
+    dev: &DevMesh,
+    control_plane: &Switch,
+    measure: impl Future<Output = Result<Level>>,
+) -> Result<Level> {
+    let routers = dev.routers();
+    control_plane.set(false);
+    try_join_all(routers.iter().map(|&router| dev.stop_router(router))).await?;
+    sleep(OUTAGE).await;
+    let level = measure.await?;
+    control_plane.set(true);
+    try_join_all(routers.iter().map(|&router| dev.restart_router(router))).await?;
+    Ok(level)
 }
 
 async fn recovered(callers: &[Caller]) -> Result<()> {

@@ -23,9 +23,8 @@ impl Level {
     /// What 500 callers may leave with an agent and its mesh: remembered verdicts, tasks and records.
     /// The agent may also have a few more connections to the control plane.
     pub(crate) const CALLERS: Self = Self { tasks: 8, descriptors: 8, kibibytes: 8 * 1024 };
-    /// How far two quiet moments of one mesh may differ: in which routers hold whom, and in the
-    /// circuits through them.
-    pub(crate) const DRIFT: Self = Self { tasks: 40, descriptors: 8, kibibytes: 4096 };
+    /// What running members may gain: bounded stores of tasks, verdicts and records.
+    pub(crate) const CACHES: Self = Self { tasks: 0, descriptors: 0, kibibytes: 4096 };
 
     pub(crate) fn now() -> Result<Self> {
         Ok(Self {

@@ -3,6 +3,7 @@
 mod direct;
 mod log;
 mod mesh;
+mod search;
 mod times;
 mod transport;
 
@@ -23,6 +24,7 @@ pub(crate) async fn run() -> Result<()> {
     let mut trials = Trials { count: 0, failures: Vec::new(), log: log::follow()? };
     Box::pin(transport::try_all(&mut trials)).await?;
     Box::pin(mesh::try_all(&mut trials)).await?;
+    Box::pin(search::try_all(&mut trials)).await?;
     Box::pin(direct::try_all(&mut trials)).await?;
     Box::pin(times::try_all(&mut trials)).await?;
     if !trials.failures.is_empty() {

@@ -84,6 +84,8 @@ async fn tokens(trials: &mut Trials, mesh: &Mesh) -> Result<()> {
     };
     let nine = (0..9).try_fold(mesh.clone(), |mesh, _| mesh.attenuate(&task(1, rule(1, 1))));
     trials.past("tasks in a token", 8, ready(nine)).await;
+    let long_name = Task::new(filler(129)).allow(rule(1, 1));
+    trials.past("a task's name", 128, ready(mesh.attenuate(&long_name))).await;
     trials.past("rules in a task", 16, ready(mesh.attenuate(&task(17, rule(1, 1))))).await;
     trials.past("entries in a rule", 64, ready(mesh.attenuate(&task(1, rule(65, 1))))).await;
     trials.past("a task's size", 4 * KIB, ready(mesh.attenuate(&task(1, rule(64, 56))))).await;

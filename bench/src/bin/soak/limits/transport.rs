@@ -88,7 +88,7 @@ async fn relays(trials: &mut Trials, peer: &Host) -> Result<()> {
 }
 
 const HELD: &str = "/meshling/held/1.0.0";
-const HOP: &str = "/libp2p/circuit/relay/0.2.0/hop";
+pub(super) const HOP: &str = "/libp2p/circuit/relay/0.2.0/hop";
 
 pub(super) fn host() -> Result<Host> {
     let mut options = Options::default();
