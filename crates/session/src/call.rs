@@ -46,6 +46,7 @@ impl Scope {
     fn sessions<'a>(&'a self, shared: &'a Providers) -> &'a Sessions {
         self.own.as_deref().map_or(&shared.sessions, |(_, sessions)| sessions)
     }
+
     pub(crate) fn requiring(&self, labels: Labels) -> Self {
         let mut scope = self.clone();
         scope.required.extend((!labels.is_empty()).then_some(labels));
