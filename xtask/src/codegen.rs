@@ -39,7 +39,7 @@ pub(crate) fn check() -> Result<()> {
 fn stale() -> Result<Vec<Generated>> {
     let mut files = protobuf()?;
     files.push(baseline()?);
-    files.extend(pages()?);
+    files.extend(crate::pages::refreshed()?);
     files.retain(|(path, fresh)| fs::read_to_string(path).ok().as_ref() != Some(fresh));
     Ok(files)
 }
@@ -75,44 +75,4 @@ fn baseline() -> Result<Generated> {
         )?;
     }
     Ok(("crates/authz/src/generated/baseline.rs".into(), code))
-}
-
-fn pages() -> Result<Vec<Generated>> {
-    let mut paths = vec![PathBuf::from("README.md")];
-    for entry in fs::read_dir("docs")? {
-        paths.push(entry?.path());
-    }
-    paths
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .map(|path| {
-            let page =
-                embed(&fs::read_to_string(&path)?).with_context(|| path.display().to_string())?;
-            Ok((path, page))
-        })
-        .collect()
-}
-
-/// Puts each named file between its `<!-- embed: path -->` and `<!-- /embed -->`, leaving out
-/// its `//!` lines.
-fn embed(page: &str) -> Result<String> {
-    const OPEN: &str = "<!-- embed: ";
-    const CLOSE: &str = "<!-- /embed -->";
-    let mut parts = page.split(OPEN);
-    let mut fresh = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (path, rest) = part.split_once(" -->").context("an embed marker is not closed")?;
-        let (_, after) =
-            rest.split_once(CLOSE).with_context(|| format!("{path} has no {CLOSE}"))?;
-        let source = fs::read_to_string(path).with_context(|| format!("could not read {path}"))?;
-        let code =
-            source.lines().filter(|line| !line.starts_with("//!")).collect::<Vec<_>>().join("\n");
-        let language = if path.ends_with(".rs") {
-            "rust"
-        } else {
-            path.rsplit('.').next().unwrap_or_default()
-        };
-        write!(fresh, "{OPEN}{path} -->\n```{language}\n{}\n```\n{CLOSE}{after}", code.trim())?;
-    }
-    Ok(fresh)
 }

@@ -2,8 +2,11 @@
 
 mod codegen;
 mod interop;
+mod pages;
+mod release;
 mod shell;
 mod stress;
+mod tidy;
 mod verify;
 
 use std::process::ExitCode;
@@ -14,7 +17,8 @@ const USAGE: &str = "\
 usage: cargo xtask <task>
 
   codegen           regenerate the protobuf bindings, the Datalog baseline and embedded examples
-  verify            fail if any of those is stale, or on a formatting, lint or doc warning
+  verify            fail if any of those is stale, on a lint, or on a break of the released API
+  record-api DIR    make the API of the checkout in DIR the one that `verify` guards
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
   vectors           regenerate testdata/vectors with those peers
   bench [WORD…]     measure against those peers; WORDs keep the rows whose titles have one
@@ -32,6 +36,7 @@ fn run() -> Result<()> {
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("codegen", [])) => codegen::write(),
         Some(("verify", [])) => verify::run(),
+        Some(("record-api", [checkout])) => release::record(checkout.as_ref()),
         Some(("interop", rest)) => interop::run(rest),
         Some(("vectors", [])) => interop::write_vectors(),
         Some(("bench", rest)) => stress::bench(rest),

@@ -73,7 +73,7 @@ impl Agent {
     }
 
     /// Where callers reach the agent, for its card. Without this, the card names plain HTTP and
-    /// the host that its reader asked for. A mesh needs neither.
+    /// the host that its reader asked for. A carrier that rewrites cards needs neither.
     pub fn with_public_url(self, url: &str) -> Result<Self, Error> {
         let url = base_url(url).ok_or_else(|| Error::invalid_url(url))?;
         Ok(Self { public_url: Some(url.as_str().into()), ..self })

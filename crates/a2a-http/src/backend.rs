@@ -20,7 +20,6 @@ impl Backend {
     /// Answers `request`, whose own URI is ignored. `path` follows the backend's root: it starts
     /// with a slash, or is empty for the root exactly as it was given. If the server
     /// could not be reached, the response has [`Outcome::NeverSent`] in its extensions.
-    #[doc(hidden)]
     pub async fn answer(
         &self,
         request: Request<Body>,
@@ -30,8 +29,8 @@ impl Backend {
         self.answer_as(None, request, path, query).await
     }
 
-    /// The same, showing a service in this process the `host` that was asked for.
-    #[doc(hidden)]
+    /// Answers `request` as [`answer`](Self::answer) does, and shows a service in this process the
+    /// `host` that was asked for. A server at a URL sees its own.
     pub async fn answer_as(
         &self,
         host: Option<HeaderValue>,
@@ -50,7 +49,7 @@ impl Backend {
 
         // A service in this process may have acted before a call of its own failed.
         let was_never_sent = |error: &BoxError| {
-            self.is_remote()
+            self.root.is_some()
                 && error
                     .downcast_ref()
                     .is_some_and(|error: &CarrierError| !error.outcome().may_have_run())
@@ -74,14 +73,13 @@ impl Backend {
         response
     }
 
-    /// Whether it is a server at a URL, which can be down while this process is up.
-    #[doc(hidden)]
-    pub fn is_remote(&self) -> bool {
-        self.root.is_some()
+    /// The URL of a server, which can be down while this process is up. A service in this
+    /// process has none.
+    pub fn url(&self) -> Option<&Url> {
+        self.root.as_ref()
     }
 
     /// The status that it answers a GET of `path` with.
-    #[doc(hidden)]
     pub async fn probe(&self, path: &str) -> Result<StatusCode, BoxError> {
         let mut request = Request::default();
         *request.uri_mut() = self.target(path, None).ok_or("the path is not valid")?;
@@ -97,12 +95,6 @@ impl Backend {
         };
         target.extend(query.into_iter().flat_map(|query| ["?", query]));
         target.parse().ok()
-    }
-
-    /// The path that the backend's own URLs start with.
-    #[doc(hidden)]
-    pub fn root_path(&self) -> &str {
-        self.root.as_ref().map_or("/", Url::path)
     }
 }
 

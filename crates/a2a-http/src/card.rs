@@ -135,6 +135,13 @@ pub struct Interface {
     pub tenant: Option<String>,
 }
 
+impl Interface {
+    /// JSON-RPC at `url`, which may be relative to the agent's own.
+    pub fn json_rpc(url: impl Into<String>, dialect: Dialect) -> Self {
+        Self { url: url.into(), binding: JSON_RPC.into(), dialect, tenant: None }
+    }
+}
+
 /// One thing that an agent is good at.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]

@@ -15,10 +15,13 @@ use self::{
     endpoint::{Answer, Endpoint},
     polling::Polling,
 };
-use crate::{AgentCard, Error, Event, Message, Reply, Task, dialect::Operation};
+use crate::{
+    AgentCard, Error, Event, Interface, Message, Reply, Task, deprecated, dialect::Operation,
+};
 
 const TIMEOUT: Duration = Duration::from_mins(10);
 
+type ChooseInterface = fn(&AgentCard) -> Option<Interface>;
 type Locate = dyn Fn() -> BoxFuture<'static, Result<String, CarrierError>> + Send + Sync;
 
 /// One A2A agent. The first call fetches its card and picks an interface, 1.0 before 0.3, and
@@ -34,7 +37,8 @@ pub struct Client {
     endpoint: Arc<OnceCell<Endpoint>>,
     timeout: Duration,
     polling: Polling,
-    is_relayed: bool,
+    choose_interface: Option<ChooseInterface>,
+    is_blocking: bool,
 }
 
 impl Client {
@@ -57,22 +61,39 @@ impl Client {
                 interval: None,
                 passes_questions: false,
                 observer: None,
+                read_hold: deprecated::hold,
             },
-            is_relayed: false,
+            choose_interface: None,
+            is_blocking: false,
         }
     }
 
-    /// The same, for a relay that speaks only A2A 0.3 at its card's `url`, and does not stream.
-    /// Each message is sent as blocking.
-    #[doc(hidden)]
-    pub fn relayed(carrier: impl HttpService, url: &str) -> Self {
-        Self { is_relayed: true, ..Self::new(carrier, url) }
+    /// For an agent whose card cannot be taken at its word, as behind a gateway: `choose` picks
+    /// the interface, or returns `None` to leave that to the client. Either way the other version
+    /// of A2A is never tried, since a gateway may pass on a "method not found" after work was done.
+    #[must_use]
+    pub fn with_interface(self, choose: fn(&AgentCard) -> Option<Interface>) -> Self {
+        Self { choose_interface: Some(choose), endpoint: Arc::default(), ..self }
+    }
+
+    /// For an agent that cannot stream, whatever its card says: [`send`](Self::send) asks it to
+    /// answer only once the task has settled, and [`stream`](Self::stream) gives that as one event.
+    #[must_use]
+    pub fn blocking(self) -> Self {
+        Self { is_blocking: true, ..self }
+    }
+
+    /// For a gateway that can hold a task back, such as for a person's approval: `read` finds the
+    /// reason in a task. A2A has no member for that.
+    #[must_use]
+    pub fn with_holds(mut self, read: fn(&Task) -> Option<&str>) -> Self {
+        self.polling.read_hold = read;
+        self
     }
 
     /// For an agent that is known only by a name, given in place of its URL: the first call has
     /// `locate` find the URL.
     #[must_use]
-    #[doc(hidden)]
     pub fn located_by<F>(self, locate: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, CarrierError>> + Send + 'static,
@@ -109,7 +130,7 @@ impl Client {
     }
 
     /// Shows `observer` each task that is waited for, and again whenever its state or its
-    /// [`hold`](Task::hold) changes. It must not block.
+    /// [`hold`](Self::hold) changes. It must not block.
     #[must_use]
     pub fn on_change(mut self, observer: impl Fn(&Task) + Send + Sync + 'static) -> Self {
         self.polling.observer = Some(Arc::new(observer));
@@ -122,7 +143,7 @@ impl Client {
         let (message, since) = (message.into(), Instant::now());
         // A new task's ID is worth having early, since a lost response then loses nothing. An
         // early answer about an old task could show the very question that this message answers.
-        let blocking = self.is_relayed || message.task_id.is_some();
+        let blocking = self.is_blocking || message.task_id.is_some();
         let exchange = async {
             match self.deliver(&message, blocking).await? {
                 Reply::Task(task) => self.finish(task, since).await.map(Reply::Task),
@@ -138,11 +159,11 @@ impl Client {
         Step::Delegation(&self.url).run(self.deliver(&message.into(), false)).await
     }
 
-    /// Sends a message, and gives the answer piece by piece. From an agent or a relay that does
-    /// not stream, the whole answer is the one piece.
+    /// Sends a message, and gives the answer piece by piece. From an agent that does not
+    /// stream, the whole answer is the one piece.
     pub async fn stream(&self, message: impl Into<Message>) -> Result<Events, Error> {
         let message = message.into();
-        if self.is_relayed || !self.endpoint().await?.card().streams() {
+        if self.is_blocking || !self.endpoint().await?.card().streams() {
             return Ok(Events::once(self.send(message).await?.into()));
         }
         match Step::Delegation(&self.url).run(self.ask(Operation::Stream(&message))).await? {
@@ -172,6 +193,11 @@ impl Client {
     /// The agent's card, as it was when this client first read it.
     pub async fn card(&self) -> Result<AgentCard, Error> {
         Ok(self.endpoint().await?.card().clone())
+    }
+
+    /// Why a gateway in front of this agent is [holding](Self::with_holds) a task back, if it is.
+    pub fn hold<'a>(&self, task: &'a Task) -> Option<&'a str> {
+        (self.polling.read_hold)(task)
     }
 
     async fn deliver(&self, message: &Message, blocking: bool) -> Result<Reply, Error> {
@@ -210,7 +236,7 @@ impl Client {
             };
             let (card, url) =
                 self.bounded(fetch).await.map_err(|cause| Error::Card(cause.into()))?;
-            Endpoint::choose(card, &url, self.is_relayed)
+            Endpoint::choose(card, &url, self.choose_interface)
         };
         self.endpoint.get_or_try_init(discover).await
     }

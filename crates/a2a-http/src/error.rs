@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use meshling_carrier::{CarrierError, Outcome, urls::without_secrets};
+use meshling_carrier::{CallError, CarrierError, Outcome, urls::without_secrets};
 
 use crate::{BodyError, Task};
 
@@ -90,5 +90,11 @@ impl Error {
 
     pub(crate) fn bad_answer(reason: impl ToString) -> Self {
         Self::BadAnswer(reason.to_string())
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }

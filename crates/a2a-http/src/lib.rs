@@ -21,9 +21,9 @@ mod backend;
 mod card;
 mod client;
 mod delivered;
+mod deprecated;
 mod dialect;
 mod error;
-
 pub mod http1;
 mod listening;
 mod message;
@@ -37,7 +37,9 @@ pub use client::{Client, Events};
 pub use dialect::Dialect;
 pub use error::Error;
 pub use listening::Listening;
-pub use meshling_carrier::{Body, BodyError, BoxError};
+pub use meshling_carrier::{
+    Body, BodyError, BoxError, CallError, CarrierError, HttpService, Outcome,
+};
 pub use message::{Content, Message, Part, Role};
 pub use task::{Artifact, ArtifactUpdate, Event, Reply, StatusUpdate, Task, TaskState, TaskStatus};
 

@@ -1,4 +1,4 @@
-//! Cards for an agent that is reached through something else, such as a mesh. The provider makes
+//! Cards for an agent that is reached through something else, such as a proxy. The provider makes
 //! the card's URLs relative to the agent, and the caller resolves them under the URL that it
 //! reaches the agent by. A card can then never lead a caller anywhere else.
 

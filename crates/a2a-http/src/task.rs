@@ -40,19 +40,6 @@ impl Task {
         let is_result = self.status.state == TaskState::Completed && !produced.is_empty();
         if is_result || said.is_empty() { produced } else { said }
     }
-
-    /// Why a relay is holding the task, such as for a person's approval. This is the metadata's
-    /// `relay_reason`, or else the name of its flag `relay_task` or `hitl_pending`.
-    pub fn hold(&self) -> Option<&str> {
-        let metadata = self.metadata.as_ref()?;
-        let is_set = |flag: &&str| {
-            metadata.get(*flag).is_some_and(|value| !value.is_null() && *value != false)
-        };
-        metadata
-            .get("relay_reason")
-            .and_then(Value::as_str)
-            .or_else(|| ["relay_task", "hitl_pending"].into_iter().find(is_set))
-    }
 }
 
 /// A task's state, and what the agent says about it.

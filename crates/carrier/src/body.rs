@@ -62,7 +62,8 @@ impl Body {
         }
     }
 
-    /// The same for a request that has just arrived, which gets a minute to do so in full.
+    /// The whole body of an inbound request, which has a minute to arrive and may be at most
+    /// `limit` bytes. An error comes with the status to answer with.
     pub async fn received(self, limit: usize) -> Result<Bytes, (StatusCode, BodyError)> {
         match timeout(ARRIVAL, self.bytes(limit)).await {
             Ok(Ok(bytes)) => Ok(bytes),

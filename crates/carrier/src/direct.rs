@@ -6,61 +6,98 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use http::{Request, Response, uri::Scheme};
+use http::{Request, Response};
 use tokio::sync::OnceCell;
+use url::Url;
 
-use crate::{Body, CarrierError, Outcome, PrivateAddress, guard, with_causes};
+use crate::{Body, CarrierError, Outcome, PrivateAddress, guard, urls::is_loopback, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Ordinary HTTP and HTTPS as a carrier, with connections reused. It follows no redirect and
 /// retries nothing, so a request goes once, to the place that it names.
+///
+/// HTTPS takes a proxy from the environment, except to loopback. Plain HTTP takes none, since a
+/// proxy would see its requests in the clear.
 #[derive(Clone, Debug, Default)]
 pub struct Direct(Arc<Clients>);
 
 #[derive(Debug, Default)]
 struct Clients {
-    is_guarded: bool,
-    plain: OnceCell<reqwest::Client>,
-    secure: OnceCell<reqwest::Client>,
+    policy: Policy,
+    /// Indexed by whether it speaks TLS, then by whether it takes a proxy.
+    built: [[OnceCell<reqwest::Client>; 2]; 2],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Policy {
+    #[default]
+    ProxyHttps,
+    ProxyAll,
+    PublicOnly,
 }
 
 impl Direct {
     /// For URLs that a stranger supplies: it dials only public addresses, and through no proxy.
     /// Any other is a [`PrivateAddress`] error.
     pub fn public_only() -> Self {
-        Self(Arc::new(Clients { is_guarded: true, ..Clients::default() }))
+        Self::with_policy(Policy::PublicOnly)
+    }
+
+    /// For a user who has agreed to send requests in the clear: plain HTTP takes a proxy from the
+    /// environment too.
+    pub fn proxying_plain_http() -> Self {
+        Self::with_policy(Policy::ProxyAll)
+    }
+
+    fn with_policy(policy: Policy) -> Self {
+        Self(Arc::new(Clients { policy, ..Clients::default() }))
     }
 
     async fn send(self, request: Request<Body>) -> Result<Response<Body>, CarrierError> {
-        let client = self.client(request.uri().scheme() == Some(&Scheme::HTTPS)).await?;
         let request =
             reqwest::Request::try_from(request.map(reqwest::Body::wrap)).map_err(failure)?;
-        if self.0.is_guarded {
+        if self.0.policy == Policy::PublicOnly {
             guard::check_literal(request.url()).map_err(PrivateAddress::carried)?;
         }
+        let client = self.client(request.url()).await?;
         Ok(Response::from(client.execute(request).await.map_err(failure)?).map(Body::new))
     }
 
-    /// Only HTTPS needs the system's certificates, which are slow to read and may be absent. Only
-    /// HTTPS takes a proxy from the environment, which would otherwise see requests in the clear.
-    async fn client(&self, secure: bool) -> Result<&reqwest::Client, CarrierError> {
+    async fn client(&self, url: &Url) -> Result<&reqwest::Client, CarrierError> {
+        let is_tls = url.scheme() == "https";
+        let is_proxied = self.0.policy.takes_proxy(url);
         let build = async || {
-            let builder = reqwest::Client::builder()
+            let mut builder = reqwest::Client::builder()
                 .connect_timeout(CONNECT_TIMEOUT)
                 .tcp_nodelay(true)
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never());
-            let builder = if secure { builder } else { builder.tls_certs_only([]).no_proxy() };
-            let builder = if self.0.is_guarded {
-                builder.no_proxy().dns_resolver(guard::PublicNames)
-            } else {
-                builder
-            };
+            if !is_tls {
+                // The system's certificates are slow to read, and may be absent.
+                builder = builder.tls_certs_only([]);
+            }
+            if !is_proxied {
+                builder = builder.no_proxy();
+            }
+            if self.0.policy == Policy::PublicOnly {
+                builder = builder.dns_resolver(guard::PublicNames);
+            }
             let built = tokio::task::spawn_blocking(|| builder.build()).await;
             built.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?.map_err(failure)
         };
-        if secure { &self.0.secure } else { &self.0.plain }.get_or_try_init(build).await
+        self.0.built[usize::from(is_tls)][usize::from(is_proxied)].get_or_try_init(build).await
+    }
+}
+
+impl Policy {
+    fn takes_proxy(self, url: &Url) -> bool {
+        match self {
+            _ if is_loopback(url) => false,
+            Self::ProxyHttps => url.scheme() == "https",
+            Self::ProxyAll => true,
+            Self::PublicOnly => false,
+        }
     }
 }
 
@@ -97,4 +134,18 @@ fn failure(error: reqwest::Error) -> CarrierError {
         outcome,
         format!("the request{origin} failed: {}", with_causes(&error.without_url())),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Policy;
+
+    #[test]
+    fn a_proxy_is_not_for_loopback_and_sees_plain_http_only_by_consent() {
+        let urls = ["https://a.test", "http://a.test", "https://localhost", "http://127.0.0.1"];
+        let proxied = |policy: Policy| urls.map(|url| policy.takes_proxy(&url.parse().unwrap()));
+        assert_eq!(proxied(Policy::ProxyHttps), [true, false, false, false]);
+        assert_eq!(proxied(Policy::ProxyAll), [true, true, false, false]);
+        assert_eq!(proxied(Policy::PublicOnly), [false; 4]);
+    }
 }

@@ -1,35 +1,25 @@
-//! What every way of carrying a call shares.
+//! HTTP as a carrier of calls. [`Http`] is any service that carries requests, [`Direct`] is the
+//! ordinary one, and a [`Body`] that is cut short is always an error.
 //!
-//! A failed call must answer one question: did it run? Meshling never resends a call that may
-//! have. Each of its errors has an [`Outcome`], so that a program can follow the same rule.
-//!
-//! ```
-//! use meshling_carrier::{CarrierError, Outcome};
-//!
-//! let error = CarrierError::new(Outcome::NeverSent, "no route to the provider");
-//! assert!(!error.outcome().may_have_run());
-//! ```
-//!
-//! [`Http`] is any service that carries HTTP requests, and [`Direct`] is the ordinary one.
+//! A carrier's error says whether its request may have run, and only one that cannot have is
+//! [tried again](retry).
 
 mod body;
 mod direct;
-mod flight;
 mod guard;
 pub mod headers;
-mod outcome;
 pub mod retry;
 mod service;
 pub mod sse;
-mod trace;
-mod turn;
 pub mod urls;
 
 pub use body::{Body, BodyError, BoxError};
 pub use direct::Direct;
-pub use flight::{Flight, Flights};
 pub use guard::PrivateAddress;
-pub use outcome::{CarrierError, Outcome, excerpt, redacted, with_causes};
+pub use meshling_flight::{Flight, Flights};
+pub use meshling_outcome::{
+    CallError, CarrierError, Outcome,
+    text::{excerpt, redacted, with_causes},
+};
+pub use meshling_turn::{CORRELATION_ID, Step, Turn};
 pub use service::{HeadTimeout, Http, HttpService};
-pub use trace::Step;
-pub use turn::{CORRELATION_ID, Turn};

@@ -56,7 +56,8 @@ fn is_passing(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// The wait that a `Retry-After` header asks for, in seconds or as a date. The caller must cap it.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
     text.parse()

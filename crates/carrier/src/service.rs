@@ -50,7 +50,8 @@ impl Http {
         self.0.clone().oneshot(request).await
     }
 
-    /// The same, giving up when the head, or any chunk after it, takes longer than `patience`.
+    /// Sends `request` once, and gives up when the head of the response, or any chunk after it,
+    /// takes longer than `patience`.
     pub async fn send_within(
         &self,
         patience: Duration,

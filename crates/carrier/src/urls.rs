@@ -1,5 +1,6 @@
 //! URLs that come from outside.
 
+pub use meshling_outcome::text::without_secrets;
 use url::{Host, Url};
 
 /// `text`, if it is an `http` or `https` URL.
@@ -23,10 +24,4 @@ pub fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
     }
-}
-
-/// What may be shown of a URL, valid or not: neither its user and password nor its query.
-pub fn without_secrets(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    url.rsplit_once('@').map_or_else(|| url.into(), |(_, rest)| format!("…@{rest}"))
 }

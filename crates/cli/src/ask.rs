@@ -72,16 +72,10 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
 async fn converse(agent: Client, message: Message) -> Result<Reply> {
     let started = Arc::new(OnceLock::new());
     let task_id = started.clone();
-    let agent = agent.waiting_through_questions(false).on_change(move |task| {
+    let agent = agent.clone().waiting_through_questions(false).on_change(move |task| {
         task_id.get_or_init(|| task.id.clone());
-        eprintln!(
-            "{}",
-            printable(&format!(
-                "task {}: {}",
-                task.id,
-                task.hold().unwrap_or(task.status.state.as_str())
-            ))
-        );
+        let state = agent.hold(task).unwrap_or(task.status.state.as_str());
+        eprintln!("{}", printable(&format!("task {}: {state}", task.id)));
     });
     if let Some(reply) =
         shutdown::unless_requested(with_patience("the answer", agent.send(message))).await?

@@ -4,7 +4,7 @@
 mod commands;
 mod mcp_client;
 
-use std::{env, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -13,6 +13,7 @@ use meshling::{
     Mesh, Peer, json,
     mesh::{Builder, Credential, Enrollment, Labels},
 };
+use meshling_variables::Settings;
 use meshling_wire::{pb::AuthFrame, time::unix_seconds};
 use prost::Message;
 use serde_json::Value;
@@ -137,14 +138,13 @@ fn saved_member() -> Result<Enrollment> {
     let required = |name| parsed::<String>(name)?.with_context(|| format!("{name} is required"));
     Ok(Enrollment::new(required("AGENTMESH_CONTROL_PLANE_URL")?)
         .state_dir(required("AGENTMESH_SDK_STATE_DIR")?)
-        .allow_insecure(
-            env::var_os("AGENTMESH_INSECURE_CONTROL_PLANE").is_some_and(|value| value == "1"),
-        )
+        .allow_insecure(Settings::process().get("AGENTMESH_INSECURE_CONTROL_PLANE") == Some("1"))
         .poll_interval(Duration::from_millis(200)))
 }
 
 fn with_token(enrollment: Enrollment) -> Result<Enrollment> {
-    match (env::var_os("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), env::var_os("AGENTMESH_JWT_PATH")) {
+    let settings = Settings::process();
+    match (settings.path("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), settings.path("AGENTMESH_JWT_PATH")) {
         (Some(path), None) => Ok(enrollment.token_file(path)),
         (None, Some(path)) => Ok(enrollment.jwt_file(path)),
         _ => bail!(
@@ -156,18 +156,17 @@ fn with_token(enrollment: Enrollment) -> Result<Enrollment> {
 fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
     name: &'static str,
 ) -> Result<Option<T>> {
-    env::var(name)
-        .ok()
-        .filter(|value| !value.is_empty())
-        .map(|value| value.parse().context(name))
-        .transpose()
+    Settings::process().get(name).map(|value| value.parse().context(name)).transpose()
 }
 
 fn list<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
     name: &'static str,
 ) -> Result<Vec<T>> {
-    let text = env::var(name).unwrap_or_default();
-    text.split(',')
+    let settings = Settings::process();
+    settings
+        .get(name)
+        .unwrap_or_default()
+        .split(',')
         .map(str::trim)
         .filter(|item| !item.is_empty())
         .map(|item| item.parse().context(name))

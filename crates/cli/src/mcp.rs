@@ -1,7 +1,6 @@
 //! `meshling mcp`: the toolbox, for an MCP harness.
 
 use std::{
-    io::Write,
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     time::Duration,
@@ -85,9 +84,8 @@ async fn listen(
 /// The token in the file, which is made, for this user's eyes only, if there is none.
 fn bearer(path: &Path) -> Result<String> {
     if !path.try_exists()? {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        writeln!(file, "{}", hex::encode(rand::random::<[u8; 32]>()))?;
-        file.persist_noclobber(path)?;
+        let token = hex::encode(rand::random::<[u8; 32]>()) + "\n";
+        meshling_atomic_file::create(path, token.as_bytes())?;
     }
     token::read_line(path)
 }

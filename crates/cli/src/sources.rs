@@ -8,6 +8,7 @@ use meshling::{
     swarmd::Environment,
     toolbox::{Builder, Group, MeshSource, Source},
 };
+use meshling_variables::Settings;
 
 use crate::{enroll, token, workspace::Workspace};
 
@@ -52,7 +53,7 @@ pub(crate) struct Sources {
 }
 
 pub(crate) fn has_mesh() -> bool {
-    std::env::var_os("AGENTMESH_CONTROL_PLANE_URL").is_some_and(|url| !url.is_empty())
+    Settings::process().get("AGENTMESH_CONTROL_PLANE_URL").is_some()
 }
 
 impl Options {

@@ -1,7 +1,6 @@
 //! `meshling token`: a narrowed token for a sub-task, written to a file.
 
 use std::{
-    io::Write,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -113,16 +112,10 @@ pub(crate) fn read_line(path: &Path) -> Result<String> {
 
 /// Whole or not at all, and for this user's eyes only.
 fn write(path: Option<&Path>, token: &str) -> Result<PathBuf> {
-    let path = path.map(std::path::absolute).transpose()?;
-    let folder = path.as_deref().and_then(Path::parent).unwrap_or(Path::new("."));
+    let made_up = || format!("task-{}.token", hex::encode(rand::random::<[u8; 8]>())).into();
+    let path = std::path::absolute(path.map_or_else(made_up, Path::to_path_buf))?;
+    let folder = path.parent().unwrap_or(&path);
     anyhow::ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    let mut file = tempfile::Builder::new()
-        .prefix("task-")
-        .suffix(".token")
-        .tempfile_in(std::path::absolute(folder)?)?;
-    writeln!(file, "{token}")?;
-    Ok(match path {
-        Some(path) => file.persist(&path).map(|_| path)?,
-        None => file.keep()?.1,
-    })
+    meshling_atomic_file::replace(&path, format!("{token}\n").as_bytes())?;
+    Ok(path)
 }

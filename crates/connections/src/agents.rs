@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use meshling_a2a_http::{AgentCard, CARD_PATH, Client};
 use meshling_carrier::{Body, CarrierError, urls};
+use meshling_credentials::Secret;
+use meshling_tokens::{buffered, with_renewal};
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::{Connections, Error, servers};
 
@@ -30,54 +34,63 @@ impl Connections {
         }
     }
 
+    /// Everything but the card is asked for with the agent's credential, which is renewed once
+    /// after a 401.
     async fn ask_agent(
         self,
         id: String,
-        mut request: Request<Body>,
+        request: Request<Body>,
     ) -> Result<Response<Body>, CarrierError> {
-        let (credentials, config) = (self.credentials(), self.credentials().workspace().config());
-        let prepared = async {
-            let skill = config.agent(&id)?;
-            let urls =
-                urls::http_url(&skill.card_url).zip(urls::http_url(&request.uri().to_string()));
-            let (card, url) =
-                urls.ok_or_else(|| Error::unusable(&id, "its card_url is not a URL"))?;
-            let mut secret = None;
-            if !(request.method().is_safe() && url.path().ends_with(".json")) {
-                servers::check(skill.permission, skill.effects, &format!("the agent {id}"))?;
-                if let Some(name) = &skill.credentials_ref {
-                    if url.origin() != card.origin() {
-                        return Err(Error::unusable(
-                            &id,
-                            "its card sends calls to another origin, where its credential may not go",
-                        ));
-                    }
-                    let resolved =
-                        secret.insert(credentials.resolve(name, self.caller.as_deref()).await?);
-                    resolved.check_destination(&url)?;
-                    let bearer = HeaderValue::try_from(format!("Bearer {}", resolved.expose()));
-                    let mut bearer = bearer.map_err(|_| {
-                        Error::unusable(&id, "its credential has a character that HTTP forbids")
-                    })?;
-                    bearer.set_sensitive(true);
-                    request.headers_mut().insert(header::AUTHORIZATION, bearer);
-                }
+        let credentials = self.credentials();
+        let config = credentials.workspace().config();
+        let skill = config.agent(&id).map_err(Error::from)?;
+        let urls = urls::http_url(&skill.card_url).zip(urls::http_url(&request.uri().to_string()));
+        let (card, url) = urls.ok_or_else(|| Error::unusable(&id, "its card_url is not a URL"))?;
+        let is_for_card = request.method().is_safe() && url.path().ends_with(".json");
+        if !is_for_card {
+            servers::check(skill.permission, skill.effects, &format!("the agent {id}"))?;
+        }
+        let http = credentials.web().trusting(&card).to(&url).clone();
+        let credential = skill.credentials_ref.as_ref().filter(|_| !is_for_card);
+        let response = match credential {
+            None => http.send(request).await?,
+            Some(_) if url.origin() != card.origin() => {
+                let reason =
+                    "its card sends calls to another origin, where its credential may not go";
+                return Err(Error::unusable(&id, reason).into());
             }
-            Ok((credentials.web().trusting(&card).to(&url).clone(), secret))
+            Some(name) => {
+                let request = buffered(request).await?;
+                let lease = || self.agent_bearer(&id, name, &url).err_into();
+                let send = |(_, bearer): &(Secret, HeaderValue)| {
+                    let mut request = request.clone().map(Body::from);
+                    request.headers_mut().insert(header::AUTHORIZATION, bearer.clone());
+                    http.send(request)
+                };
+                with_renewal(lease, send, |(secret, _)| credentials.refused(secret)).await?.1
+            }
         };
-        let (http, secret) = prepared.await.map_err(Error::carried)?;
-        let response = http.send(request).await?;
-        if response.status() != StatusCode::UNAUTHORIZED {
-            return Ok(response);
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let had_secret = credential.is_some();
+            let error =
+                Error::Unauthorized { server: id, status: 401, had_secret, scopes: Vec::new() };
+            return Err(error.into());
         }
-        secret.iter().for_each(|secret| credentials.refused(secret));
-        Err(Error::Unauthorized {
-            server: id,
-            status: 401,
-            had_secret: secret.is_some(),
-            scopes: Vec::new(),
-        }
-        .carried())
+        Ok(response)
+    }
+
+    async fn agent_bearer(
+        &self,
+        id: &str,
+        credential: &str,
+        url: &Url,
+    ) -> Result<(Secret, HeaderValue), Error> {
+        let secret = self.credentials().resolve(credential, self.caller.as_deref()).await?;
+        secret.check_destination(url)?;
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", secret.expose()))
+            .map_err(|_| Error::unusable(id, "its credential has a character that HTTP forbids"))?;
+        bearer.set_sensitive(true);
+        Ok((secret, bearer))
     }
 
     /// What the card at `card_url` says, or why there is none.

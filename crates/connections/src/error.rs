@@ -1,8 +1,8 @@
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CallError, CarrierError, Outcome};
 use meshling_credentials as credentials;
 use meshling_mcp_relay as mcp;
 
-use crate::servers::Mendable;
+use crate::servers::SessionRejected;
 
 /// Why a connection could not be used. An MCP client's error converts into this, which brings out
 /// a cause such as a login that is needed.
@@ -54,6 +54,12 @@ impl Error {
     }
 }
 
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
+    }
+}
+
 impl From<Error> for CarrierError {
     fn from(error: Error) -> Self {
         error.carried()
@@ -63,7 +69,8 @@ impl From<Error> for CarrierError {
 impl From<mcp::Error> for Error {
     fn from(error: mcp::Error) -> Self {
         let mcp::Error::Carrier(cause) = &error else { return Self::Mcp(error) };
-        let own = cause.downcast_ref().or(cause.downcast_ref().map(|Mendable(own)| own)).cloned();
+        let own =
+            cause.downcast_ref().or(cause.downcast_ref().map(|SessionRejected(own)| own)).cloned();
         own.unwrap_or(Self::Mcp(error))
     }
 }

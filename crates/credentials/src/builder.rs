@@ -95,14 +95,14 @@ impl Builder {
         let Self { dir, variables, store_url, providers, http, is_guarded, clock } = self;
         let workspace = Workspace::open(dir, variables.clone()).await?;
         let store_url =
-            store_url.or_else(|| variables.filled("MESHLING_STORE_URL").map(Into::into));
+            store_url.or_else(|| variables.trimmed("MESHLING_STORE_URL").map(Into::into));
         let store = Arc::new(Store::open(workspace.dir(), store_url, &variables, clock).await?);
         let window = variables
             .parse("SWARMKIT_OAUTH_RUN_WINDOW_S")
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let audit = Audit::new(
             store.clone(),
-            variables.filled("SWARMKIT_ACCESS_AUDIT").is_some_and(|mode| mode == "sync"),
+            variables.trimmed("SWARMKIT_ACCESS_AUDIT").is_some_and(|mode| mode == "sync"),
         );
         let unguarded = Web::through(http);
         let web = if is_guarded { unguarded.clone().guarded() } else { unguarded.clone() };

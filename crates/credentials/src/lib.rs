@@ -24,7 +24,6 @@ mod refresh;
 mod resolver;
 mod store;
 mod templates;
-mod variables;
 mod workspace;
 
 pub use audit::AuditRecord;
@@ -33,11 +32,11 @@ pub use error::{Error, Problem};
 pub use expiry::{Expiry, Urgency};
 pub use login::{BrowserLogin, DeviceLogin, LoginRequest, Logout};
 pub use meshling_oauth::{Callback, Error as OAuthError, Provider, Web};
+pub use meshling_variables::Variables;
 pub use refresh::Refreshed;
 pub use resolver::{Credentials, Owner, OwnerChoice, Secret, SecretsProvider};
 pub use store::{ClientType, OAuthClient, StoredToken};
 pub use templates::Filled;
-pub use variables::Variables;
 pub use workspace::{
     AgentSkill, Config, Credential, Effect, Identity, Permission, Server, Skill, Source, Transport,
     Workspace,

@@ -226,12 +226,12 @@ impl Credentials {
 
     pub(crate) fn read_variable(&self, name: Option<&str>) -> Result<String, String> {
         let name = name.ok_or("config.env names no variable")?;
-        self.0.variables.filled(name).ok_or_else(|| format!("{name} is not set"))
+        self.0.variables.trimmed(name).ok_or_else(|| format!("{name} is not set"))
     }
 
     pub(crate) async fn read_file(&self, path: Option<&str>) -> Result<String, String> {
         let given = path.ok_or("config.path names no file")?;
-        let in_home = given.strip_prefix("~/").zip(self.0.variables.filled("HOME"));
+        let in_home = given.strip_prefix("~/").zip(self.0.variables.trimmed("HOME"));
         let path =
             in_home.map_or_else(|| given.into(), |(rest, home)| PathBuf::from(home).join(rest));
         let mut text = String::new();

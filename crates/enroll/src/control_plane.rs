@@ -3,85 +3,87 @@
 use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use meshling_carrier::{excerpt, urls::is_loopback, with_causes};
+use bytes::Bytes;
+use http::{
+    HeaderMap, Method, Request, Response, StatusCode,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE},
+};
+use meshling_authz::Token;
+use meshling_carrier::{BodyError, Direct, Http, excerpt, retry::retry_after, urls::is_loopback};
 use meshling_identity::{Challenge, ChallengeError};
 use meshling_wire::names::{
     CHALLENGE_SIGNATURE_HEADER, CHALLENGE_TIME_HEADER, PROTOBUF_MEDIA_TYPE,
 };
 use prost::Message;
-use reqwest::{
-    Client, Method, RequestBuilder, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, DATE, HeaderMap, RETRY_AFTER},
-    redirect,
-};
 use url::Url;
 
-use crate::{Clock, Error, state::blocking};
+use crate::{Clock, Error};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 1024 * 1024;
 
 /// The whole mesh shares one enrollment limiter, so a fleet that starts at once must queue.
 const MAX_BUSY_RETRIES: u32 = 30;
-const MAX_RETRY_AFTER: u64 = 30;
+const USUAL_RETRY_AFTER: Duration = Duration::from_secs(2);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct ControlPlane {
+    /// With no slash at its end.
     url: String,
-    client: Client,
+    base: Url,
+    http: Http,
     clock: Clock,
 }
 
+/// What a request carries besides its method and endpoint.
+#[derive(Default)]
+pub(crate) struct Contents<'a> {
+    pub(crate) query: Option<(&'static str, String)>,
+    pub(crate) bearer: Option<&'a Token>,
+    /// For the headers. Some messages have a challenge inside them instead.
+    pub(crate) challenge: Option<Challenge>,
+    pub(crate) body: Option<Vec<u8>>,
+}
+
+impl Contents<'_> {
+    pub(crate) fn message(message: &impl Message) -> Self {
+        Self { body: Some(message.encode_to_vec()), ..Self::default() }
+    }
+}
+
 impl ControlPlane {
-    pub(crate) async fn new(text: &str, allow_insecure: bool, clock: Clock) -> Result<Self, Error> {
+    pub(crate) fn new(text: &str, allow_insecure: bool, clock: Clock) -> Result<Self, Error> {
         let url = text.trim().trim_end_matches('/').to_owned();
-        let parsed = checked_url(&url, allow_insecure)?;
-        // A redirect would carry the token to an origin that it was not meant for.
-        let mut builder = Client::builder().redirect(redirect::Policy::none());
-        if is_loopback(&parsed) {
-            builder = builder.no_proxy();
-        }
-        if parsed.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        // Building reads the system's certificates.
-        let client =
-            blocking(move || builder.build().map_err(|error| Error::Config(with_causes(&error))))
-                .await?;
-        Ok(Self { url, client, clock })
+        let base = checked_url(&url, allow_insecure)?;
+        Ok(Self { url, base, http: Http::new(Direct::proxying_plain_http()), clock })
     }
 
     pub(crate) fn url(&self) -> &str {
         &self.url
     }
 
-    /// One exchange. `complete` finishes the request, signing any challenge at the time given.
-    pub(crate) async fn call<M: Message + Default>(
+    /// One exchange. `contents` is asked for each attempt, and signs any challenge at the time given.
+    pub(crate) async fn call<'a, M: Message + Default>(
         &self,
         method: Method,
         endpoint: &'static str,
-        complete: impl Fn(RequestBuilder, SystemTime) -> RequestBuilder,
+        contents: &(dyn Fn(SystemTime) -> Contents<'a> + Sync),
     ) -> Result<M, Error> {
-        decode(endpoint, &self.call_raw(method, endpoint, complete).await?)
+        decode(endpoint, &self.call_raw(method, endpoint, contents).await?)
     }
 
-    pub(crate) async fn call_raw(
+    pub(crate) async fn call_raw<'a>(
         &self,
         method: Method,
         endpoint: &'static str,
-        complete: impl Fn(RequestBuilder, SystemTime) -> RequestBuilder,
-    ) -> Result<Vec<u8>, Error> {
+        contents: &(dyn Fn(SystemTime) -> Contents<'a> + Sync),
+    ) -> Result<Bytes, Error> {
         let (mut server_time, mut busy_retries) = (None, 0);
         loop {
-            let request = self.client.request(method.clone(), format!("{}{endpoint}", self.url));
-            let request = complete(
-                request.header(ACCEPT, PROTOBUF_MEDIA_TYPE),
-                server_time.unwrap_or(self.clock.now()),
-            );
-            let sent = tokio::time::timeout(TIMEOUT, self.send(endpoint, request)).await;
-            let (status, headers, body) =
-                sent.map_err(|_| self.unreachable(format!("no answer within {TIMEOUT:?}")))??;
+            let contents = contents(server_time.unwrap_or(self.clock.now()));
+            let (head, body) = self.send(method.clone(), endpoint, contents).await?.into_parts();
+            let status = head.status;
             if status.is_success() {
                 return Ok(body);
             }
@@ -90,16 +92,16 @@ impl ControlPlane {
                 && message.contains(&ChallengeError::Stale.to_string());
             if is_stale
                 && server_time.is_none()
-                && let Some(date) = date(&headers)
+                && let Some(date) = date(&head.headers)
             {
                 tracing::warn!("this machine's clock is over 5 minutes from the control plane's");
                 server_time = Some(date);
             } else if status == StatusCode::TOO_MANY_REQUESTS && busy_retries < MAX_BUSY_RETRIES {
-                (server_time, busy_retries) = (None, busy_retries + 1);
-                tokio::time::sleep(
-                    retry_after(&headers).mul_f64(1.0 + rand::random::<f64>() / 2.0),
-                )
-                .await;
+                server_time = None;
+                busy_retries += 1;
+                let asked = retry_after(&head.headers).unwrap_or(USUAL_RETRY_AFTER);
+                let jitter = 1.0 + rand::random::<f64>() / 2.0;
+                tokio::time::sleep(asked.min(MAX_RETRY_AFTER).mul_f64(jitter)).await;
             } else {
                 let message = match status.is_redirection() {
                     true => "redirects are not followed; use the URL that it leads to".into(),
@@ -112,25 +114,42 @@ impl ControlPlane {
 
     async fn send(
         &self,
+        method: Method,
         endpoint: &'static str,
-        request: RequestBuilder,
-    ) -> Result<(StatusCode, HeaderMap, Vec<u8>), Error> {
-        let response = request.send().await;
-        let response =
-            response.map_err(|error| self.unreachable(with_causes(&error.without_url())))?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        match Limited::new(reqwest::Body::from(response), MAX_ANSWER).collect().await {
-            Ok(body) => Ok((status, headers, body.to_bytes().into())),
-            Err(error) if error.is::<LengthLimitError>() => Err(Error::bad_answer(
-                endpoint,
-                format!("it is over the limit of {MAX_ANSWER} bytes"),
-            )),
-            Err(error) => Err(self.unreachable(with_causes(&*error))),
+        contents: Contents<'_>,
+    ) -> Result<Response<Bytes>, Error> {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}{endpoint}", self.base.path().trim_end_matches('/')));
+        if let Some((name, value)) = &contents.query {
+            url.query_pairs_mut().append_pair(name, value);
         }
-    }
-
-    fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { url: self.url.clone(), cause }
+        let mut request =
+            Request::builder().method(method).uri(url.as_str()).header(ACCEPT, PROTOBUF_MEDIA_TYPE);
+        if let Some(token) = contents.bearer {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.to_base64()));
+        }
+        if let Some(challenge) = &contents.challenge {
+            request = request
+                .header(CHALLENGE_TIME_HEADER, challenge.unix_ms)
+                .header(CHALLENGE_SIGNATURE_HEADER, URL_SAFE_NO_PAD.encode(&challenge.signature));
+        }
+        if contents.body.is_some() {
+            request = request.header(CONTENT_TYPE, PROTOBUF_MEDIA_TYPE);
+        }
+        let mut request =
+            request.body(contents.body.unwrap_or_default().into()).map_err(|error| {
+                Error::Config(format!("the control plane URL is not usable: {error}"))
+            })?;
+        if let Some(bearer) = request.headers_mut().get_mut(AUTHORIZATION) {
+            bearer.set_sensitive(true);
+        }
+        let response = self.http.fetch(TIMEOUT, MAX_ANSWER, request).await;
+        response.map_err(|error| match error.downcast_ref() {
+            Some(BodyError::TooLarge(limit)) => {
+                Error::bad_answer(endpoint, format!("it is over the limit of {limit} bytes"))
+            }
+            _ => Error::Unreachable { url: self.url.clone(), cause: error.to_string() },
+        })
     }
 }
 
@@ -141,16 +160,6 @@ pub(crate) fn decode<M: Message + Default>(
     M::decode(body).map_err(|error| {
         Error::bad_answer(endpoint, format!("{error}; is this a control plane's URL?"))
     })
-}
-
-pub(crate) fn with_body(request: RequestBuilder, message: &impl Message) -> RequestBuilder {
-    request.header(CONTENT_TYPE, PROTOBUF_MEDIA_TYPE).body(message.encode_to_vec())
-}
-
-pub(crate) fn with_challenge(request: RequestBuilder, challenge: &Challenge) -> RequestBuilder {
-    request
-        .header(CHALLENGE_TIME_HEADER, challenge.unix_ms)
-        .header(CHALLENGE_SIGNATURE_HEADER, URL_SAFE_NO_PAD.encode(&challenge.signature))
 }
 
 /// A server's words, short and on one line.
@@ -180,9 +189,4 @@ fn checked_url(text: &str, allow_insecure: bool) -> Result<Url, Error> {
 
 fn date(headers: &HeaderMap) -> Option<SystemTime> {
     httpdate::parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()
-}
-
-fn retry_after(headers: &HeaderMap) -> Duration {
-    let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(2).min(MAX_RETRY_AFTER))
 }

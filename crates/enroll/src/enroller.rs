@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
+use http::Method;
 use meshling_authz::{Denial, Policy, Token};
 use meshling_identity::{Challenge, Domain, Identity, PublicKey};
 use meshling_wire::{
@@ -9,12 +11,12 @@ use meshling_wire::{
     pb::{self, EnrollmentStatus},
     time::{self, Timestamp},
 };
-use reqwest::Method;
+use prost::Message;
 use secrecy::ExposeSecret;
 
 use crate::{
     Clock, Credential, Enrollment, Error,
-    control_plane::{ControlPlane, decode, quoted, with_body, with_challenge},
+    control_plane::{Contents, ControlPlane, decode, quoted},
     proof::{Proof, Source},
     trust::{self, TrustError},
 };
@@ -98,7 +100,7 @@ impl Enroller {
         };
         let answer: pb::TokenRefreshResponse = self
             .plane
-            .call(Method::POST, ENDPOINT, |request, now| {
+            .call(Method::POST, ENDPOINT, &|now| {
                 let challenge = Challenge::sign(&self.identity, Domain::Refresh, now);
                 let body = pb::TokenRefreshRequest {
                     challenge_signature: challenge.signature,
@@ -106,7 +108,7 @@ impl Enroller {
                     peer_id: self.identity.peer_id().to_string(),
                     jwt: jwt.as_ref().map(|jwt| jwt.expose_secret().into()).unwrap_or_default(),
                 };
-                with_body(request.bearer_auth(old.token.to_base64()), &body)
+                Contents { bearer: Some(&old.token), ..Contents::message(&body) }
             })
             .await?;
         if !answer.error_message.is_empty() {
@@ -145,7 +147,7 @@ impl Enroller {
     }
 
     pub(crate) async fn keys(&self, trusted: &[PublicKey]) -> Result<Vec<PublicKey>, Error> {
-        let answer = self.plane.call(Method::GET, "/keys", |request, _| request).await?;
+        let answer = self.plane.call(Method::GET, "/keys", &|_| Contents::default()).await?;
         trust::verify_keys(&answer, trusted, self.clock().now()).map_err(|error| match error {
             TrustError::Untrusted => Error::CredentialRetired(
                 "the control plane no longer has any key that this member trusts".into(),
@@ -155,7 +157,7 @@ impl Enroller {
     }
 
     pub(crate) async fn info(&self) -> Result<pb::ControlPlaneInfoResponse, Error> {
-        self.plane.call(Method::GET, "/info", |request, _| request).await
+        self.plane.call(Method::GET, "/info", &|_| Contents::default()).await
     }
 
     pub(crate) async fn policy(&self, token: &Token) -> Result<Policy, Error> {
@@ -190,21 +192,16 @@ impl Enroller {
         token: &Token,
         catalog: &pb::NodeCatalogReport,
     ) -> Result<(), Error> {
-        let sent = self.plane.call_raw(Method::POST, "/nodes/catalog", |request, now| {
-            with_body(self.as_member(request, Domain::Catalog, token, now), catalog)
-        });
-        sent.await.map(drop)
+        let contents = |now| Contents {
+            body: Some(catalog.encode_to_vec()),
+            ..self.as_member(Domain::Catalog, token, now)
+        };
+        self.plane.call_raw(Method::POST, "/nodes/catalog", &contents).await.map(drop)
     }
 
-    fn as_member(
-        &self,
-        request: reqwest::RequestBuilder,
-        domain: Domain,
-        token: &Token,
-        now: std::time::SystemTime,
-    ) -> reqwest::RequestBuilder {
+    fn as_member<'a>(&self, domain: Domain, token: &'a Token, now: SystemTime) -> Contents<'a> {
         let challenge = Challenge::sign(&self.identity, domain, now);
-        with_challenge(request.bearer_auth(token.to_base64()), &challenge)
+        Contents { bearer: Some(token), challenge: Some(challenge), ..Contents::default() }
     }
 
     async fn read_as_member(
@@ -212,12 +209,8 @@ impl Enroller {
         endpoint: &'static str,
         domain: Domain,
         token: &Token,
-    ) -> Result<Vec<u8>, Error> {
-        self.plane
-            .call_raw(Method::GET, endpoint, |request, now| {
-                self.as_member(request, domain, token, now)
-            })
-            .await
+    ) -> Result<Bytes, Error> {
+        self.plane.call_raw(Method::GET, endpoint, &|now| self.as_member(domain, token, now)).await
     }
 
     async fn bootstrap(
@@ -227,7 +220,7 @@ impl Enroller {
     ) -> Result<pb::EnrollResponse, Error> {
         let mut answer: pb::BootstrapEnrollResponse = self
             .plane
-            .call(Method::POST, "/enroll", |request, now| {
+            .call(Method::POST, "/enroll", &|now| {
                 let common = self.application(Domain::Enroll, now);
                 let body = pb::BootstrapEnrollRequest {
                     bootstrap_token: token.into(),
@@ -238,7 +231,7 @@ impl Enroller {
                     challenge_unix_ms: common.challenge_unix_ms,
                     challenge_signature: common.challenge_signature,
                 };
-                with_body(request, &body)
+                Contents::message(&body)
             })
             .await?;
         // An approval given while this member was not running has used the token up.
@@ -285,9 +278,10 @@ impl Enroller {
 
     async fn approval(&self) -> Result<pb::BootstrapEnrollResponse, Error> {
         self.plane
-            .call(Method::GET, "/enroll/status", |request, now| {
-                let request = request.query(&[("peer_id", self.identity.peer_id())]);
-                with_challenge(request, &Challenge::sign(&self.identity, Domain::EnrollStatus, now))
+            .call(Method::GET, "/enroll/status", &|now| Contents {
+                query: Some(("peer_id", self.identity.peer_id().to_string())),
+                challenge: Some(Challenge::sign(&self.identity, Domain::EnrollStatus, now)),
+                ..Contents::default()
             })
             .await
     }
@@ -295,14 +289,11 @@ impl Enroller {
     async fn register(&self, jwt: &str) -> Result<pb::EnrollResponse, Error> {
         let answer: pb::EnrollResponse = self
             .plane
-            .call(Method::POST, "/register", |request, now| {
-                with_body(
-                    request,
-                    &pb::EnrollRequest {
-                        jwt: jwt.into(),
-                        ..self.application(Domain::Register, now)
-                    },
-                )
+            .call(Method::POST, "/register", &|now| {
+                Contents::message(&pb::EnrollRequest {
+                    jwt: jwt.into(),
+                    ..self.application(Domain::Register, now)
+                })
             })
             .await?;
         if answer.error_message.is_empty() {

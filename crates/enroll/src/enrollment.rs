@@ -7,6 +7,7 @@ use std::{
 
 use meshling_authz::Denial;
 use meshling_identity::{Identity, PeerId};
+use meshling_variables::Settings;
 use meshling_wire::{Labels, names::NODE_ROLE};
 
 use crate::{
@@ -63,27 +64,24 @@ impl Enrollment {
     /// | `AGENTMESH_STATE_DIR` | by default `.config/agentmesh/mcp` in the home directory |
     /// | `AGENTMESH_INSECURE_CONTROL_PLANE` | `true` allows `http://` beyond loopback |
     pub fn from_env() -> Result<Self, Error> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let settings = Settings::process();
         let invalid = |message: &str| Error::Config(message.into());
 
-        let url = variable("AGENTMESH_CONTROL_PLANE_URL").ok_or_else(|| {
+        let url = settings.get("AGENTMESH_CONTROL_PLANE_URL").ok_or_else(|| {
             invalid("AGENTMESH_CONTROL_PLANE_URL is not set; `meshling dev mesh` starts a mesh to try, and prints it")
         })?;
-        let allow_insecure = match variable("AGENTMESH_INSECURE_CONTROL_PLANE") {
-            Some(value) if value == "true" || value == "1" => true,
-            Some(value) if value != "false" && value != "0" => {
-                return Err(invalid("AGENTMESH_INSECURE_CONTROL_PLANE must be true or false"));
-            }
-            _ => false,
-        };
-        let state_dir = variable("AGENTMESH_STATE_DIR")
+        let allow_insecure = settings
+            .flag("AGENTMESH_INSECURE_CONTROL_PLANE")
+            .map_err(|error| invalid(&error.to_string()))?;
+        let state_dir = settings
+            .path("AGENTMESH_STATE_DIR")
             .map(PathBuf::from)
             .or_else(|| Some(env::home_dir()?.join(".config/agentmesh/mcp")))
             .ok_or_else(|| invalid("there is no home directory, so set AGENTMESH_STATE_DIR"))?;
 
-        let enrollment =
-            Self::new(url.to_string_lossy()).allow_insecure(allow_insecure).state_dir(state_dir);
-        match (variable("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), variable("AGENTMESH_JWT_PATH")) {
+        let enrollment = Self::new(url).allow_insecure(allow_insecure).state_dir(state_dir);
+        match (settings.path("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), settings.path("AGENTMESH_JWT_PATH"))
+        {
             (Some(_), Some(_)) => {
                 Err(invalid("set AGENTMESH_BOOTSTRAP_TOKEN_PATH or AGENTMESH_JWT_PATH, not both"))
             }
@@ -184,7 +182,7 @@ impl Enrollment {
     /// future is dropped, a later attempt asks as the same peer.
     pub async fn enroll(self) -> Result<Member, Error> {
         self.labels.validate()?;
-        let plane = ControlPlane::new(&self.url, self.allow_insecure, self.clock.clone()).await?;
+        let plane = ControlPlane::new(&self.url, self.allow_insecure, self.clock.clone())?;
         let Some(path) = self.state_dir.clone() else {
             let enroller = Enroller::new(Identity::generate(), plane, self);
             let credential = enroller

@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Read, Write},
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
 
+use meshling_atomic_file::replace_under_lock;
 use meshling_authz::Denial;
 use meshling_identity::Identity;
 
@@ -152,25 +153,14 @@ impl Writer {
 
     /// Runs to its end, lock in hand, even if the caller stops waiting.
     async fn save(&self, name: &str, contents: Vec<u8>) -> Result<(), Error> {
-        let (dir, path, lock) = (self.dir.clone(), self.dir.join(name), self.lock.clone());
+        let path = self.dir.join(name);
+        let lock = self.lock.clone();
         blocking(move || {
             let _held = lock;
-            replace(&dir, &path, &contents).map_err(Error::storage("save", &path))
+            replace_under_lock(&path, &contents).map_err(Error::storage("save", &path))
         })
         .await
     }
-}
-
-fn replace(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
-    // One fixed name, so that a process that is killed leaves no pile of old secrets behind.
-    let temporary = path.with_added_extension("tmp");
-    let mut file = private().truncate(true).open(&temporary)?;
-    file.write_all(contents)?;
-    file.sync_all()?;
-    fs::rename(temporary, path)?;
-    #[cfg(unix)]
-    File::open(dir)?.sync_all()?;
-    Ok(())
 }
 
 fn parse<T>(
@@ -191,16 +181,11 @@ fn parse<T>(
 }
 
 fn open_lock(path: &Path) -> Result<File, Error> {
-    private().truncate(false).open(path).map_err(Error::storage("open", path))
-}
-
-/// For writing a file that only its owner can read.
-fn private() -> fs::OpenOptions {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.create(true).write(true);
-    options
+    options.create(true).write(true).truncate(false);
+    options.open(path).map_err(Error::storage("open", path))
 }
 
 fn acquired(attempt: Result<(), TryLockError>, dir: &Path) -> Result<bool, Error> {

@@ -28,14 +28,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A call that may have run is never sent again. Every error has an [`Outcome`] that tells "never
-//! sent", "refused" and "may have run" apart.
+//! A call that may have run is never sent again. Every call's error is a [`CallError`], whose
+//! [`Outcome`] tells "never sent", "refused" and "may have run" apart.
 
 #[cfg(feature = "connections")]
 pub use connections::Connections;
 #[cfg(feature = "mesh")]
 pub use mesh::{Caller, Mesh, Peer, PeerId};
-pub use meshling_carrier::{CarrierError, Outcome, Turn};
+pub use meshling_carrier::{CallError, CarrierError, Outcome, Turn};
 pub use serde_json::json;
 #[cfg(feature = "swarmd")]
 pub use swarmd::Swarmd;
@@ -69,29 +69,46 @@ pub mod mcp {
 /// Reaching the servers and agents of a workspace directly.
 #[cfg(feature = "connections")]
 pub mod connections {
-    pub use meshling_connections::*;
+    pub use meshling_connections::{
+        Connections, Error, Overview, Server, Standing, Status, credentials,
+    };
 }
 
 /// Being a member of an Agent Mesh.
 #[cfg(feature = "mesh")]
 pub mod mesh {
-    pub use meshling_session::*;
+    pub use meshling_session::{
+        Addressee, Builder, Caller, Clock, ConnectError, Credential, Denial, EnrollError,
+        Enrollment, Error, FrameError, HttpClient, Ingress, LabelError, Labels, Limits, Listing,
+        Member, Mesh, Offer, PathError, Peer, PeerId, PublicKey, Resolver, RouterStatus,
+        SavedState, Service, ServiceError, ServiceType, Serving, Status, SyncReport, Task,
+        TaskError, TaskRule, Token, TransportOptions, Tuning, Verified,
+    };
 }
 
 /// Sending spans and logs to an OTLP collector, or to Swarmd.
 #[cfg(feature = "otlp")]
 pub mod telemetry {
-    pub use meshling_telemetry::*;
+    pub use meshling_telemetry::{Error, Telemetry};
 }
 
 /// One catalogue of tools and agents from all three ways, for your code or for an MCP harness.
 #[cfg(feature = "toolbox")]
 pub mod toolbox {
-    pub use meshling_toolbox::*;
+    #[cfg(feature = "mesh")]
+    pub use meshling_toolbox::MeshSource;
+    pub use meshling_toolbox::{
+        BoxFuture, BoxStream, Builder, Call, Catalog, Entry, Error, Failure, Group, ModelServer,
+        Models, Notice, Source, Toolbox, User,
+    };
 }
 
 /// Being an agent on Swarmd.
 #[cfg(feature = "swarmd")]
 pub mod swarmd {
-    pub use meshling_swarmd::*;
+    pub use meshling_swarmd::{
+        Admin, AgentDirectory, Api, Audience, Builder, CardRefresh, Change, Credentials,
+        Environment, Error, LlmGateway, McpRelay, McpServer, Models, Platform, Refresh, Server,
+        Subscription, Swarmd, Token, TokenError, Uuid, Visibility, correlate, webhook,
+    };
 }

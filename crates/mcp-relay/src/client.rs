@@ -47,8 +47,8 @@ pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     /// A session that may be used now. It is asked for every request, so it should reuse them.
     fn session(&self) -> BoxFuture<'_, Result<Session, Error>>;
 
-    /// Whether this refusal of a request has made it ready to supply a better session, as with a
-    /// new token. The request then gets one more try.
+    /// Whether a request that was refused in this way may be retried once on a new session, for
+    /// example with another provider.
     fn is_mendable(&self, _refusal: &Error) -> bool {
         false
     }
@@ -84,7 +84,6 @@ pub struct Client(Arc<dyn Carrier>);
 
 impl Client {
     /// A client on the sessions that `carrier` supplies.
-    #[doc(hidden)]
     pub fn new(carrier: impl Carrier) -> Self {
         Self(Arc::new(carrier))
     }

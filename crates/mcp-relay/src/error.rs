@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use meshling_carrier::{CarrierError, Outcome, redacted};
+use meshling_carrier::{CallError, CarrierError, Outcome, redacted};
 
 use crate::{
     MAX_MESSAGE,
@@ -74,16 +74,14 @@ impl Error {
         matches!(self, Self::Rpc { code: DENIED, .. } | Self::Status { status: 401 | 403, .. })
     }
 
-    /// Whether the server turned the request away because it is stopping.
-    #[doc(hidden)]
+    /// Whether the server turned the request away because it is stopping. Another may take it.
     pub fn is_stopped(&self) -> bool {
         matches!(self, Self::Rpc { code: STOPPED, .. })
     }
 
-    /// The same, with each of `secrets` taken out of what the server said.
+    /// Takes each of `secrets` out of what the server said.
     #[must_use]
-    #[doc(hidden)]
-    pub fn without(self, secrets: &[String]) -> Self {
+    pub fn redacted(self, secrets: &[String]) -> Self {
         let clean = |text: String| redacted(text, secrets);
         match self {
             Self::Rpc { code, message, data } => {
@@ -99,5 +97,11 @@ impl Error {
     /// Whether calling again could make the tool run twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }

@@ -5,7 +5,7 @@ use rmcp::{
     model::{ErrorCode, Extensions},
 };
 
-/// The mesh's code for a request that the caller's token does not allow.
+/// For a request that the caller may not make. Other SDKs' gates send this code too.
 pub(crate) const DENIED: i32 = 1001;
 /// Our own, for a caller that is over its limits.
 pub(crate) const BUSY: i32 = 1429;

@@ -21,8 +21,8 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// What is known of the call: on a mesh its `Caller`, and over MCP the client's
-    /// [`Peer`](rmcp::Peer).
+    /// What is known of the call: whatever its [`Gate`](crate::Gate) has added, such as a verified
+    /// caller, and over MCP the client's [`Peer`](rmcp::Peer).
     pub fn get<T: Send + Sync + 'static>(&self) -> Option<&T> {
         self.extensions.get()
     }
@@ -37,15 +37,14 @@ impl Invocation {
         self.on_progress.is_some()
     }
 
-    /// The same call, with something for [`get`](Self::get) to find.
+    /// Adds something for the tool to find with [`get`](Self::get).
     #[must_use]
-    #[doc(hidden)]
     pub fn with(mut self, value: impl Clone + Send + Sync + 'static) -> Self {
         self.extensions.insert(value);
         self
     }
 
-    /// The same call, with its progress going to `report`, which must not block.
+    /// Sends the call's progress to `report`, which must not block.
     #[must_use]
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { on_progress: Some(Arc::new(report)), ..self }

@@ -41,6 +41,7 @@ mod server;
 mod session;
 mod stdio;
 mod tracking;
+mod transport;
 mod upstream;
 
 pub use self::http::HttpTransport;
@@ -51,6 +52,7 @@ pub use framed::{FramedTransport, MAX_MESSAGE};
 pub use functions::Functions;
 pub use gate::{Gate, Refusal, Step};
 pub use invocation::Invocation;
+pub use meshling_carrier::{Body, BoxError, CallError, CarrierError, HttpService, Outcome};
 pub use pool::{Pool, PoolLimits, Seat};
 pub use result::{Progress, ToolResult};
 pub use rmcp::{self, model::Tool};

@@ -17,7 +17,6 @@ use rmcp::{
         ClientInitializeError, ClientLifecycleMode, PeerRequestOptions, RunningService,
         serve_client_with_lifecycle,
     },
-    transport::Transport,
 };
 use serde_json::Value;
 use tokio::{process::Command, sync::watch};
@@ -29,6 +28,7 @@ use crate::{
     framed::Fault,
     legacy_sse, stdio,
     tracking::{Tracked, Tracker},
+    transport::ClientTransport,
 };
 
 const CLOSED_EARLY: &str = "the server closed the stream; it may not have this service";
@@ -47,7 +47,7 @@ struct Shared {
     closed: CancellationToken,
     fault: Fault,
     is_http: bool,
-    secrets: OnceLock<Vec<String>>,
+    secrets: OnceLock<Box<dyn Fn() -> Vec<String> + Send + Sync>>,
     tools_changed: watch::Receiver<()>,
 }
 
@@ -73,7 +73,7 @@ impl Opening {
 }
 
 impl Session {
-    /// Opens with `initialize`, which every server behind a mesh understands.
+    /// Opens with `initialize`, on a stream of frames.
     pub async fn over_frames(transport: FramedTransport) -> Result<Self, Error> {
         Self::over_frames_within(transport, FRAMED_START).await
     }
@@ -137,7 +137,13 @@ impl Session {
 
     /// Keeps these out of its errors, should the server quote them.
     pub fn hide(&self, secrets: Vec<String>) {
-        self.0.secrets.get_or_init(|| secrets);
+        self.hide_with(move || secrets.clone());
+    }
+
+    /// Keeps secrets that may be renewed out of its errors: `secrets` is asked at each failure.
+    /// Only the first call of this or [`hide`](Self::hide) counts.
+    pub fn hide_with(&self, secrets: impl Fn() -> Vec<String> + Send + Sync + 'static) {
+        self.0.secrets.get_or_init(|| Box::new(secrets));
     }
 
     /// Whether its requests repeat their arguments in headers.
@@ -185,7 +191,7 @@ impl Session {
         opening: Opening,
     ) -> BoxFuture<'static, Result<Self, Error>> {
         let fault = transport.fault.clone();
-        Box::pin(Self::start(transport, ended, fault, opening))
+        Box::pin(Self::start(ClientTransport::Framed(transport), ended, fault, opening))
     }
 
     fn start_http(
@@ -193,11 +199,11 @@ impl Session {
         opening: Opening,
     ) -> BoxFuture<'static, Result<Self, Error>> {
         let ended = transport.forgotten();
-        Box::pin(Self::start(transport, ended, Fault::default(), opening))
+        Box::pin(Self::start(ClientTransport::Http(transport), ended, Fault::default(), opening))
     }
 
     async fn start(
-        transport: impl Transport<RoleClient> + 'static,
+        transport: ClientTransport,
         ended: CancellationToken,
         fault: Fault,
         opening: Opening,
@@ -265,7 +271,7 @@ impl Session {
             if error.is_stopped() {
                 self.0.ended.cancel();
             }
-            error.without(self.0.secrets.get().map_or(&[], Vec::as_slice))
+            error.redacted(&self.0.secrets.get().map(|secrets| secrets()).unwrap_or_default())
         })
     }
 

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use meshling_carrier::{Body, Direct, urls};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -24,8 +24,6 @@ use self::seats::Seats;
 
 use crate::{Error, FramedTransport, Gate, HttpTransport, Session, stdio};
 
-/// One that is inherited must not pass for what is known of a caller.
-const CALLER_VARIABLES: [&str; 3] = ["X_PEER_ID", "X_MESH_ROLES", "X_MESH_PRINCIPAL"];
 const MAX_CHILDREN: usize = 64;
 const MAX_HTTP_SESSIONS: usize = 1024;
 const URL_PROBE: Duration = Duration::from_secs(2);
@@ -35,6 +33,7 @@ const COMMAND_PROBE: Duration = Duration::from_mins(1);
 /// An MCP server at a URL or behind a command, to which callers' messages are passed.
 pub struct Upstream {
     place: Place,
+    caller_headers: Vec<HeaderName>,
     seats: Seats,
     /// No caller gets more than half of them.
     shares: Mutex<HashMap<Vec<HeaderValue>, Weak<Seats>>>,
@@ -63,9 +62,15 @@ impl Upstream {
         Self::new(Place::Command(Box::new(command)), MAX_CHILDREN)
     }
 
+    /// Names every header that may describe a caller to [`serve`](Self::serve). A command does not
+    /// inherit their variables from this process, where they could pass for a caller's.
+    #[must_use]
+    pub fn with_caller_headers(self, names: impl IntoIterator<Item = HeaderName>) -> Self {
+        Self { caller_headers: names.into_iter().collect(), ..self }
+    }
+
     /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is
-    /// sent `caller` as headers, and a command gets them as variables, such as `X_PEER_ID`.
-    #[doc(hidden)]
+    /// sent `caller` as headers, and a command gets them as variables: `X_USER` for `x-user`.
     pub async fn serve(&self, transport: FramedTransport, gate: impl Gate, caller: &HeaderMap) {
         relay::run(self, transport, gate, caller).await;
     }
@@ -93,7 +98,13 @@ impl Upstream {
 
     fn new(place: Place, max_sessions: usize) -> Self {
         let (shares, has_worked) = Default::default();
-        Self { place, seats: Seats::new(max_sessions), shares, has_worked }
+        Self {
+            place,
+            caller_headers: Vec::new(),
+            seats: Seats::new(max_sessions),
+            shares,
+            has_worked,
+        }
     }
 
     fn seats_of(&self, caller: &HeaderMap) -> Arc<Seats> {
@@ -118,17 +129,20 @@ impl Upstream {
             }
             Place::Command(command) => {
                 let mut command = command();
-                for name in CALLER_VARIABLES {
-                    command.env_remove(name);
+                for name in &self.caller_headers {
+                    command.env_remove(variable_of(name));
                 }
                 for (name, value) in caller {
-                    let name = name.as_str().to_ascii_uppercase().replace('-', "_");
-                    command.env(name, &*String::from_utf8_lossy(value.as_bytes()));
+                    command.env(variable_of(name), &*String::from_utf8_lossy(value.as_bytes()));
                 }
                 stdio::spawn(command.into(), None)
             }
         }
     }
+}
+
+fn variable_of(header: &HeaderName) -> String {
+    header.as_str().to_ascii_uppercase().replace('-', "_")
 }
 
 impl fmt::Debug for Upstream {

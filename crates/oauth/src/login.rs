@@ -1,11 +1,10 @@
 //! A login in a browser, with PKCE.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use meshling_carrier::excerpt;
-use oauth2::{
-    AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, Scope, basic::BasicClient,
-};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::{Client, Error, Grant, Provider, Tokens, Web, client::exposed, web::secure};
@@ -55,35 +54,45 @@ impl Provider {
             return Err(Error::Unsafe(format!("{} does not offer PKCE with S256", self.issuer)));
         }
         let redirect_uri = secure("the redirect URI", redirect_uri.as_str())?;
-        let endpoint = self
+        let mut url = self
             .endpoint("authorization_endpoint")?
             .ok_or_else(|| Error::NoMetadata(self.issuer.clone()))?;
-        let ((challenge, verifier), scopes) =
-            (PkceCodeChallenge::new_random_sha256_len(64), self.scopes_to_ask());
-        let builder = BasicClient::new(ClientId::new(client.id.clone()))
-            .set_auth_uri(AuthUrl::from_url(endpoint))
-            .set_redirect_uri(RedirectUrl::from_url(redirect_uri.clone()));
-        let (mut url, state) = builder
-            .authorize_url(|| CsrfToken::new_random_len(24))
-            .set_pkce_challenge(challenge)
-            .add_scopes(scopes.iter().cloned().map(Scope::new))
-            .url();
+        let state = random_text::<24>();
+        let verifier = random_text::<64>();
+        let scopes = self.scopes_to_ask();
         // OpenID Connect ignores `offline_access` without this.
         let consent =
             scopes.iter().any(|scope| scope == "offline_access").then_some(("prompt", "consent"));
         url.query_pairs_mut()
+            .append_pair("response_type", "code")
+            .append_pair("client_id", &client.id)
+            .append_pair("state", &state)
+            .append_pair("code_challenge", &code_challenge(&verifier))
+            .append_pair("code_challenge_method", "S256")
+            .append_pair("redirect_uri", redirect_uri.as_str())
+            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))))
             .extend_pairs(self.resource.as_deref().map(|resource| ("resource", resource)))
             .extend_pairs(consent);
         Ok(Login {
             url,
-            state: state.into_secret(),
+            state,
             grant: self.grant(client)?,
             scopes,
             redirect_uri,
-            verifier: Some(verifier.into_secret().into()),
+            verifier: Some(verifier.into()),
             expects_issuer: self.metadata["authorization_response_iss_parameter_supported"] == true,
         })
     }
+}
+
+/// `BYTES` from a cryptographic generator, in characters that PKCE allows.
+fn random_text<const BYTES: usize>() -> String {
+    URL_SAFE_NO_PAD.encode(rand::random::<[u8; BYTES]>())
+}
+
+/// PKCE's `S256`.
+fn code_challenge(verifier: &str) -> String {
+    URL_SAFE_NO_PAD.encode(Sha256::digest(verifier))
 }
 
 impl Login {
@@ -119,5 +128,16 @@ impl Login {
         let mut tokens = self.grant.ask(web, &fields).await?;
         tokens.scopes.get_or_insert_with(|| self.scopes.clone());
         Ok(tokens)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_challenge_is_that_of_rfc_7636_appendix_b() {
+        assert_eq!(
+            super::code_challenge("dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk"),
+            "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM"
+        );
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use meshling_authz::{Denial, TaskError};
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CallError, CarrierError, Outcome};
 use meshling_identity::PeerId;
 use meshling_wire::{LabelError, Service, ServiceError, frame::FrameError, path::PathError};
 
@@ -97,6 +97,12 @@ impl Error {
     /// Whether sending the request again could make it run twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }
 

@@ -8,15 +8,14 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode, Uri};
 use meshling_carrier::{
-    Body, CarrierError, HeadTimeout, Http, Outcome, Turn,
+    Body, CarrierError, HeadTimeout, Http, Turn,
     retry::{is_harmless, with_retries},
     urls::{http_url, without_secrets},
 };
-use meshling_tokens::{Audience, BearerSource, Token, Tokens, send_authorized};
+use meshling_tokens::{Audience, BearerSource, Token, Tokens, buffered, send_authorized};
 use parking_lot::RwLock;
 use url::Origin;
 
@@ -24,8 +23,6 @@ use crate::{Credentials, Error, credentials::Identity};
 
 /// For a tool, an agent or a model, all of which may think for a while.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(5);
-/// A request is kept whole, since a 401 means sending it again.
-const MAX_REQUEST: usize = 32 * 1024 * 1024;
 
 /// The audience of the registry, the A2A relay and the LLM gateway.
 #[derive(Debug)]
@@ -230,13 +227,4 @@ impl<A: Audience> BearerSource for Caller<'_, A> {
     fn refused(&self, token: &Token<A>) {
         token.evict();
     }
-}
-
-async fn buffered(request: Request<Body>) -> Result<Request<Bytes>, CarrierError> {
-    let (head, body) = request.into_parts();
-    let body = body
-        .bytes(MAX_REQUEST)
-        .await
-        .map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
-    Ok(Request::from_parts(head, body))
 }

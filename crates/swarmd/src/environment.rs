@@ -1,6 +1,6 @@
-mod env_file;
+use std::{fmt, path::Path, str::FromStr};
 
-use std::{collections::HashMap, fmt, fs, path::Path, str::FromStr};
+use meshling_variables::Settings;
 
 use crate::{Credentials, Error};
 
@@ -12,27 +12,18 @@ const TOKEN_URL: &str = "https://auth.dev.swarmd.ai/realms/swarmd/protocol/openi
 #[derive(Clone)]
 pub struct Environment {
     prefix: String,
-    values: HashMap<String, String>,
+    settings: Settings,
 }
 
 impl Environment {
     /// This process's variables.
     pub fn process() -> Self {
-        let variables = std::env::vars_os();
-        variables
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .collect()
+        Self { settings: Settings::process(), ..Self::default() }
     }
 
     /// Adds the variables of a `.env` file, where they are not set already.
-    pub fn with_file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let problem =
-            |cause: String| Error::Config(format!("{}: {cause}", path.as_ref().display()));
-        let bytes = fs::read(&path).map_err(|error| problem(error.to_string()))?;
-        let text = str::from_utf8(&bytes).map_err(|_| problem("save it as UTF-8 text".into()))?;
-        let file = env_file::parse(text).map(Self::from_iter).map_err(problem);
-        self.values = file?.values.into_iter().chain(self.values).collect();
-        Ok(self)
+    pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self { settings: self.settings.with_file(path.as_ref()).map_err(invalid)?, ..self })
     }
 
     /// Reads `<prefix>_AGENT_ID` and so on, instead of `SWARMD_AGENT_ID`.
@@ -77,16 +68,11 @@ impl Environment {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.values.get(name).map(String::as_str)
+        self.settings.get(name)
     }
 
     pub(crate) fn parse<T: FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>, Error> {
-        let parse = |value: &str| {
-            value
-                .parse()
-                .map_err(|_| Error::Config(format!("{name} must be {expected}, not {value:?}")))
-        };
-        self.get(name).map(parse).transpose()
+        self.settings.parse(name, expected).map_err(invalid)
     }
 
     pub(crate) fn name(&self, name: &str) -> String {
@@ -94,22 +80,21 @@ impl Environment {
     }
 }
 
+fn invalid(error: meshling_variables::Error) -> Error {
+    Error::Config(error.to_string())
+}
+
 impl<N: Into<String>, V: AsRef<str>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
-        let trimmed = variables
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.as_ref().trim().to_owned()));
-        Self {
-            prefix: "SWARMD".into(),
-            values: trimmed.filter(|(_, value)| !value.is_empty()).collect(),
-        }
+        let owned = variables.into_iter().map(|(name, value)| (name, value.as_ref().to_owned()));
+        Self { settings: owned.collect(), ..Self::default() }
     }
 }
 
 impl Default for Environment {
     /// No variables at all.
     fn default() -> Self {
-        Self::from_iter(None::<(String, String)>)
+        Self { prefix: "SWARMD".into(), settings: Settings::default() }
     }
 }
 

@@ -1,5 +1,5 @@
 use meshling_a2a_http as a2a;
-use meshling_carrier::{CarrierError, Outcome, excerpt};
+use meshling_carrier::{CallError, CarrierError, Outcome, excerpt};
 use meshling_mcp_relay as mcp;
 use uuid::Uuid;
 
@@ -79,6 +79,12 @@ impl Error {
     /// For a client that knows only carriers. Whatever was worth retrying has been retried.
     pub(crate) fn carried(self) -> CarrierError {
         CarrierError::new(self.outcome(), self).lasting()
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }
 

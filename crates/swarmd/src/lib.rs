@@ -40,7 +40,6 @@ pub use error::Error;
 pub use meshling_tokens::{Audience, Error as TokenError, Token};
 pub use meshling_webhook as webhook;
 pub use models::Models;
-#[doc(hidden)]
 pub use refresh::Refresh;
 pub use registry::{CardRefresh, LlmGateway, McpServer, Subscription, Visibility};
 pub use runtime::Swarmd;

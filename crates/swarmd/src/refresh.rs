@@ -25,8 +25,9 @@ impl Swarmd {
         registry.map(drop)
     }
 
-    /// Each later [`refresh`](Self::refresh), which waits for the stream to be read.
-    #[doc(hidden)]
+    /// For a catalogue of your own that follows the grants: one item for each later
+    /// [`refresh`](Self::refresh). That waits until the item has been dropped, so keep reading the
+    /// stream, or drop it.
     pub fn refreshes(&self) -> impl Stream<Item = Refresh> + Send + use<> {
         let ((follower, refreshes), mut followers) = (unbounded(), self.followers.lock());
         followers.retain(|follower| !follower.is_closed());

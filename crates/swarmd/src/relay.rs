@@ -1,5 +1,7 @@
 //! The relay, as a carrier for the MCP and A2A clients.
 
+mod agents;
+
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, join_all};
@@ -12,10 +14,9 @@ use parking_lot::Mutex;
 use tower::ServiceExt;
 use uuid::Uuid;
 
-use crate::{Api, Error, McpRelay, McpServer, Subscription, Swarmd, api::PATIENCE};
+use crate::{Api, Error, McpRelay, McpServer, Subscription, Swarmd};
 
 const KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_TOOL_PAGES: usize = 100;
 
 /// What is worth keeping from one call to the next.
@@ -56,7 +57,7 @@ impl Swarmd {
     /// polled as at [`agent_at`](Self::agent_at).
     pub fn agent(&self, name: &str) -> a2a::Client {
         let (swarmd, wanted) = (self.clone(), name.to_owned());
-        self.relayed(name).located_by(move || {
+        agents::client(self.platform(), name).located_by(move || {
             let (swarmd, wanted) = (swarmd.clone(), wanted.clone());
             async move {
                 let describe = |agent: &Subscription| (agent.name.clone(), agent.agent_id);
@@ -71,12 +72,8 @@ impl Swarmd {
     /// Its tasks are polled every 5 s for up to 10 minutes, and through any question, which an
     /// operator may answer. The client has a method to change each of those.
     pub fn agent_at(&self, card_url: &str) -> a2a::Client {
-        self.kept.agents.lock().get_or_insert_ref(card_url, || self.relayed(card_url)).clone()
-    }
-
-    fn relayed(&self, card_url: &str) -> a2a::Client {
-        let client = a2a::Client::relayed(self.platform(), card_url).with_timeout(PATIENCE);
-        client.with_poll_interval(POLL_INTERVAL).waiting_through_questions(true)
+        let client = || agents::client(self.platform(), card_url);
+        self.kept.agents.lock().get_or_insert_ref(card_url, client).clone()
     }
 
     /// Ends every MCP session. A later call opens a new one.

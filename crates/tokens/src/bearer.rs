@@ -1,6 +1,8 @@
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderValue, Request, Response, header};
 use meshling_carrier::{Body, CarrierError};
+
+use crate::with_renewal;
 
 /// A token, ready to be an `Authorization` header. `Debug` does not show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,17 +49,11 @@ pub async fn send_authorized<F>(
 where
     F: Future<Output = Result<Response<Body>, CarrierError>>,
 {
-    let mut may_repeat = true;
-    loop {
-        let (lease, mut request) = (source.lease().await?, request.clone().map(Body::from));
-        lease.as_ref().authorize(&mut request);
-        let response = send(request).await?;
-        if response.status() != StatusCode::UNAUTHORIZED {
-            return Ok(response);
-        }
-        source.refused(&lease);
-        if !std::mem::take(&mut may_repeat) {
-            return Ok(response);
-        }
-    }
+    let send_with = |lease: &_| {
+        let mut request = request.clone().map(Body::from);
+        Bearer::authorize(AsRef::as_ref(lease), &mut request);
+        send(request)
+    };
+    let sent = with_renewal(|| source.lease(), send_with, |lease| source.refused(lease)).await;
+    sent.map(|(_, response)| response)
 }

@@ -1,7 +1,7 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use http::{HeaderValue, Method, Request, Uri, header};
-use meshling_carrier::{CarrierError, Http, Outcome, excerpt, retry::with_retries};
+use meshling_carrier::{CallError, CarrierError, Http, Outcome, excerpt, retry::with_retries};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::form_urlencoded;
@@ -112,5 +112,11 @@ impl Error {
             Self::Refused { status: 400..=428, .. } => Outcome::Refused,
             _ => Outcome::NeverSent,
         }
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }

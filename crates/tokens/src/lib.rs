@@ -4,7 +4,7 @@
 //! A [`Token`] has its [`Audience`] in its type, so one cannot be taken for another.
 //!
 //! ```
-//! use meshling_tokens::{Audience, Client, Token, Tokens};
+//! use meshling_tokens::{Audience, Client, Http, Token, Tokens};
 //!
 //! struct Billing;
 //! impl Audience for Billing {
@@ -12,7 +12,8 @@
 //! }
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let http = meshling_carrier::Http::new(tower::service_fn(async |_| {
+//! let http = Http::default();
+//! # let http = Http::new(tower::service_fn(async |_| {
 //! #     Ok::<_, std::io::Error>(http::Response::new(r#"{"access_token": "t", "expires_in": 300}"#.into()))
 //! # }));
 //! let client = Client::new(http, "https://auth.example/token".parse()?, "my-id", "my-secret".into());
@@ -26,7 +27,11 @@
 mod bearer;
 mod cache;
 mod client;
+mod renewal;
 
 pub use bearer::{Bearer, BearerSource, send_authorized};
 pub use cache::{Audience, Token, Tokens};
 pub use client::{Client, Error};
+pub use meshling_carrier::{Body, CallError, CarrierError, Http, HttpService, Outcome};
+pub use renewal::{buffered, with_renewal};
+pub use secrecy::SecretString;

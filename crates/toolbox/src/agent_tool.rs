@@ -34,9 +34,9 @@ pub(crate) async fn call(
 
     let running = CancelOnDrop { agent: agent.clone(), task: Arc::default() };
     let (task_id, changes) = (running.task.clone(), AtomicU32::new(1));
-    let agent = agent.on_change(move |task| {
+    let agent = agent.clone().on_change(move |task| {
         *task_id.lock() = Some(task.id.clone());
-        let state = task.hold().unwrap_or(task.status.state.as_str());
+        let state = agent.hold(task).unwrap_or(task.status.state.as_str());
         invocation.report(Progress::new(changes.fetch_add(1, Ordering::Relaxed)).saying(state));
     });
     let reply = agent.send(prompt).await;

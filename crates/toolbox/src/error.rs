@@ -1,7 +1,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use meshling_a2a_http as a2a;
-use meshling_carrier::{CarrierError, Outcome};
+use meshling_carrier::{CallError, CarrierError, Outcome};
 use meshling_mcp_relay as mcp;
 
 /// Why a tool could not be listed or called.
@@ -73,5 +73,11 @@ impl Error {
             Self::Mcp(error) => error.is_denied(),
             _ => false,
         }
+    }
+}
+
+impl CallError for Error {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
     }
 }

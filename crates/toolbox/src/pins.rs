@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -84,11 +84,6 @@ fn read(path: &Path) -> Result<Digests, BoxError> {
 }
 
 fn write(path: &Path, pins: Digests) -> Result<(), BoxError> {
-    let path = std::path::absolute(path)?;
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     let text = serde_json::to_string_pretty(&Saved { version: VERSION, pins })? + "\n";
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(meshling_atomic_file::update(path, text.as_bytes())?)
 }

@@ -31,7 +31,7 @@ impl Job {
         self.running.snapshot()
     }
 
-    /// The request's extensions. On a mesh, the verified `Caller` is among them.
+    /// The request's extensions. A carrier that verifies its callers puts them here, as a `Caller`.
     pub fn extensions(&self) -> &Extensions {
         &self.request.extensions
     }

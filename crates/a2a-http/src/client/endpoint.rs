@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
 
+use super::ChooseInterface;
 use crate::{
-    AgentCard, Body, CARD_PATH, Dialect, Error, Interface, MAX_CARD, MAX_MESSAGE,
+    AgentCard, Body, CARD_PATH, Dialect, Error, MAX_CARD, MAX_MESSAGE,
     card::{HTTP_JSON, JSON_RPC, text},
     dialect::{Operation, VERSION_HEADER, to_json},
     error::code,
@@ -21,8 +22,7 @@ pub(super) struct Endpoint {
     card: AgentCard,
     url: Url,
     is_json_rpc: bool,
-    /// A relay may pass on another agent's "method not found", after work has been done.
-    is_relayed: bool,
+    may_change_dialect: bool,
     tenant: Option<String>,
     /// What the card claims, until the agent shows otherwise.
     dialect: Mutex<Dialect>,
@@ -57,13 +57,10 @@ impl Endpoint {
     pub(super) fn choose(
         card: AgentCard,
         agent_url: &str,
-        is_relayed: bool,
+        choose: Option<ChooseInterface>,
     ) -> Result<Self, Error> {
-        let mut offered = card.interfaces();
-        // A relay may leave the agent's own addresses in the rest of the card.
-        if let Some(main) = card.old_interfaces().next().filter(|_| is_relayed) {
-            offered = vec![Interface { dialect: Dialect::V0_3, binding: JSON_RPC.into(), ..main }];
-        }
+        let chosen = choose.and_then(|choose| choose(&card));
+        let offered = chosen.map_or_else(|| card.interfaces(), |interface| vec![interface]);
         let usable = offered.into_iter().filter(|interface| {
             interface.binding == JSON_RPC
                 || (interface.binding == HTTP_JSON && interface.dialect == Dialect::V1)
@@ -81,7 +78,7 @@ impl Endpoint {
             card,
             url: http_url(url.as_str())?,
             is_json_rpc,
-            is_relayed,
+            may_change_dialect: choose.is_none(),
             tenant: best.tenant,
             dialect: Mutex::new(best.dialect),
         })
@@ -101,7 +98,7 @@ impl Endpoint {
     ) -> Result<Answer, Error> {
         let is_foreign = |answer: &Result<Answer, Error>| {
             self.is_json_rpc
-                && !self.is_relayed
+                && self.may_change_dialect
                 && matches!(
                     answer,
                     Err(Error::Rpc {

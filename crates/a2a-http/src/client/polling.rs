@@ -18,6 +18,7 @@ pub(super) struct Polling {
     pub(super) interval: Option<Duration>,
     pub(super) passes_questions: bool,
     pub(super) observer: Option<Observer>,
+    pub(super) read_hold: fn(&Task) -> Option<&str>,
 }
 
 impl Polling {
@@ -29,7 +30,8 @@ impl Polling {
 
     pub(super) fn report(&self, before: Option<&Task>, task: &Task) {
         let is_news = before.is_none_or(|before| {
-            (before.status.state, before.hold()) != (task.status.state, task.hold())
+            before.status.state != task.status.state
+                || (self.read_hold)(before) != (self.read_hold)(task)
         });
         if let Some(observer) = self.observer.as_ref().filter(|_| is_news) {
             observer(task);

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use http::Request;
 use meshling_a2a_http::{
-    Agent, AgentCard, Answer, Body, BoxError, Client, Error, Event, Job, Listening, MemoryStore,
-    Requester, TaskState,
+    Agent, AgentCard, Answer, Body, BoxError, Client, Dialect, Error, Event, Interface, Job,
+    Listening, MemoryStore, Requester, TaskState,
 };
 use meshling_carrier::Turn;
 use serde_json::{Value, json};
@@ -60,7 +60,8 @@ async fn post(agent: &Agent, media_type: &str, body: String) -> (u16, Value) {
 
 #[tokio::test(start_paused = true)]
 async fn a_task_is_named_early_asks_its_question_and_goes_on_with_the_reply_in_both_versions() {
-    for client in [client_of(agent()), Client::relayed(agent(), "http://agent.test")] {
+    let old_version = |_: &_| Some(Interface::json_rpc("http://agent.test", Dialect::V0_3));
+    for client in [client_of(agent()), client_of(agent()).with_interface(old_version).blocking()] {
         assert_eq!(client.start("forever").await.unwrap().state(), TaskState::Working);
         let started = client.start("ask").await.unwrap();
         let (id, context) =

@@ -5,6 +5,7 @@ mod agent;
 mod cards;
 mod client;
 mod http1;
+mod released;
 #[path = "../../../../testdata/vectors.rs"]
 #[allow(dead_code)]
 mod vectors;

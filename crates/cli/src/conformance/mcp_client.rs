@@ -11,6 +11,7 @@ use meshling::{
     json,
     mcp::{Elicitor, Tool},
 };
+use meshling_variables::Settings;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ const MAX_LOGINS: usize = 3;
 
 pub(super) async fn run(url: &str) -> Result<()> {
     let context: Value =
-        std::env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(Value::Null), |json| json.parse())?;
+        Settings::process().get("MCP_CONFORMANCE_CONTEXT").map_or(Ok(Value::Null), str::parse)?;
     let folder = tempfile::tempdir()?;
     let builder = Credentials::builder(folder.path()).variables(None::<(&str, &str)>);
     let connections = Connections::new(builder.allow_private_addresses(true).open().await?);

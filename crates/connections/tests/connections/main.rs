@@ -5,7 +5,9 @@
 mod callers;
 mod children;
 mod office;
+mod released;
 mod remote;
+mod renewal;
 mod routes;
 mod secrets;
 mod sessions;

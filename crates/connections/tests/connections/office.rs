@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    path::Path,
     process::Command,
     sync::{
         Arc,
@@ -100,19 +101,7 @@ mcp_servers:
     /// Each row as `client_id method path action status detail`.
     pub(crate) async fn audit(&self, connections: &Connections) -> Vec<String> {
         connections.credentials().close().await;
-        let sql = "SELECT client_id || ' ' || method || ' ' || path || ' ' || action || ' ' || status || ' ' || coalesce(detail, '') FROM serve_access ORDER BY id";
-        if let Some(url) = &self.postgres {
-            return psql(url, sql).lines().map(Into::into).collect();
-        }
-        let database =
-            rusqlite::Connection::open(self.folder.path().join(".swarmkit/store.sqlite")).unwrap();
-        database
-            .prepare(sql)
-            .unwrap()
-            .query_map([], |row| row.get(0))
-            .unwrap()
-            .map(Result::unwrap)
-            .collect()
+        audit_rows(self.folder.path(), self.postgres.as_deref())
     }
 
     /// Every byte of the store.
@@ -133,7 +122,22 @@ mcp_servers:
     }
 }
 
-fn psql(url: &str, sql: &str) -> String {
+pub(crate) fn audit_rows(folder: &Path, postgres: Option<&str>) -> Vec<String> {
+    let sql = "SELECT client_id || ' ' || method || ' ' || path || ' ' || action || ' ' || status || ' ' || coalesce(detail, '') FROM serve_access ORDER BY id";
+    if let Some(url) = postgres {
+        return psql(url, sql).lines().map(Into::into).collect();
+    }
+    let database = rusqlite::Connection::open(folder.join(".swarmkit/store.sqlite")).unwrap();
+    database
+        .prepare(sql)
+        .unwrap()
+        .query_map([], |row| row.get(0))
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
+}
+
+pub(crate) fn psql(url: &str, sql: &str) -> String {
     let output = Command::new("psql").args([url, "-Atc", sql]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()

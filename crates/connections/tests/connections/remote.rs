@@ -1,4 +1,4 @@
-//! An authorization server and an MCP server on one port. Every secret of theirs has `SECRET` in it.
+//! An authorization server, an MCP server and an agent on one port. Every secret of theirs has `SECRET` in it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -36,6 +36,10 @@ pub(crate) struct Records {
     /// The status for a session that it does not know.
     pub(crate) forgotten: Option<StatusCode>,
     pub(crate) forgets_at_once: bool,
+    pub(crate) refuses_every_token: bool,
+    pub(crate) ties_sessions_to_tokens: bool,
+    /// The header that the latest session was opened with.
+    opened_with: String,
     /// The status and the body for `server/discover`.
     pub(crate) probe: Option<(u16, Value)>,
     pub(crate) keys: Value,
@@ -61,6 +65,8 @@ impl Remote {
                 }),
             )
             .route("/mcp", post(mcp).delete(end_session))
+            .route("/mcp/agent/.well-known/agent-card.json", get(agent_card))
+            .route("/mcp/agent", post(mcp))
             .route(
                 "/broken",
                 post(async |headers: HeaderMap| (StatusCode::BAD_GATEWAY, format!("{headers:?}"))),
@@ -103,6 +109,13 @@ async fn metadata(State(records): Shared) -> Json<Value> {
         "name": "Card", "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC"}],
         "securitySchemes": {"key": {"type": "apiKey"}},
     }))
+}
+
+async fn agent_card(State(records): Shared) -> Json<Value> {
+    let url = format!("{}/mcp/agent", records.lock().url);
+    Json(
+        json!({"name": "Helper", "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC"}]}),
+    )
 }
 
 async fn register(State(records): Shared) -> Json<Value> {
@@ -160,9 +173,11 @@ async fn mcp(State(records): Shared, headers: HeaderMap, Json(call): Json<Value>
     });
     records.methods.push(method.into());
     let challenge = |status, text| (status, [("www-authenticate", text)]).into_response();
-    let Some((account, scopes)) =
-        records.tokens.get(header("authorization").trim_start_matches("Bearer ")).cloned()
-    else {
+    let is_tied = records.ties_sessions_to_tokens && !header("mcp-session-id").is_empty();
+    let is_refused =
+        records.refuses_every_token || (is_tied && records.opened_with != header("authorization"));
+    let grant = records.tokens.get(header("authorization").trim_start_matches("Bearer "));
+    let Some((account, scopes)) = grant.filter(|_| !is_refused).cloned() else {
         return challenge(StatusCode::UNAUTHORIZED, r#"Bearer error="invalid_token""#);
     };
     let answer = |result| Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result}));
@@ -172,7 +187,9 @@ async fn mcp(State(records): Shared, headers: HeaderMap, Json(call): Json<Value>
             body.get_mut("id").filter(|id| !id.is_null()).into_iter().for_each(|id| *id = call["id"].clone());
             (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
         }
+        ("SendMessage", _) => answer(json!({"message": {"parts": [{"text": format!("hello, {account}")}]}})).into_response(),
         ("initialize", _) => {
+            records.opened_with = header("authorization").into();
             let id = format!("session-{}", records.methods.len());
             records.sessions.insert(id.clone(), account);
             let started = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});

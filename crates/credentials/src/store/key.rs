@@ -1,6 +1,5 @@
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -20,7 +19,7 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn new(dir: &Path, variables: &Variables) -> Result<Self, Error> {
-        let given = variables.filled(VARIABLE).map(|key| parse(&key, VARIABLE)).transpose()?;
+        let given = variables.trimmed(VARIABLE).map(|key| parse(&key, VARIABLE)).transpose()?;
         Ok(Self {
             file: dir.join("oauth.key"),
             known: given.map_or_else(OnceLock::new, OnceLock::from),
@@ -48,20 +47,14 @@ impl Key {
     async fn create(&self) -> Result<(), Error> {
         let file = self.file.clone();
         let write = move |file: &Path| {
-            let dir = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
-            fs::create_dir_all(dir)?;
-            let mut new = tempfile::NamedTempFile::new_in(dir)?;
-            new.write_all(Fernet::new_key().as_bytes())?;
-            new.as_file().sync_all()?;
-            match new.persist_noclobber(file) {
-                Ok(_) => tracing::warn!(
+            fs::create_dir_all(file.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+            if meshling_atomic_file::create(file, Fernet::new_key().as_bytes())? {
+                tracing::warn!(
                     "made the key {}; back it up, as losing it means logging in again",
                     file.display()
-                ),
-                Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(other) => return Err(other.error),
+                );
             }
-            fs::File::open(dir)?.sync_all()
+            io::Result::Ok(())
         };
         blocking(move || write(&file).map_err(Error::file(&file))).await
     }

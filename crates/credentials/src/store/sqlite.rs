@@ -1,5 +1,5 @@
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -95,12 +95,7 @@ fn open(path: &Path) -> Result<Connection, meshling_carrier::BoxError> {
     if !path.exists() {
         let dir = path.parent().ok_or("it has no folder")?;
         fs::create_dir_all(dir)?;
-        match tempfile::NamedTempFile::new_in(dir)?.persist_noclobber(path) {
-            Err(taken) if taken.error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(taken.into());
-            }
-            _ => {}
-        }
+        meshling_atomic_file::create(path, b"")?;
     }
     let connection = Connection::open_with_flags(
         path,

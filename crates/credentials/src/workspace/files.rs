@@ -1,6 +1,6 @@
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -70,17 +70,8 @@ pub(super) fn lock(dir: &Path) -> Result<File, Error> {
 pub(super) fn replace(path: &Path, text: &str) -> Result<(), Error> {
     check_size(path, text.len())?;
     let write = || {
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        let dir = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        fs::create_dir_all(dir)?;
-        let mut new = tempfile::NamedTempFile::new_in(dir)?;
-        if let Ok(old) = fs::metadata(&target) {
-            new.as_file().set_permissions(old.permissions())?;
-        }
-        new.write_all(text.as_bytes())?;
-        new.as_file().sync_all()?;
-        new.persist(&target)?;
-        File::open(dir)?.sync_all()
+        fs::create_dir_all(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+        meshling_atomic_file::update(path, text.as_bytes())
     };
     write().map_err(Error::file::<io::Error>(path))
 }

@@ -19,7 +19,7 @@ pub(super) struct Interpolator<'a> {
 impl<'a> Interpolator<'a> {
     pub(super) fn new(dir: &Path, variables: &'a Variables) -> Result<Self, Error> {
         let named =
-            variables.filled("SWARMKIT_ENV").map(|name| format!("workspace.env.{name}.yaml"));
+            variables.trimmed("SWARMKIT_ENV").map(|name| format!("workspace.env.{name}.yaml"));
         for file in
             named.into_iter().chain(["workspace.env.yaml".into()]).map(|name| dir.join(name))
         {

@@ -3,6 +3,7 @@
 
 mod enrolling;
 mod faults;
+mod released;
 mod resuming;
 mod state_files;
 mod trust;

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
 use meshling_a2a_http::{
     AgentCard, Backend, Body, CARD_PATH, MAX_CARD, Requester,
     http1::{self, text_response},
@@ -166,16 +166,22 @@ pub(crate) fn remove_untrusted_headers(headers: &mut HeaderMap) {
     }
 }
 
+/// The headers that tell a backend who is calling.
+pub(super) const CALLER_HEADERS: [HeaderName; 3] = [
+    HeaderName::from_static(names::PEER_ID_HEADER),
+    HeaderName::from_static(names::PRINCIPAL_HEADER),
+    HeaderName::from_static(names::ROLES_HEADER),
+];
+
 /// What a backend is told of the peer that a request came from, and of its verified caller.
 pub(super) fn describe(peer: PeerId, caller: Option<&Caller>) -> HeaderMap {
+    let [peer_id, principal, roles] = CALLER_HEADERS;
     let described = [
-        (names::PEER_ID_HEADER, Some(peer.to_string())),
-        (names::PRINCIPAL_HEADER, caller.and_then(Caller::principal).map(Into::into)),
-        (names::ROLES_HEADER, caller.map(|caller| caller.roles().join(","))),
+        (peer_id, Some(peer.to_string())),
+        (principal, caller.and_then(Caller::principal).map(Into::into)),
+        (roles, caller.map(|caller| caller.roles().join(","))),
     ];
-    let header = |(name, text): (_, Option<String>)| {
-        Some((http::HeaderName::from_static(name), text?.try_into().ok()?))
-    };
+    let header = |(name, text): (_, Option<String>)| Some((name, text?.try_into().ok()?));
     described.into_iter().filter_map(header).collect()
 }
 
@@ -203,6 +209,8 @@ async fn with_relative_urls(
     head.headers.remove(header::ETAG);
     Ok(Response::from_parts(
         head,
-        rewrite::relative(card, &[mesh_path, backend.root_path()]).to_json().into(),
+        rewrite::relative(card, &[mesh_path, backend.url().map_or("/", |url| url.path())])
+            .to_json()
+            .into(),
     ))
 }

@@ -9,7 +9,7 @@ use meshling_mcp_relay::Upstream;
 use meshling_wire::{Service, ServiceType, path::service_url};
 use rmcp::ServerHandler;
 
-use super::{Handler, Ingress, Served, health, work::LAST_CALL};
+use super::{Handler, Ingress, Served, health, http::CALLER_HEADERS, work::LAST_CALL};
 use crate::{Error, Mesh};
 
 /// A service that is not being served yet. Await it to start.
@@ -60,7 +60,7 @@ impl Offer {
             }
         };
         let path = if kind == ServiceType::A2a { CARD_PATH } else { "/v1/models" };
-        let probe = backend.is_remote().then(|| health::of_backend(backend.clone(), path));
+        let probe = backend.url().map(|_| health::of_backend(backend.clone(), path));
         Self::new(mesh, kind, name, Handler::Http(backend), probe)
     }
 
@@ -72,7 +72,7 @@ impl Offer {
     }
 
     pub(crate) fn upstream(mesh: &Mesh, name: &str, upstream: Upstream) -> Self {
-        let upstream = Arc::new(upstream);
+        let upstream = Arc::new(upstream.with_caller_headers(CALLER_HEADERS));
         let probed = upstream.clone();
         let probe = move || {
             let upstream = probed.clone();

@@ -31,8 +31,9 @@ async fn a_task_is_polled_through_holds_questions_and_passing_failures() {
     });
     let changes = Arc::new(Mutex::new(Vec::new()));
     let log = changes.clone();
-    let agent = swarmd.agent_at(CARD).on_change(move |task| {
-        log.lock().unwrap().push(format!("{} {:?}", task.status.state.as_str(), task.hold()))
+    let reader = swarmd.agent_at(CARD);
+    let agent = reader.clone().on_change(move |task| {
+        log.lock().unwrap().push(format!("{} {:?}", task.status.state.as_str(), reader.hold(task)))
     });
     assert_eq!(agent.send("may I?").await.unwrap().text(), "yes");
     assert_eq!(

@@ -4,6 +4,7 @@
 mod catalog;
 mod models;
 mod progressive;
+mod released;
 mod server;
 mod serving;
 mod ways;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use meshling_outcome::text::without_secrets;
 use tracing::{Instrument, Span, info_span};
 
 use crate::Turn;
@@ -60,7 +61,7 @@ impl Trace {
     }
 }
 
-/// A piece of work that has a span of its own, named as OpenTelemetry and Swarmd know it.
+/// A piece of work that has a span of its own, under a name that trace viewers know.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Step<'a> {
@@ -102,7 +103,7 @@ impl Step<'_> {
                 info_span!(
                     "managed_agent_interaction",
                     otel.kind = "client",
-                    url.full = crate::urls::without_secrets(url)
+                    url.full = without_secrets(url)
                 )
             }
             Self::Model(name) => {

@@ -1,4 +1,32 @@
+//! A failed call must answer one question: did it run? Meshling never resends a call that may
+//! have. Each of its call errors is a [`CallError`] with an [`Outcome`], so that a program can
+//! follow the same rule.
+//!
+//! ```
+//! use meshling_outcome::{CallError, CarrierError, Outcome};
+//!
+//! fn is_safe_to_resend(error: &dyn CallError) -> bool {
+//!     !error.may_have_run()
+//! }
+//!
+//! assert!(is_safe_to_resend(&CarrierError::new(Outcome::NeverSent, "no route to the provider")));
+//! assert!(!is_safe_to_resend(&CarrierError::new(Outcome::MayHaveRun, "the stream was reset")));
+//! ```
+
+pub mod text;
+
 use std::{error::Error, fmt, sync::Arc};
+
+/// The error of a call to a tool, an agent or a model, on any of the three ways.
+pub trait CallError: Error + Send + Sync + 'static {
+    /// How far the call got.
+    fn outcome(&self) -> Outcome;
+
+    /// Whether calling again could make it run twice.
+    fn may_have_run(&self) -> bool {
+        self.outcome().may_have_run()
+    }
+}
 
 /// How far a failed call got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,13 +45,14 @@ impl Outcome {
     pub fn of_status(status: u16) -> Self {
         if matches!(status, 300..=407 | 409..=499) { Self::Refused } else { Self::MayHaveRun }
     }
+
     /// Whether sending the request again could make it run twice.
     pub fn may_have_run(self) -> bool {
         self == Self::MayHaveRun
     }
 }
 
-/// A failure of whatever carries a call, such as a mesh stream or an HTTP connection.
+/// A failure of whatever carries a call, such as a stream or an HTTP connection.
 #[derive(Clone, Debug)]
 pub struct CarrierError {
     outcome: Outcome,
@@ -59,6 +88,12 @@ impl CarrierError {
     }
 }
 
+impl CallError for CarrierError {
+    fn outcome(&self) -> Outcome {
+        Self::outcome(self)
+    }
+}
+
 impl fmt::Display for CarrierError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.cause.fmt(f)
@@ -69,24 +104,4 @@ impl Error for CarrierError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.cause.source()
     }
-}
-
-/// The start of a peer's text, short enough for an error's message.
-pub fn excerpt(text: impl AsRef<[u8]>) -> String {
-    String::from_utf8_lossy(text.as_ref()).trim().chars().take(300).collect()
-}
-
-/// A peer's text, without any of the `secrets` that it may quote.
-pub fn redacted(text: String, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    secrets
-        .into_iter()
-        .filter(|secret| !secret.as_ref().is_empty())
-        .fold(text, |text, secret| text.replace(secret.as_ref(), "***"))
-}
-
-/// An error's message followed by those of its sources. HTTP libraries keep the useful part,
-/// such as "connection refused", at the end of that chain.
-pub fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,3 +1,5 @@
+//! Single flight: callers that need the same costly value at the same time share one attempt.
+
 use std::{
     hash::Hash,
     num::NonZeroUsize,
@@ -67,7 +69,7 @@ impl<K: Hash + Eq, V: Clone, E: Clone> Flights<K, V, E> {
         Self(Mutex::new(LruCache::sparse(capacity)))
     }
 
-    /// As [`Flight::get`].
+    /// The value kept for `key` if it is usable, or else a new one, as in [`Flight::get`].
     pub async fn get<F>(
         &self,
         key: K,

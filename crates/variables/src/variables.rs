@@ -1,4 +1,6 @@
-use std::{collections::HashMap, fmt, str::FromStr, sync::Arc};
+use std::{collections::HashMap, env, fmt, str::FromStr, sync::Arc};
+
+use crate::{Settings, trimmed};
 
 /// Where environment variables are read: by default this process's, at each use.
 #[derive(Clone, Default)]
@@ -9,8 +11,13 @@ impl Variables {
     pub fn get(&self, name: &str) -> Option<String> {
         match &self.0 {
             Some(given) => given.get(name).cloned(),
-            None => std::env::var(name).ok(),
+            None => env::var(name).ok(),
         }
+    }
+
+    /// A variable without the space around it, unless that leaves nothing.
+    pub fn trimmed(&self, name: &str) -> Option<String> {
+        trimmed(&self.get(name)?).map(Into::into)
     }
 
     /// A variable as a `T`, if it is one.
@@ -18,8 +25,14 @@ impl Variables {
         self.get(name)?.trim().parse().ok()
     }
 
-    pub(crate) fn filled(&self, name: &str) -> Option<String> {
-        Some(self.get(name)?.trim().to_owned()).filter(|value| !value.is_empty())
+    /// Every variable as it is now.
+    pub fn settings(&self) -> Settings {
+        match &self.0 {
+            Some(given) => given.iter().collect(),
+            None => env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+                .collect(),
+        }
     }
 }
 

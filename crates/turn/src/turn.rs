@@ -41,17 +41,16 @@ impl Turn {
         turn
     }
 
-    /// The same turn, with the trace and the correlation ID that `headers` may have.
+    /// Joins the trace that `headers` name, if any, and [adopts](Self::adopt) their correlation ID.
     #[must_use]
-    #[doc(hidden)]
     pub fn continuing(self, headers: &HeaderMap) -> Self {
         self.adopt(headers);
         self.with_trace(|name| headers.get(name)?.to_str().ok())
     }
 
-    /// The same turn, in the trace whose `traceparent` and `tracestate` `field` gives, if it is valid.
+    /// Joins a trace that did not come in headers. `field` is asked for `traceparent` and
+    /// `tracestate`. If the first is missing or not valid, the turn keeps the trace that it has.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_trace<'a>(self, field: impl Fn(&str) -> Option<&'a str>) -> Self {
         let trace = field(TRACE_PARENT).and_then(|parent| Trace::parse(parent, field(TRACE_STATE)));
         Self { trace: trace.or(self.trace), ..self }
@@ -62,8 +61,7 @@ impl Turn {
         self.trace.as_ref().map(|trace| format!("{:032x}", trace.id))
     }
 
-    /// The `traceparent` and `tracestate` that its calls carry.
-    #[doc(hidden)]
+    /// The `traceparent` and `tracestate` of its calls, for a protocol that has no headers.
     pub fn trace_fields(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.trace.iter().flat_map(|trace| {
             let state = trace.state.as_ref().map(|state| (TRACE_STATE, state.to_string()));
@@ -96,20 +94,19 @@ impl Turn {
         self.task_id.as_deref()
     }
 
-    /// The same turn, in this conversation.
+    /// Puts the turn in an A2A conversation.
     #[must_use]
     pub fn with_context_id(self, id: &str) -> Self {
         Self { context_id: Some(id.into()), ..self }
     }
 
-    /// The same turn, on this task.
+    /// Puts the turn on an A2A task.
     #[must_use]
     pub fn with_task_id(self, id: &str) -> Self {
         Self { task_id: Some(id.into()), ..self }
     }
 
     /// Puts an outbound request in this turn's trace, unless it names one already.
-    #[doc(hidden)]
     pub fn mark_trace(&self, headers: &mut HeaderMap) {
         if !headers.contains_key(TRACE_PARENT) {
             let header = |(name, value): (_, String)| {
@@ -128,7 +125,6 @@ impl Turn {
     }
 
     /// Takes the correlation ID in `headers`, unless the turn has one.
-    #[doc(hidden)]
     pub fn adopt(&self, headers: &HeaderMap) {
         if let Some(id) = headers.get(CORRELATION_ID).filter(|id| !id.is_empty()) {
             self.correlation_id.get_or_init(|| id.clone());

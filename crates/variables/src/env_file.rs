@@ -1,7 +1,7 @@
 //! `.env` files, with every value taken as it is written.
 
 /// Each variable in `text`. An error names its line and never quotes it, as it may hold a secret.
-pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
+pub(crate) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let (mut variables, mut rest) = (Vec::new(), text.trim_start());
     while !rest.is_empty() {
