@@ -61,15 +61,17 @@ pub(crate) fn check_features() -> Result<()> {
     Ok(())
 }
 
-/// One line for each feature, and for each other feature of its package that it turns on.
+/// One line for each feature, and for each other feature of ours that it turns on.
 fn features(packages: &[Value]) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for package in packages {
         let name = package["name"].as_str().unwrap_or_default();
+        let is_feature =
+            |part: &&str| package["features"].get(part).is_some() || part.starts_with("meshling");
         for (feature, parts) in package["features"].as_object().into_iter().flatten() {
             lines.insert(format!("{name} has {feature}"));
             let parts = parts.as_array().into_iter().flatten().filter_map(Value::as_str);
-            for part in parts.filter(|part| package["features"].get(part).is_some()) {
+            for part in parts.filter(is_feature) {
                 lines.insert(format!("{name}'s {feature} turns on {part}"));
             }
         }

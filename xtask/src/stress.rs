@@ -15,8 +15,13 @@ const FUZZ_SECONDS: u32 = 600;
 
 pub(crate) fn bench(cases: &[String]) -> Result<()> {
     let swarmkit = install_python("requirements-swarmkit")?.with_file_name("swarmkit");
-    let peers =
-        [("BENCH", build()?.join("bench")), ("GO_PEER", build_go_peer()?), ("SWARMKIT", swarmkit)];
+    let programs = build()?;
+    let peers = [
+        ("BENCH", programs.join("bench")),
+        ("MESHLING", programs.join("meshling")),
+        ("GO_PEER", build_go_peer()?),
+        ("SWARMKIT", swarmkit),
+    ];
     shell::run(
         command(install_python("requirements")?, "bench.py")
             .args(cases)
@@ -75,6 +80,8 @@ fn choose<'a>(
 
 /// Returns the folder of the programs.
 fn build() -> Result<PathBuf> {
-    shell::run(&mut cargo("build --locked --profile bench --package meshling-bench"))?;
+    shell::run(&mut cargo(
+        "build --locked --release --package meshling-bench --package meshling-cli",
+    ))?;
     Ok(target_dir().join("release"))
 }

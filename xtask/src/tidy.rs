@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, cargo};
 
@@ -21,11 +21,14 @@ const SHARED: [&str; 9] = [
     "turn",
     "variables",
 ];
-const WORDS_OF_THE_WAYS: [&str; 5] = ["agentmesh", "libp2p", "mesh", "swarmd", "swarmkit"];
+const WORDS_OF_THE_WAYS: [&str; 6] =
+    ["agentmesh", "libp2p", "mesh", "relayed", "swarmd", "swarmkit"];
 
 /// Plumbing that is written once: what gives a copy away, and the crate that has the original.
-const WRITTEN_ONCE: [(&str, &str); 6] = [
-    (".persist", "atomic-file"),
+const WRITTEN_ONCE: [(&str, &str); 8] = [
+    (".persist(", "atomic-file"),
+    (".persist_noclobber(", "atomic-file"),
+    ("get(RETRY_AFTER", "carrier"),
     ("fs::rename", "atomic-file"),
     ("env::var(", "variables"),
     ("env::var_os(", "variables"),
@@ -40,7 +43,7 @@ pub(crate) fn check() -> Result<()> {
         let name = folder.file_name().to_string_lossy().into_owned();
         let manifest = fs::read_to_string(folder.path().join("Cargo.toml"))?;
         for path in files_under(&folder.path().join("src"))? {
-            let source = fs::read_to_string(&path)?;
+            let source = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
             let found = faults_in(&name, &manifest, &source);
             faults.extend(found.iter().map(|fault| format!("\n  {} {fault}", path.display())));
         }

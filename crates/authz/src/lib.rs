@@ -48,6 +48,8 @@ pub use action::Action;
 pub use allow_list::{AllowList, AllowListError};
 pub use authorizer::{Authorizer, Request};
 pub use denial::{Denial, Rfc3339};
+pub use meshling_identity::{PeerId, PublicKey};
+pub use meshling_wire::{Labels, Service};
 pub use policy::{Policy, PolicyError};
 pub use task::{Task, TaskError, TaskRule};
 pub use token::Token;

@@ -47,6 +47,31 @@ where
     send().await
 }
 
+/// Makes an attempt with a lease, such as a token or a session that was opened with one.
+///
+/// `discard_if_refused` looks at the result. If the other side turned that lease down without
+/// acting, as with a 401, it sees that the lease is not given out again and returns `true`. Then
+/// there is one more attempt, with a new lease. The last result is returned with its lease.
+pub async fn with_renewal<Lease, Error, Leasing, Attempt>(
+    lease: impl Fn() -> Leasing,
+    attempt: impl Fn(&Lease) -> Attempt,
+    discard_if_refused: impl Fn(&Lease, &Attempt::Output) -> bool,
+) -> Result<(Lease, Attempt::Output), Error>
+where
+    Leasing: Future<Output = Result<Lease, Error>>,
+    Attempt: Future,
+{
+    let mut is_renewed = false;
+    loop {
+        let lease = lease().await?;
+        let result = attempt(&lease).await;
+        if !discard_if_refused(&lease, &result) || is_renewed {
+            return Ok((lease, result));
+        }
+        is_renewed = true;
+    }
+}
+
 /// The longest that [`with_retries`] can take, if each attempt takes up to `each`.
 pub fn longest(attempts: u32, each: Duration) -> Duration {
     each.saturating_add(LONGEST_WAIT).saturating_mul(attempts)
@@ -58,10 +83,12 @@ fn is_passing(status: StatusCode) -> bool {
 
 /// The wait that a `Retry-After` header asks for, in seconds or as a date. The caller must cap it.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
-    let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
-    text.parse()
-        .map(Duration::from_secs)
-        .ok()
-        .or_else(|| httpdate::parse_http_date(text).ok().map(until))
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    if let Ok(seconds) = text(header::RETRY_AFTER)?.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    // By the server's own clock, since ours may be wrong.
+    let now = date(header::DATE).unwrap_or_else(SystemTime::now);
+    Some(date(header::RETRY_AFTER)?.duration_since(now).unwrap_or_default())
 }

@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{Request, Response};
-use meshling_carrier::{Body, BodyError, Http};
+use meshling_carrier::{Body, BodyError, Http, retry::retry_after};
 
 #[tokio::test(start_paused = true)]
 async fn patience_is_for_each_chunk_and_a_stalled_body_is_an_error() {
@@ -54,4 +54,12 @@ async fn our_sockets_send_small_writes_at_once() {
         .find(|socket| socket.local_addr().ok() == Some(caller));
     call.abort();
     assert!(ours.unwrap().nodelay().unwrap());
+}
+
+#[test]
+fn a_date_to_retry_after_is_read_by_the_servers_clock() {
+    let response = Response::builder()
+        .header("date", "Sun, 06 Nov 1994 08:49:37 GMT")
+        .header("retry-after", "Sun, 06 Nov 1994 08:49:44 GMT");
+    assert_eq!(retry_after(response.headers_ref().unwrap()), Some(Duration::from_secs(7)));
 }

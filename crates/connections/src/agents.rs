@@ -1,16 +1,16 @@
 //! The workspace's remote agents, as a carrier for the A2A client.
 
+mod credential;
+
 use std::time::Duration;
 
-use futures::TryFutureExt;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{Request, Response, StatusCode};
 use meshling_a2a_http::{AgentCard, CARD_PATH, Client};
 use meshling_carrier::{Body, CarrierError, urls};
-use meshling_credentials::Secret;
-use meshling_tokens::{buffered, with_renewal};
+use meshling_tokens::{buffered, send_authorized};
 use serde_json::{Value, json};
-use url::Url;
 
+use self::credential::AgentCredential;
 use crate::{Connections, Error, servers};
 
 impl Connections {
@@ -60,14 +60,10 @@ impl Connections {
                 return Err(Error::unusable(&id, reason).into());
             }
             Some(name) => {
-                let request = buffered(request).await?;
-                let lease = || self.agent_bearer(&id, name, &url).err_into();
-                let send = |(_, bearer): &(Secret, HeaderValue)| {
-                    let mut request = request.clone().map(Body::from);
-                    request.headers_mut().insert(header::AUTHORIZATION, bearer.clone());
-                    http.send(request)
-                };
-                with_renewal(lease, send, |(secret, _)| credentials.refused(secret)).await?.1
+                let source =
+                    AgentCredential { connections: &self, id: &id, skill, name, url: &url };
+                send_authorized(&source, &buffered(request).await?, |request| http.send(request))
+                    .await?
             }
         };
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -77,20 +73,6 @@ impl Connections {
             return Err(error.into());
         }
         Ok(response)
-    }
-
-    async fn agent_bearer(
-        &self,
-        id: &str,
-        credential: &str,
-        url: &Url,
-    ) -> Result<(Secret, HeaderValue), Error> {
-        let secret = self.credentials().resolve(credential, self.caller.as_deref()).await?;
-        secret.check_destination(url)?;
-        let mut bearer = HeaderValue::try_from(format!("Bearer {}", secret.expose()))
-            .map_err(|_| Error::unusable(id, "its credential has a character that HTTP forbids"))?;
-        bearer.set_sensitive(true);
-        Ok((secret, bearer))
     }
 
     /// What the card at `card_url` says, or why there is none.

@@ -2,7 +2,7 @@ use meshling_carrier::{CallError, CarrierError, Outcome};
 use meshling_credentials as credentials;
 use meshling_mcp_relay as mcp;
 
-use crate::servers::SessionRejected;
+use crate::servers::StaleSession;
 
 /// Why a connection could not be used. An MCP client's error converts into this, which brings out
 /// a cause such as a login that is needed.
@@ -70,7 +70,7 @@ impl From<mcp::Error> for Error {
     fn from(error: mcp::Error) -> Self {
         let mcp::Error::Carrier(cause) = &error else { return Self::Mcp(error) };
         let own =
-            cause.downcast_ref().or(cause.downcast_ref().map(|SessionRejected(own)| own)).cloned();
+            cause.downcast_ref().or(cause.downcast_ref().map(|StaleSession(own)| own)).cloned();
         own.unwrap_or(Self::Mcp(error))
     }
 }

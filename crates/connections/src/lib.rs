@@ -25,6 +25,9 @@ mod servers;
 
 pub use connections::Connections;
 pub use error::Error;
+pub use meshling_a2a_http as a2a;
+pub use meshling_carrier::{CallError, CarrierError, Outcome};
 pub use meshling_credentials as credentials;
+pub use meshling_mcp_relay as mcp;
 pub use overview::{Overview, Standing, Status};
 pub use serve::Server;

@@ -2,17 +2,25 @@
 
 mod child;
 mod remote;
-mod resolved;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
-use meshling_credentials::{Effect, Owner, Permission, Transport};
+use meshling_carrier::retry::with_renewal;
+use meshling_credentials::{Effect, Owner, Permission, Secret, Server, Transport};
 use meshling_mcp_relay::{self as mcp, Seat, Session};
 use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use self::resolved::Resolved;
-pub(crate) use self::{remote::SessionRejected, resolved::Tag};
+pub(crate) use self::remote::StaleSession;
 use crate::{Connections, Error};
 
 const CALL_TIMEOUT: Duration = Duration::from_mins(2);
@@ -21,6 +29,22 @@ const CALL_TIMEOUT: Duration = Duration::from_mins(2);
 pub(crate) type SessionKey = (String, Option<Arc<str>>);
 
 type Owners = Arc<Mutex<Vec<Owner>>>;
+
+/// What a session was opened with.
+#[derive(Clone, Debug)]
+pub(crate) struct Tag {
+    fingerprint: [u8; 32],
+    is_refused: Arc<AtomicBool>,
+}
+
+/// A server's settings, with every reference resolved.
+#[derive(Clone)]
+struct Resolved {
+    server: Server,
+    /// Its headers, or its environment.
+    values: BTreeMap<String, String>,
+    secrets: Vec<Secret>,
+}
 
 #[derive(Debug)]
 struct Direct {
@@ -52,43 +76,71 @@ impl Connections {
 }
 
 impl Direct {
-    async fn connect(&self) -> Result<Session, mcp::Error> {
-        let (shared, config) =
-            (&self.connections.shared, self.connections.credentials().workspace().config());
+    /// The server's settings as they stand, and whose session they are for.
+    async fn resolve_now(&self) -> Result<Arc<(SessionKey, Resolved)>, mcp::Error> {
+        let config = self.connections.credentials().workspace().config();
         let server = config.server(&self.id).map_err(|error| Error::from(error).carried())?;
         let user = self.connections.caller.clone().filter(|_| config.is_per_user(server));
-        let seat = match (&user, server.transport) {
+        let key = (self.id.clone(), user);
+        let resolved = self.resolve(server).await.map_err(|error| {
+            // A session must not outlive the secret that it was opened with.
+            self.connections.shared.pool.remove(|open| *open == key);
+            error.carried()
+        })?;
+        *self.owners.lock() = resolved.secrets.iter().filter_map(Secret::owner).collect();
+        Ok(Arc::new((key, resolved)))
+    }
+
+    async fn connect(&self, settings: Arc<(SessionKey, Resolved)>) -> Result<Session, mcp::Error> {
+        let (key, resolved) = &*settings;
+        let shared = &self.connections.shared;
+        let transport = resolved.server.transport;
+        let seat = match (&key.1, transport) {
             (None, _) => Seat::Shared,
             (_, Transport::Stdio) => Seat::PersonalProcess,
             _ => Seat::Personal,
         };
-        let key = (self.id.clone(), user.clone());
-        let caller = self.connections.caller.as_deref();
-        let resolved =
-            Resolved::new(&shared.credentials, server, caller).await.map_err(|error| {
-                // A session must not outlive the secret that it was opened with.
-                shared.pool.remove(|open| *open == key);
-                error.carried()
-            })?;
-        *self.owners.lock() = resolved.owners();
-
         let fingerprint = resolved.fingerprint();
+        let is_current =
+            |tag: &Tag| tag.fingerprint == fingerprint && !tag.is_refused.load(Ordering::Acquire);
         let open = async || {
-            let elicitor = shared.elicitor.lock().clone();
-            let tag = Tag::new(&resolved);
-            let session = match server.transport {
+            let (is_refused, elicitor) =
+                (Arc::<AtomicBool>::default(), shared.elicitor.lock().clone());
+            let confidential = resolved.confidential();
+            let resolved = resolved.clone();
+            let session = match transport {
                 Transport::Stdio => child::open(&shared.credentials, resolved, elicitor).await,
                 _ => {
-                    remote::open(&shared.credentials, user.clone(), resolved, tag.clone(), elicitor)
-                        .await
+                    remote::open(&shared.credentials, resolved, is_refused.clone(), elicitor).await
                 }
             };
-            let session = session.map_err(|error| error.redacted(&tag.confidential()))?;
-            let hidden = tag.clone();
-            session.hide_with(move || hidden.confidential());
-            Ok((session, tag))
+            let session = session.map_err(|error| error.redacted(&confidential))?;
+            session.hide(confidential);
+            Ok((session, Tag { fingerprint, is_refused }))
         };
-        shared.pool.get(key, seat, |tag| tag.matches(fingerprint), open).await
+        shared.pool.get(key.clone(), seat, is_current, open).await
+    }
+
+    async fn resolve(&self, server: &Server) -> Result<Resolved, Error> {
+        let (credentials, caller) =
+            (self.connections.credentials(), self.connections.caller.as_deref());
+        let mut resolved =
+            Resolved { server: server.clone(), values: BTreeMap::new(), secrets: Vec::new() };
+        let is_child = server.transport == Transport::Stdio;
+        let bearer = server.credentials_ref.as_ref().filter(|_| !is_child);
+        for (name, template) in if is_child { &server.env } else { &server.headers } {
+            if bearer.is_none() || !name.eq_ignore_ascii_case("authorization") {
+                let filled = credentials.fill(template, caller).await?;
+                resolved.values.insert(name.clone(), filled.text);
+                resolved.secrets.extend(filled.secrets);
+            }
+        }
+        if let Some(name) = bearer {
+            let secret = credentials.resolve(name, caller).await?;
+            resolved.values.insert("authorization".into(), format!("Bearer {}", secret.expose()));
+            resolved.secrets.push(secret);
+        }
+        Ok(resolved)
     }
 
     async fn check_permission(&self, client: &mcp::Client, tool: &str) -> Result<(), mcp::Error> {
@@ -129,15 +181,22 @@ impl Direct {
 impl mcp::Carrier for Direct {
     fn session(&self) -> BoxFuture<'_, Result<Session, mcp::Error>> {
         Box::pin(async {
-            match self.connect().await {
-                Err(error) if self.is_mendable(&error) => self.connect().await,
-                connected => connected,
-            }
+            // The link has told the credentials of a 401, so the next resolution is a new one.
+            let is_refused = |_: &_, opened: &Result<_, _>| {
+                opened.as_ref().is_err_and(|error| self.is_mendable(error))
+            };
+            with_renewal(
+                || self.resolve_now(),
+                |resolved| self.connect(resolved.clone()),
+                is_refused,
+            )
+            .await?
+            .1
         })
     }
 
     fn is_mendable(&self, refusal: &mcp::Error) -> bool {
-        matches!(refusal, mcp::Error::Carrier(error) if error.downcast_ref::<SessionRejected>().is_some())
+        matches!(refusal, mcp::Error::Carrier(error) if error.downcast_ref::<StaleSession>().is_some())
     }
 
     fn permit<'a>(
@@ -157,6 +216,25 @@ impl mcp::Carrier for Direct {
             .unwrap_or(CALL_TIMEOUT);
         limits.page = limits.page.min(limits.call);
         limits
+    }
+}
+
+impl Resolved {
+    /// Of all that a session cannot change once it is open.
+    fn fingerprint(&self) -> [u8; 32] {
+        let Server { transport, endpoint, command, cwd, sandboxed, sandbox_image, .. } =
+            &self.server;
+        Sha256::digest(
+            json!([transport, endpoint, command, cwd, sandboxed, sandbox_image, self.values])
+                .to_string(),
+        )
+        .into()
+    }
+
+    /// Whatever must not be repeated from a server's complaints. A literal may be a secret too.
+    fn confidential(&self) -> Vec<String> {
+        let values = self.values.values().filter(|value| value.len() >= 8).cloned();
+        values.chain(self.secrets.iter().map(|secret| secret.expose().into())).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use meshling_carrier::Flights;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -125,27 +126,36 @@ impl Credentials {
         row.expires_at.is_some_and(|end| end - ahead <= self.0.store.now())
     }
 
-    async fn renewed(&self, row: &TokenRow) -> Result<TokenRow, Error> {
-        if let Some(cause) = row.refusal() {
-            return Err(row.consent_required(cause, &[]));
-        }
-        if row.refresh.is_none() {
-            let ended = || {
-                row.consent_required("its token has expired, and there is no refresh token", &[])
-            };
-            return if self.is_due(row, Duration::ZERO, 0.0) {
-                Err(ended())
-            } else {
-                Ok(row.clone())
-            };
-        }
-        // With the wrong key, not even the lock is written.
-        self.0.store.decrypt(&row.access).await?;
-        let (this, stale) = (self.clone(), row.clone());
-        let refresh = || {
-            self.exclusively(&row.credential, &row.owner, async move { this.refresh(stale).await })
-        };
-        self.0.refresher.flights.get(row.access.clone(), |_| true, refresh).await
+    /// Boxed, or every crate that awaits it would compile it again.
+    fn renewed<'a>(&'a self, row: &'a TokenRow) -> BoxFuture<'a, Result<TokenRow, Error>> {
+        Box::pin(async move {
+            if let Some(cause) = row.refusal() {
+                return Err(row.consent_required(cause, &[]));
+            }
+            if row.refresh.is_none() {
+                let ended = || {
+                    row.consent_required(
+                        "its token has expired, and there is no refresh token",
+                        &[],
+                    )
+                };
+                return if self.is_due(row, Duration::ZERO, 0.0) {
+                    Err(ended())
+                } else {
+                    Ok(row.clone())
+                };
+            }
+            // With the wrong key, not even the lock is written.
+            self.0.store.decrypt(&row.access).await?;
+            let (this, stale) = (self.clone(), row.clone());
+            let refresh =
+                || {
+                    self.exclusively(&row.credential, &row.owner, async move {
+                        this.refresh(stale).await
+                    })
+                };
+            self.0.refresher.flights.get(row.access.clone(), |_| true, refresh).await
+        })
     }
 
     /// Runs `work` under a row's lock, and to its end even if this future is dropped.

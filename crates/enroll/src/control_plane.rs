@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{
     HeaderMap, Method, Request, Response, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE},
@@ -112,43 +113,49 @@ impl ControlPlane {
         }
     }
 
-    async fn send(
-        &self,
+    /// Boxed, or every crate that awaits it would compile it again.
+    fn send<'a>(
+        &'a self,
         method: Method,
         endpoint: &'static str,
-        contents: Contents<'_>,
-    ) -> Result<Response<Bytes>, Error> {
-        let mut url = self.base.clone();
-        url.set_path(&format!("{}{endpoint}", self.base.path().trim_end_matches('/')));
-        if let Some((name, value)) = &contents.query {
-            url.query_pairs_mut().append_pair(name, value);
-        }
-        let mut request =
-            Request::builder().method(method).uri(url.as_str()).header(ACCEPT, PROTOBUF_MEDIA_TYPE);
-        if let Some(token) = contents.bearer {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.to_base64()));
-        }
-        if let Some(challenge) = &contents.challenge {
-            request = request
-                .header(CHALLENGE_TIME_HEADER, challenge.unix_ms)
-                .header(CHALLENGE_SIGNATURE_HEADER, URL_SAFE_NO_PAD.encode(&challenge.signature));
-        }
-        if contents.body.is_some() {
-            request = request.header(CONTENT_TYPE, PROTOBUF_MEDIA_TYPE);
-        }
-        let mut request =
-            request.body(contents.body.unwrap_or_default().into()).map_err(|error| {
-                Error::Config(format!("the control plane URL is not usable: {error}"))
-            })?;
-        if let Some(bearer) = request.headers_mut().get_mut(AUTHORIZATION) {
-            bearer.set_sensitive(true);
-        }
-        let response = self.http.fetch(TIMEOUT, MAX_ANSWER, request).await;
-        response.map_err(|error| match error.downcast_ref() {
-            Some(BodyError::TooLarge(limit)) => {
-                Error::bad_answer(endpoint, format!("it is over the limit of {limit} bytes"))
+        contents: Contents<'a>,
+    ) -> BoxFuture<'a, Result<Response<Bytes>, Error>> {
+        Box::pin(async move {
+            let mut url = self.base.clone();
+            url.set_path(&format!("{}{endpoint}", self.base.path().trim_end_matches('/')));
+            if let Some((name, value)) = &contents.query {
+                url.query_pairs_mut().append_pair(name, value);
             }
-            _ => Error::Unreachable { url: self.url.clone(), cause: error.to_string() },
+            let mut request = Request::builder()
+                .method(method)
+                .uri(url.as_str())
+                .header(ACCEPT, PROTOBUF_MEDIA_TYPE);
+            if let Some(token) = contents.bearer {
+                request = request.header(AUTHORIZATION, format!("Bearer {}", token.to_base64()));
+            }
+            if let Some(challenge) = &contents.challenge {
+                request = request.header(CHALLENGE_TIME_HEADER, challenge.unix_ms).header(
+                    CHALLENGE_SIGNATURE_HEADER,
+                    URL_SAFE_NO_PAD.encode(&challenge.signature),
+                );
+            }
+            if contents.body.is_some() {
+                request = request.header(CONTENT_TYPE, PROTOBUF_MEDIA_TYPE);
+            }
+            let mut request =
+                request.body(contents.body.unwrap_or_default().into()).map_err(|error| {
+                    Error::Config(format!("the control plane URL is not usable: {error}"))
+                })?;
+            if let Some(bearer) = request.headers_mut().get_mut(AUTHORIZATION) {
+                bearer.set_sensitive(true);
+            }
+            let response = self.http.fetch(TIMEOUT, MAX_ANSWER, request).await;
+            response.map_err(|error| match error.downcast_ref() {
+                Some(BodyError::TooLarge(limit)) => {
+                    Error::bad_answer(endpoint, format!("it is over the limit of {limit} bytes"))
+                }
+                _ => Error::Unreachable { url: self.url.clone(), cause: error.to_string() },
+            })
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::Method;
 use meshling_authz::{Denial, Policy, Token};
 use meshling_identity::{Challenge, Domain, Identity, PublicKey};
@@ -50,100 +51,115 @@ impl Enroller {
     }
 
     /// `held` is the credential that is being replaced, if there is one.
-    pub(crate) async fn enroll(
-        &self,
-        held: Option<&Credential>,
-        without_proof: impl FnOnce() -> Error,
-    ) -> Result<Credential, Error> {
-        let (endpoint, answer) = match self.settings.proof.as_ref().ok_or_else(without_proof)? {
-            Proof::BootstrapToken(source) => {
-                ("/enroll", self.bootstrap(source.read().await?.expose_secret(), held).await?)
-            }
-            Proof::Jwt(source) => {
-                ("/register", self.register(source.read().await?.expose_secret()).await?)
-            }
-        };
-        let key = PublicKey::from_raw(&answer.control_plane_public_key)
-            .map_err(|e| Error::bad_answer(endpoint, e))?;
-        // An approval can be older than the current key, so verify under the widened set.
-        let keys = match self.keys(std::slice::from_ref(&key)).await {
-            Ok(keys) => keys,
-            Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
-            Err(error) => {
-                tracing::warn!(%error, "trusting only the key that enrollment gave");
-                vec![key]
-            }
-        };
-        let token = Token::from(answer.biscuit_token);
-        self.check_issued(&token, &keys, [&self.settings.role]).map_err(Error::BadCredential)?;
-        Ok(Credential {
-            control_plane_url: self.url().into(),
-            token,
-            expires_at: expiry(endpoint, answer.expire_time)?,
-            issued_under: keys.clone(),
-            trusted_keys: keys,
-            router_addresses: answer.router_addresses,
-            carried: Default::default(),
+    ///
+    /// Boxed, or every crate that awaits it would compile it again.
+    pub(crate) fn enroll<'a>(
+        &'a self,
+        held: Option<&'a Credential>,
+        without_proof: Error,
+    ) -> BoxFuture<'a, Result<Credential, Error>> {
+        Box::pin(async move {
+            let (endpoint, answer) = match self.settings.proof.as_ref().ok_or(without_proof)? {
+                Proof::BootstrapToken(source) => {
+                    ("/enroll", self.bootstrap(source.read().await?.expose_secret(), held).await?)
+                }
+                Proof::Jwt(source) => {
+                    ("/register", self.register(source.read().await?.expose_secret()).await?)
+                }
+            };
+            let key = PublicKey::from_raw(&answer.control_plane_public_key)
+                .map_err(|e| Error::bad_answer(endpoint, e))?;
+            // An approval can be older than the current key, so verify under the widened set.
+            let keys = match self.keys(std::slice::from_ref(&key)).await {
+                Ok(keys) => keys,
+                Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
+                Err(error) => {
+                    tracing::warn!(%error, "trusting only the key that enrollment gave");
+                    vec![key]
+                }
+            };
+            let token = Token::from(answer.biscuit_token);
+            self.check_issued(&token, &keys, [&self.settings.role])
+                .map_err(Error::BadCredential)?;
+            Ok(Credential {
+                control_plane_url: self.url().into(),
+                token,
+                expires_at: expiry(endpoint, answer.expire_time)?,
+                issued_under: keys.clone(),
+                trusted_keys: keys,
+                router_addresses: answer.router_addresses,
+                carried: Default::default(),
+            })
         })
     }
 
     /// Exchanges `old`, which the control plane then no longer honours.
-    pub(crate) async fn refresh(&self, old: &Credential) -> Result<Credential, Error> {
-        const ENDPOINT: &str = "/refresh";
-        let jwt = match &self.settings.proof {
-            Some(Proof::Jwt(source @ (Source::File(_) | Source::Callback(_)))) => source
-                .read()
-                .await
-                .inspect_err(|error| tracing::warn!(%error, "refreshing without a JWT"))
-                .ok(),
-            _ => None,
-        };
-        let answer: pb::TokenRefreshResponse = self
-            .plane
-            .call(Method::POST, ENDPOINT, &|now| {
-                let challenge = Challenge::sign(&self.identity, Domain::Refresh, now);
-                let body = pb::TokenRefreshRequest {
-                    challenge_signature: challenge.signature,
-                    challenge_unix_ms: challenge.unix_ms,
-                    peer_id: self.identity.peer_id().to_string(),
-                    jwt: jwt.as_ref().map(|jwt| jwt.expose_secret().into()).unwrap_or_default(),
-                };
-                Contents { bearer: Some(&old.token), ..Contents::message(&body) }
-            })
-            .await?;
-        if !answer.error_message.is_empty() {
-            return Err(Error::Refused {
-                endpoint: ENDPOINT,
-                status: 200,
-                message: quoted(&answer.error_message),
-            });
-        }
-
-        let expires_at = expiry(ENDPOINT, answer.expire_time)?;
-        let mut new = Credential { token: answer.biscuit_token.into(), expires_at, ..old.clone() };
-        let held = old.token.verify(self.identity.peer_id(), &old.trusted_keys, UNIX_EPOCH);
-        // Roles from bindings come and go with the policy. The mesh's own role must stay.
-        let roles = || {
-            held.iter().flat_map(|held| held.roles()).filter(|role| role.starts_with("mesh:role:"))
-        };
-        let mut checked = self.check_issued(&new.token, &new.trusted_keys, roles());
-        if checked == Err(Denial::Untrusted) {
-            checked = match self.keys(&new.trusted_keys).await {
-                Ok(keys) => {
-                    new.trust(keys);
-                    self.check_issued(&new.token, &new.trusted_keys, roles())
-                }
-                Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
-                // The old token is spent, so dropping this one would lock the member out.
-                Err(error) => {
-                    tracing::warn!(%error, "keeping a new credential whose key could not be fetched yet");
-                    Ok(())
-                }
+    ///
+    /// Boxed, or every crate that awaits it would compile it again.
+    pub(crate) fn refresh<'a>(
+        &'a self,
+        old: &'a Credential,
+    ) -> BoxFuture<'a, Result<Credential, Error>> {
+        Box::pin(async move {
+            const ENDPOINT: &str = "/refresh";
+            let jwt = match &self.settings.proof {
+                Some(Proof::Jwt(source @ (Source::File(_) | Source::Callback(_)))) => source
+                    .read()
+                    .await
+                    .inspect_err(|error| tracing::warn!(%error, "refreshing without a JWT"))
+                    .ok(),
+                _ => None,
             };
-        }
-        checked.map_err(Error::BadCredential)?;
-        new.issued_under = new.trusted_keys.clone();
-        Ok(new)
+            let answer: pb::TokenRefreshResponse = self
+                .plane
+                .call(Method::POST, ENDPOINT, &|now| {
+                    let challenge = Challenge::sign(&self.identity, Domain::Refresh, now);
+                    let body = pb::TokenRefreshRequest {
+                        challenge_signature: challenge.signature,
+                        challenge_unix_ms: challenge.unix_ms,
+                        peer_id: self.identity.peer_id().to_string(),
+                        jwt: jwt.as_ref().map(|jwt| jwt.expose_secret().into()).unwrap_or_default(),
+                    };
+                    Contents { bearer: Some(&old.token), ..Contents::message(&body) }
+                })
+                .await?;
+            if !answer.error_message.is_empty() {
+                return Err(Error::Refused {
+                    endpoint: ENDPOINT,
+                    status: 200,
+                    message: quoted(&answer.error_message),
+                });
+            }
+
+            let expires_at = expiry(ENDPOINT, answer.expire_time)?;
+            let mut new =
+                Credential { token: answer.biscuit_token.into(), expires_at, ..old.clone() };
+            let held = old.token.verify(self.identity.peer_id(), &old.trusted_keys, UNIX_EPOCH);
+            // Roles from bindings come and go with the policy. The mesh's own role must stay.
+            let roles = || {
+                held.iter()
+                    .flat_map(|held| held.roles())
+                    .filter(|role| role.starts_with("mesh:role:"))
+            };
+            let mut checked = self.check_issued(&new.token, &new.trusted_keys, roles());
+            if checked == Err(Denial::Untrusted) {
+                checked = match self.keys(&new.trusted_keys).await {
+                    Ok(keys) => {
+                        new.trust(keys);
+                        self.check_issued(&new.token, &new.trusted_keys, roles())
+                    }
+                    Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
+                    // The old token is spent, so dropping this one would lock the member out.
+                    Err(error) => {
+                        tracing::warn!(%error, "keeping a new credential whose key could not be fetched yet");
+                        Ok(())
+                    }
+                };
+            }
+            checked.map_err(Error::BadCredential)?;
+            new.issued_under = new.trusted_keys.clone();
+            Ok(new)
+        })
     }
 
     pub(crate) async fn keys(&self, trusted: &[PublicKey]) -> Result<Vec<PublicKey>, Error> {

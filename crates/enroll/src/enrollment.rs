@@ -186,7 +186,7 @@ impl Enrollment {
         let Some(path) = self.state_dir.clone() else {
             let enroller = Enroller::new(Identity::generate(), plane, self);
             let credential = enroller
-                .enroll(None, || Error::TokenNeeded { why: "there is no saved credential".into() })
+                .enroll(None, Error::TokenNeeded { why: "there is no saved credential".into() })
                 .await?;
             return Ok(Member::new(enroller, credential, None));
         };
@@ -212,7 +212,7 @@ impl Enrollment {
         if is_new && enroller.has_proof() {
             writer.save_identity(enroller.identity()).await?;
         }
-        let credential = enroller.enroll(None, || Error::TokenNeeded { why }).await?;
+        let credential = enroller.enroll(None, Error::TokenNeeded { why }).await?;
         writer.save_credential(&credential).await?;
         Ok(Member::new(enroller, credential, Some(dir)))
     }

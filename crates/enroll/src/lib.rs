@@ -32,4 +32,7 @@ pub use credential::Credential;
 pub use enrollment::Enrollment;
 pub use error::Error;
 pub use member::Member;
+pub use meshling_authz::{Denial, Policy, Token};
+pub use meshling_identity::{Identity, PeerId, PublicKey};
+pub use meshling_wire::{LabelError, Labels, pb};
 pub use state::SavedState;

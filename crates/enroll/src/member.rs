@@ -236,12 +236,8 @@ impl Change {
     async fn enroll_again(mut self, why: String) -> Result<(), Error> {
         tracing::info!(why, "the credential has retired");
         let held = self.member.credential();
-        let enrolled = self
-            .member
-            .0
-            .enroller
-            .enroll(Some(&held), || Error::CredentialRetired(why.clone()))
-            .await;
+        let enrolled =
+            self.member.0.enroller.enroll(Some(&held), Error::CredentialRetired(why.clone())).await;
         let new = enrolled.map_err(|error| match error {
             Error::Rejected(_) | Error::TokenUnreadable { .. } => {
                 Error::CredentialRetired(format!("{why}, and {error}"))

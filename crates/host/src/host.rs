@@ -247,13 +247,16 @@ impl Host {
         self.0.upgrader.upgrade(pipe, side).await
     }
 
-    async fn connect(&self, address: &Multiaddr) -> Upgraded {
-        let endpoint = Endpoint::parse(address)?;
-        #[cfg(feature = "quic")]
-        if endpoint.is_quic() {
-            return self.0.dialer.race(&endpoint, |remote| self.dial_quic(remote)).await;
-        }
-        self.upgrade(self.0.dialer.dial(&endpoint).await?, Side::Dialer).await
+    /// Boxed, or every crate that awaits it would compile it again.
+    fn connect<'a>(&'a self, address: &'a Multiaddr) -> BoxFuture<'a, Upgraded> {
+        Box::pin(async move {
+            let endpoint = Endpoint::parse(address)?;
+            #[cfg(feature = "quic")]
+            if endpoint.is_quic() {
+                return self.0.dialer.race(&endpoint, |remote| self.dial_quic(remote)).await;
+            }
+            self.upgrade(self.0.dialer.dial(&endpoint).await?, Side::Dialer).await
+        })
     }
 
     pub(crate) async fn dial_over(

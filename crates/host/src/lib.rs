@@ -46,6 +46,8 @@ pub use connection::Connection;
 pub use error::Error;
 pub use host::Host;
 pub use libp2p_core::Multiaddr;
+pub use meshling_identity::{Identity, PeerId};
+pub use meshling_wire as wire;
 pub use options::Options;
 pub use resolver::Resolver;
 pub use stream::Stream;

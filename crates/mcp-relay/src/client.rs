@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use meshling_carrier::{CarrierError, Outcome, Step};
+use meshling_carrier::{CarrierError, Outcome, Step, retry::with_renewal};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ErrorCode,
     ListToolsRequest, PaginatedRequestParams, ServerResult, Tool,
@@ -48,7 +48,7 @@ pub trait Carrier: fmt::Debug + Send + Sync + 'static {
     fn session(&self) -> BoxFuture<'_, Result<Session, Error>>;
 
     /// Whether a request that was refused in this way may be retried once on a new session, for
-    /// example with another provider.
+    /// example after a token refresh.
     fn is_mendable(&self, _refusal: &Error) -> bool {
         false
     }
@@ -171,12 +171,17 @@ impl Client {
         request: ClientRequest,
         tracker: &Arc<Tracker>,
     ) -> Result<(Session, ServerResult), Error> {
-        let session = self.0.session().await?;
-        match session.request(request.clone(), tracker).await {
-            Err(error) if matches!(error, Error::Closed) || self.0.is_mendable(&error) => {
-                let session = self.0.session().await?;
-                session.request(request, tracker).await.map(|answer| (session, answer))
-            }
+        let attempt = |session: &Session| {
+            let (session, request) = (session.clone(), request.clone());
+            async move { session.request(request, tracker).await }
+        };
+        let is_refused = |_: &_, answer: &Result<_, Error>| {
+            answer
+                .as_ref()
+                .is_err_and(|error| matches!(error, Error::Closed) || self.0.is_mendable(error))
+        };
+        let (session, answer) = with_renewal(|| self.0.session(), attempt, is_refused).await?;
+        match answer {
             // A tool's schema says which arguments go in headers too, and listing learns it.
             Err(Error::Rpc { code, .. })
                 if code == ErrorCode::HEADER_MISMATCH.0

@@ -47,7 +47,7 @@ struct Shared {
     closed: CancellationToken,
     fault: Fault,
     is_http: bool,
-    secrets: OnceLock<Box<dyn Fn() -> Vec<String> + Send + Sync>>,
+    secrets: OnceLock<Vec<String>>,
     tools_changed: watch::Receiver<()>,
 }
 
@@ -137,13 +137,7 @@ impl Session {
 
     /// Keeps these out of its errors, should the server quote them.
     pub fn hide(&self, secrets: Vec<String>) {
-        self.hide_with(move || secrets.clone());
-    }
-
-    /// Keeps secrets that may be renewed out of its errors: `secrets` is asked at each failure.
-    /// Only the first call of this or [`hide`](Self::hide) counts.
-    pub fn hide_with(&self, secrets: impl Fn() -> Vec<String> + Send + Sync + 'static) {
-        self.0.secrets.get_or_init(|| Box::new(secrets));
+        self.0.secrets.get_or_init(|| secrets);
     }
 
     /// Whether its requests repeat their arguments in headers.
@@ -271,7 +265,7 @@ impl Session {
             if error.is_stopped() {
                 self.0.ended.cancel();
             }
-            error.redacted(&self.0.secrets.get().map(|secrets| secrets()).unwrap_or_default())
+            error.redacted(self.0.secrets.get().map_or(&[], Vec::as_slice))
         })
     }
 

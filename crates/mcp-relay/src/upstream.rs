@@ -65,8 +65,9 @@ impl Upstream {
     /// Names every header that may describe a caller to [`serve`](Self::serve). A command does not
     /// inherit their variables from this process, where they could pass for a caller's.
     #[must_use]
-    pub fn with_caller_headers(self, names: impl IntoIterator<Item = HeaderName>) -> Self {
-        Self { caller_headers: names.into_iter().collect(), ..self }
+    pub fn with_caller_headers(mut self, names: impl IntoIterator<Item = HeaderName>) -> Self {
+        self.caller_headers.extend(names);
+        self
     }
 
     /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is

@@ -31,4 +31,5 @@ pub use discovery::{Provider, covers};
 pub use error::Error;
 pub use grant::{Grant, Tokens};
 pub use login::{Callback, Login};
+pub use meshling_carrier::{CarrierError, Http};
 pub use web::Web;

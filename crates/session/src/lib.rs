@@ -44,12 +44,15 @@ pub use call::{Addressee, HttpClient};
 pub use error::Error;
 pub use limits::Limits;
 pub use mesh::Mesh;
+pub use meshling_a2a_http as a2a;
 pub use meshling_authz::{Denial, Task, TaskError, TaskRule, Token, Verified};
+pub use meshling_carrier::{CallError, CarrierError, Outcome};
 pub use meshling_enroll::{
     Clock, Credential, Enrollment, Error as EnrollError, Member, SavedState,
 };
 pub use meshling_host::{Error as ConnectError, Options as TransportOptions, Resolver};
 pub use meshling_identity::{PeerId, PublicKey};
+pub use meshling_mcp_relay as mcp;
 pub use meshling_wire::{
     LabelError, Labels, Service, ServiceError, ServiceType, frame::FrameError, path::PathError,
 };

@@ -19,4 +19,7 @@ mod marks;
 mod swarmd;
 mod telemetry;
 
+pub use meshling_carrier::{Body, HttpService};
+#[cfg(feature = "swarmd")]
+pub use meshling_swarmd::Swarmd;
 pub use telemetry::{Error, Telemetry};

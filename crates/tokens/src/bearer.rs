@@ -1,8 +1,8 @@
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
-use meshling_carrier::{Body, CarrierError};
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use meshling_carrier::{Body, CarrierError, Outcome, retry::with_renewal};
 
-use crate::with_renewal;
+const MAX_REQUEST: usize = 32 * 1024 * 1024;
 
 /// A token, ready to be an `Authorization` header. `Debug` does not show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +54,23 @@ where
         Bearer::authorize(AsRef::as_ref(lease), &mut request);
         send(request)
     };
-    let sent = with_renewal(|| source.lease(), send_with, |lease| source.refused(lease)).await;
-    sent.map(|(_, response)| response)
+    let discard_if_refused = |lease: &_, sent: &Result<Response<Body>, _>| {
+        let is_refused =
+            sent.as_ref().is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED);
+        if is_refused {
+            source.refused(lease);
+        }
+        is_refused
+    };
+    with_renewal(|| source.lease(), send_with, discard_if_refused).await?.1
+}
+
+/// Reads a request's body, of at most 32 MiB, so that [`send_authorized`] can send it twice.
+pub async fn buffered(request: Request<Body>) -> Result<Request<Bytes>, CarrierError> {
+    let (head, body) = request.into_parts();
+    let body = body.bytes(MAX_REQUEST).await;
+    Ok(Request::from_parts(
+        head,
+        body.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?,
+    ))
 }

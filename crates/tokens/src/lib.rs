@@ -27,11 +27,9 @@
 mod bearer;
 mod cache;
 mod client;
-mod renewal;
 
-pub use bearer::{Bearer, BearerSource, send_authorized};
+pub use bearer::{Bearer, BearerSource, buffered, send_authorized};
 pub use cache::{Audience, Token, Tokens};
 pub use client::{Client, Error};
 pub use meshling_carrier::{Body, CallError, CarrierError, Http, HttpService, Outcome};
-pub use renewal::{buffered, with_renewal};
 pub use secrecy::SecretString;

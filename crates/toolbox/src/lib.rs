@@ -43,6 +43,9 @@ pub use catalog::{Catalog, Entry, Failure};
 pub use error::Error;
 pub use futures::{future::BoxFuture, stream::BoxStream};
 pub use group::Group;
+pub use meshling_a2a_http as a2a;
+pub use meshling_carrier::{CallError, CarrierError, Outcome};
+pub use meshling_mcp_relay as mcp;
 pub use models::{ModelServer, Models};
 #[cfg(feature = "mesh")]
 pub use source::mesh::MeshSource;

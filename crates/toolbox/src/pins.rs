@@ -85,5 +85,5 @@ fn read(path: &Path) -> Result<Digests, BoxError> {
 
 fn write(path: &Path, pins: Digests) -> Result<(), BoxError> {
     let text = serde_json::to_string_pretty(&Saved { version: VERSION, pins })? + "\n";
-    Ok(meshling_atomic_file::update(path, text.as_bytes())?)
+    Ok(meshling_atomic_file::replace(path, text.as_bytes())?)
 }

@@ -27,6 +27,7 @@ pub mod time;
 
 pub use directory_key::DirectoryKey;
 pub use labels::{LabelError, Labels};
+pub use meshling_identity::PeerId;
 pub use service::{Service, ServiceError, ServiceType};
 
 /// The mesh's protobuf messages. Those that carry a secret have no `Debug`.

@@ -17,11 +17,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from authz_cases import KEY, mint, raw
-from processes import HERE, Process, wait_until
+from processes import HERE, Process, meshling, wait_until
 
 ROUNDS = 9
 Figure = Callable[[], float]
@@ -81,10 +82,19 @@ class Stage:
             "go": [os.environ["GO_PEER"]],
             "python": [sys.executable, str(HERE / "bench_peer.py")],
         }
+        return self.launch([*programs[sdk], role])
+
+    def expose(self) -> Process:
+        """The `meshling` command, accepting for a backend that is never called."""
+        backend = self.platform["environment"]["SWARMD_BASE_URL"]
+        command = meshling("expose", "a2a://agent", "--forward", backend, "--json")
+        return self.launch(command, RUST_LOG="error")
+
+    def launch(self, command: list[str], **variables: str) -> Process:
         folder = str(self.folder / str(next(self.numbers)))
         state = {"AGENTMESH_STATE_DIR": folder, "AGENTMESH_SDK_STATE_DIR": folder}
         environment = {**self.platform["environment"], **state, "GO_PEER_UNLIMITED": "1"}
-        process = Process([*programs[sdk], role], environment)
+        process = Process(command, environment | variables)
         self.stack.callback(process.stop)
         assert process.ready
         return process
@@ -135,19 +145,21 @@ class Stage:
 
 
 def start_up(stage: Stage) -> Iterator[Row]:
-    def joined(sdk: str) -> dict[str, float]:
+    def joined(start: Callable[[], Process], unit: str) -> float:
         since = time.perf_counter()
-        member = stage.start(sdk, "member")
+        member = start()
         figures = {"ms": (time.perf_counter() - since) * 1000, "MiB": peak_memory(member)}
         member.kill()
-        return figures
+        return figures[unit]
 
-    def row(title: str, unit: str) -> Row:
-        ours, theirs = (lambda: joined("rust")[unit]), (lambda: joined("python")[unit])
-        return Row(title, unit, ours, "agentmesh-p2p", theirs)
+    def row(title: str, unit: str, start: Callable[[], Process]) -> Row:
+        theirs = partial(joined, partial(stage.start, "python", "member"), unit)
+        return Row(title, unit, partial(joined, start, unit), "agentmesh-p2p", theirs)
 
-    yield row("Process start to joined", "ms")
-    yield row("Peak memory of a joined agent", "MiB")
+    program = partial(stage.start, "rust", "member")
+    yield row("Process start to joined", "ms", program)
+    yield row("Peak memory of a joined agent", "MiB", program)
+    yield row("Peak memory of `meshling expose`", "MiB", stage.expose)
 
 
 def on_the_mesh(stage: Stage) -> Iterator[Row]:

@@ -48,6 +48,8 @@ pub(super) struct Export<'a> {
     pub(super) path: String,
     /// `None` for an item of a foreign crate.
     pub(super) definition: Option<Definition<'a>>,
+    /// Its path in its own crate, if it is a foreign struct or enum.
+    pub(super) foreign_type: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +72,7 @@ impl Exports {
         for library in libraries {
             let mut paths = exports.of(library);
             paths.sort_by_key(|export| export.path.len());
-            for Export { path, definition } in paths {
+            for Export { path, definition, .. } in paths {
                 if let Some(own) = definition.filter(|definition| definition.library == library) {
                     home_paths.entry((library.clone(), own.item.id)).or_insert(path);
                 }
@@ -120,8 +122,17 @@ impl Exports {
             if let Some(definition) = definition {
                 self.walk(definition, &path, found);
             }
-            found.push(Export { path, definition });
+            let foreign_type =
+                self.foreign_type(module.library, item).filter(|_| definition.is_none());
+            found.push(Export { path, definition, foreign_type });
         }
+    }
+
+    fn foreign_type(&self, library: &str, item: &Item) -> Option<String> {
+        let ItemEnum::Use(import) = &item.inner else { return None };
+        let source = self.documentation(library).paths.get(&import.id?)?;
+        foreign_path(&source.path)
+            .filter(|_| matches!(source.kind, ItemKind::Struct | ItemKind::Enum))
     }
 
     /// IDs differ from one crate's documentation to the next, but where an item is defined does not.

@@ -35,6 +35,11 @@ impl Parameters {
         angled(self.lifetimes.iter().chain(&self.types).cloned().chain(constants))
     }
 
+    pub(super) fn arguments(&self) -> String {
+        let constants = self.constants.iter().map(|(name, _)| name);
+        angled(self.lifetimes.iter().chain(&self.types).chain(constants).cloned())
+    }
+
     /// `::<A, B>` for those that `outer` lacks, or nothing. Lifetimes are left to be inferred.
     pub(super) fn turbofish(&self, outer: &Self) -> String {
         let constants = self.constants[outer.constants.len()..].iter().map(|(name, _)| name);

@@ -6,7 +6,7 @@ use std::{
 use futures::TryStreamExt;
 use http::{Request, Response};
 use meshling_a2a_http::{
-    Body, BodyError, Client, Content, Error, Event, Message, Part, Role, TaskState,
+    Body, BodyError, Client, Content, Error, Event, Message, Part, Role, Task, TaskState,
 };
 use meshling_carrier::{CarrierError, Outcome};
 use serde_json::{Value, json};
@@ -280,4 +280,29 @@ async fn an_agent_that_does_not_stream_gives_its_answer_as_one_event() {
     });
     assert_eq!(client.stream("go").await.unwrap().try_collect::<Vec<_>>().await.unwrap().len(), 1);
     assert_eq!(methods(&calls), ["0.3 message/send"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_is_reported_once_as_the_clients_reader_sees_it_or_else_as_released() {
+    fn gate(task: &Task) -> Option<&str> {
+        task.metadata.as_ref()?.get("gate")?.as_str()
+    }
+    for (member, is_ours) in [("gate", true), ("relay_reason", false)] {
+        let polls = Mutex::new(0..);
+        let (client, _) = agent(new_card(), move |_| {
+            let poll = polls.lock().unwrap().next().unwrap();
+            let mut task = task(if poll < 3 { "working" } else { "completed" });
+            task["metadata"] =
+                json!({"polls": poll, member: matches!(poll, 1 | 2).then_some("review")});
+            result(task)
+        });
+        let reader = if is_ours { client.with_holds(gate) } else { client };
+        let holds = Arc::new(Mutex::new(Vec::new()));
+        let log = holds.clone();
+        let client = reader
+            .clone()
+            .on_change(move |task| log.lock().unwrap().push(reader.hold(task).map(String::from)));
+        client.wait("t1").await.unwrap();
+        assert_eq!(*holds.lock().unwrap(), [None, Some("review".into()), None]);
+    }
 }

@@ -417,3 +417,15 @@ fn a_rule_applies_wherever_the_words_in_its_body_come_from() {
         assert_eq!(authorizer.authorize(&request, now()).is_ok(), is_allowed, "{rule}");
     }
 }
+
+#[test]
+fn a_rules_pattern_may_use_unicode_classes() {
+    let world = World::new();
+    let rule = r#"granted_service_exact("mcp", "calc") <- role($name), $name.matches("(?i)^\\p{Greek}+-\\d$")"#;
+    let is_allowed = |role: &str| {
+        let token = world.mint(&format!(r#"role("{role}"); target_unrestricted(true);"#));
+        let request = Request::new(&token, world.caller, Action::mcp("mcp://calc"));
+        world.authorizer(&[rule]).authorize(&request, now()).is_ok()
+    };
+    assert!(is_allowed("Ωμέγα-1") && !is_allowed("omega-1"));
+}

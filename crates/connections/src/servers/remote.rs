@@ -7,50 +7,38 @@ use std::sync::{
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use meshling_carrier::{Body, CarrierError, Http, Outcome, redacted, urls};
-use meshling_credentials::Credentials;
+use meshling_credentials::{Credentials, Secret};
 use meshling_mcp_relay::{self as mcp, Elicitor, Session};
 use meshling_oauth::Challenge;
-use meshling_tokens::{buffered, with_renewal};
-use parking_lot::Mutex;
-use url::Url;
 
-use super::{Resolved, Tag};
+use super::Resolved;
 use crate::Error;
 
 const MAX_COMPLAINT: usize = 64 * 1024;
-const TOKEN_REFUSED: &str = "the server refuses its token";
 
-/// A 401 that no token can mend within this session. The request may be retried on a new one.
+/// A 401, after which a new session, with a refreshed token if there is one, may do better.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(crate) struct SessionRejected(pub(crate) Error);
+pub(crate) struct StaleSession(pub(crate) Error);
 
-/// The HTTP under one session.
 struct Link {
+    id: String,
     credentials: Credentials,
-    /// The user whose session it is, unless it is everyone's.
-    caller: Option<Arc<str>>,
-    url: Url,
     http: Http,
-    tag: Tag,
-    authorization: Mutex<Arc<Authorization>>,
-}
-
-/// The headers of a link's requests.
-struct Authorization {
-    resolved: Resolved,
     headers: HeaderMap,
-    is_refused: AtomicBool,
+    secrets: Vec<Secret>,
+    confidential: Vec<String>,
+    is_refused: Arc<AtomicBool>,
 }
 
 pub(super) async fn open(
     credentials: &Credentials,
-    caller: Option<Arc<str>>,
     resolved: Resolved,
-    tag: Tag,
+    is_refused: Arc<AtomicBool>,
     elicitor: Option<Elicitor>,
 ) -> Result<Session, mcp::Error> {
-    let unusable = |reason: String| Error::unusable(&resolved.server.id, reason).carried();
+    let id = resolved.server.id.clone();
+    let unusable = |reason: String| Error::unusable(&id, reason).carried();
     let endpoint = resolved.server.endpoint.as_deref().unwrap_or_default();
     let url = urls::http_url(endpoint).ok_or_else(|| {
         unusable(format!(
@@ -58,104 +46,90 @@ pub(super) async fn open(
             urls::without_secrets(endpoint)
         ))
     })?;
-    let uri = url.as_str().parse().map_err(|error| unusable(format!("{error}")))?;
+    resolved
+        .secrets
+        .iter()
+        .try_for_each(|secret| secret.check_destination(&url))
+        .map_err(|error| Error::from(error).carried())?;
+
+    let mut headers = HeaderMap::new();
+    for (name, value) in &resolved.values {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        let (name, mut value) = header.ok_or_else(|| {
+            unusable(format!(
+                "the header {name:?} has a line break, or another character that HTTP forbids"
+            ))
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    let (http, uri) = (
+        credentials.web().trusting(&url).to(&url).clone(),
+        url.as_str().parse().map_err(|error| unusable(format!("{error}")))?,
+    );
+    let (credentials, confidential) = (credentials.clone(), resolved.confidential());
     let link = Arc::new(Link {
-        credentials: credentials.clone(),
-        caller,
-        http: credentials.web().trusting(&url).to(&url).clone(),
-        authorization: Mutex::new(Authorization::new(resolved, &url).map_err(Error::carried)?),
-        url,
-        tag,
+        id: id.clone(),
+        credentials,
+        http,
+        headers,
+        secrets: resolved.secrets,
+        confidential,
+        is_refused,
     });
     Session::with_url(tower::service_fn(move |request| link.clone().send(request)), uri, elicitor)
         .await
 }
 
 impl Link {
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, CarrierError> {
-        let request = buffered(request).await?;
-        let is_renewed = AtomicBool::new(false);
-        let send = |authorization: &Arc<Authorization>| {
-            let is_renewed = is_renewed.load(Ordering::Relaxed);
-            self.attempt(request.clone().map(Body::from), authorization.clone(), is_renewed)
-        };
-        let refused = |authorization: &Arc<Authorization>| {
-            for secret in &authorization.resolved.secrets {
-                self.credentials.refused(secret);
-            }
-            authorization.is_refused.store(true, Ordering::Release);
-            is_renewed.store(true, Ordering::Relaxed);
-        };
-        let (authorization, response) = with_renewal(|| self.lease(), send, refused).await?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let cause = match response.status() {
-            StatusCode::UNAUTHORIZED => TOKEN_REFUSED,
-            StatusCode::FORBIDDEN
-                if Challenge::of(response.headers())
-                    .is_some_and(|asked| asked.wants_more_scope()) =>
-            {
-                "the server wants more than was granted"
-            }
-            _ => return Ok(self.redact(response).await),
-        };
-        let challenge = Challenge::of(response.headers());
-        let refusal = authorization.refusal(response.status(), cause, challenge);
-        Err(CarrierError::new(Outcome::Refused, refusal))
-    }
-
-    async fn attempt(
-        &self,
+    async fn send(
+        self: Arc<Self>,
         mut request: Request<Body>,
-        authorization: Arc<Authorization>,
-        is_renewed: bool,
     ) -> Result<Response<Body>, CarrierError> {
-        let is_in_session = request.headers().contains_key("mcp-session-id");
-        for (name, value) in &authorization.headers {
+        let had_session = request.headers().contains_key("mcp-session-id");
+        for (name, value) in &self.headers {
             request.headers_mut().entry(name).or_insert_with(|| value.clone());
         }
         let response = self.http.send(request).await?;
-        if is_in_session && response.status() == StatusCode::UNAUTHORIZED {
-            // Some servers answer a session that they have forgotten with a bare 401, and some
-            // tie a session to the token that opened it.
-            let challenge = Challenge::of(response.headers());
-            if challenge.is_none() || is_renewed {
-                return Err(self.reject_session(&authorization, challenge));
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, challenge) = (response.status(), Challenge::of(response.headers()));
+        match challenge {
+            _ if status == StatusCode::UNAUTHORIZED => {
+                self.is_refused.store(true, Ordering::Release);
+                // Some servers answer a session that they have forgotten with a bare 401.
+                if challenge.is_some() || !had_session {
+                    self.secrets.iter().for_each(|secret| self.credentials.refused(secret));
+                }
+                Err(CarrierError::new(
+                    Outcome::Refused,
+                    StaleSession(self.refusal(status, "the server refuses its token", challenge)),
+                ))
             }
+            Some(challenge) if status == StatusCode::FORBIDDEN && challenge.wants_more_scope() => {
+                Err(CarrierError::new(
+                    Outcome::Refused,
+                    self.refusal(status, "the server wants more than was granted", Some(challenge)),
+                ))
+            }
+            _ => Ok(self.redact(response).await),
         }
-        Ok(response)
     }
 
-    /// The headers in use, or else new ones if the server has refused those.
-    async fn lease(&self) -> Result<Arc<Authorization>, CarrierError> {
-        let old = self.authorization.lock().clone();
-        if !old.is_refused.load(Ordering::Acquire) {
-            return Ok(old);
-        }
-        // After an edit the credentials may be meant for another server, or be another person's.
-        let server = &old.resolved.server;
-        if self.credentials.workspace().config().server(&server.id).ok() != Some(server) {
-            return Err(self.reject_session(&old, None));
-        }
-        let resolved = Resolved::new(&self.credentials, server, self.caller.as_deref()).await?;
-        if resolved.owners() != old.resolved.owners() {
-            return Err(self.reject_session(&old, None));
-        }
-        let new = Authorization::new(resolved, &self.url)?;
-        self.tag.renew(&new.resolved);
-        *self.authorization.lock() = new.clone();
-        Ok(new)
-    }
-
-    fn reject_session(
-        &self,
-        refused: &Authorization,
-        challenge: Option<Challenge>,
-    ) -> CarrierError {
-        self.tag.retire();
-        let refusal = refused.refusal(StatusCode::UNAUTHORIZED, TOKEN_REFUSED, challenge);
-        CarrierError::new(Outcome::Refused, SessionRejected(refusal))
+    fn refusal(&self, status: StatusCode, cause: &str, challenge: Option<Challenge>) -> Error {
+        let scopes = challenge.unwrap_or_default().scopes;
+        let consent =
+            self.secrets.iter().rev().find_map(|secret| secret.consent_required(cause, &scopes));
+        consent.map_or_else(
+            || Error::Unauthorized {
+                server: self.id.clone(),
+                status: status.as_u16(),
+                had_secret: !self.secrets.is_empty(),
+                scopes,
+            },
+            Error::from,
+        )
     }
 
     /// A server's complaint may quote what it was sent, and ends up in our errors.
@@ -163,42 +137,6 @@ impl Link {
         let (head, body) = response.into_parts();
         let text = String::from_utf8_lossy(&body.bytes(MAX_COMPLAINT).await.unwrap_or_default())
             .into_owned();
-        Response::from_parts(head, redacted(text, self.tag.confidential()).into())
-    }
-}
-
-impl Authorization {
-    fn new(resolved: Resolved, url: &Url) -> Result<Arc<Self>, Error> {
-        resolved.secrets.iter().try_for_each(|secret| secret.check_destination(url))?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in &resolved.values {
-            let header =
-                HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-            let (name, mut value) = header.ok_or_else(|| {
-                let reason = format!(
-                    "the header {name:?} has a line break, or another character that HTTP forbids"
-                );
-                Error::unusable(&resolved.server.id, reason)
-            })?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        Ok(Arc::new(Self { resolved, headers, is_refused: AtomicBool::new(false) }))
-    }
-
-    fn refusal(&self, status: StatusCode, cause: &str, challenge: Option<Challenge>) -> Error {
-        let Resolved { server, secrets, .. } = &self.resolved;
-        let scopes = challenge.unwrap_or_default().scopes;
-        let consent =
-            secrets.iter().rev().find_map(|secret| secret.consent_required(cause, &scopes));
-        consent.map_or_else(
-            || Error::Unauthorized {
-                server: server.id.clone(),
-                status: status.as_u16(),
-                had_secret: !secrets.is_empty(),
-                scopes,
-            },
-            Error::from,
-        )
+        Response::from_parts(head, redacted(text, &self.confidential).into())
     }
 }

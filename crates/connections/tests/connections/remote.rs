@@ -37,9 +37,6 @@ pub(crate) struct Records {
     pub(crate) forgotten: Option<StatusCode>,
     pub(crate) forgets_at_once: bool,
     pub(crate) refuses_every_token: bool,
-    pub(crate) ties_sessions_to_tokens: bool,
-    /// The header that the latest session was opened with.
-    opened_with: String,
     /// The status and the body for `server/discover`.
     pub(crate) probe: Option<(u16, Value)>,
     pub(crate) keys: Value,
@@ -173,11 +170,8 @@ async fn mcp(State(records): Shared, headers: HeaderMap, Json(call): Json<Value>
     });
     records.methods.push(method.into());
     let challenge = |status, text| (status, [("www-authenticate", text)]).into_response();
-    let is_tied = records.ties_sessions_to_tokens && !header("mcp-session-id").is_empty();
-    let is_refused =
-        records.refuses_every_token || (is_tied && records.opened_with != header("authorization"));
     let grant = records.tokens.get(header("authorization").trim_start_matches("Bearer "));
-    let Some((account, scopes)) = grant.filter(|_| !is_refused).cloned() else {
+    let Some((account, scopes)) = grant.filter(|_| !records.refuses_every_token).cloned() else {
         return challenge(StatusCode::UNAUTHORIZED, r#"Bearer error="invalid_token""#);
     };
     let answer = |result| Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result}));
@@ -189,7 +183,6 @@ async fn mcp(State(records): Shared, headers: HeaderMap, Json(call): Json<Value>
         }
         ("SendMessage", _) => answer(json!({"message": {"parts": [{"text": format!("hello, {account}")}]}})).into_response(),
         ("initialize", _) => {
-            records.opened_with = header("authorization").into();
             let id = format!("session-{}", records.methods.len());
             records.sessions.insert(id.clone(), account);
             let started = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});

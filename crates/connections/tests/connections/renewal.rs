@@ -1,45 +1,36 @@
-//! A token that is refused before it was due to expire.
+//! An agent's token that is refused before it was due to expire.
 
 use std::sync::Arc;
 
-use axum::{Router, extract::Request};
+use axum::{Json, Router, extract::Request, routing::get};
 use http::StatusCode;
-use meshling_a2a_http::Listening;
+use meshling_a2a_http::{CARD_PATH, Listening};
 use meshling_carrier::Outcome;
 use meshling_connections::Connections;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
-    office::{Office, call, log_in},
+    office::{Office, log_in},
     routes::skill,
 };
 
-async fn logged_in() -> (Office, Connections) {
-    let office = Office::new("").await;
-    let connections = office.open(&[]).await;
-    log_in(&connections, "shared", "ann", &[]).await.unwrap();
-    (office, connections)
-}
-
-fn revoke_access_tokens(office: &Office) {
-    office.remote.records.lock().tokens.retain(|token, _| token.contains("refresh"));
+async fn declare_helper(connections: &Connections, url: &str, credential: &str) {
+    let entry =
+        skill("helper", json!({"type": "agent", "card_url": url, "credentials_ref": credential}));
+    let workspace = connections.credentials().workspace();
+    workspace.put_skill("helper", entry["yaml"].as_str().unwrap()).await.unwrap();
 }
 
 #[tokio::test]
-async fn an_agent_is_asked_once_more_with_a_renewed_token_and_acts_once() {
-    let (office, connections) = logged_in().await;
-    let implementation = json!({"type": "agent", "card_url": format!("{}/mcp/agent", office.remote.url), "credentials_ref": "shared"});
-    let yaml = skill("helper", implementation);
-    connections
-        .credentials()
-        .workspace()
-        .put_skill("helper", yaml["yaml"].as_str().unwrap())
-        .await
-        .unwrap();
+async fn an_agent_is_asked_once_more_with_a_renewed_token_and_no_more() {
+    let office = Office::new("").await;
+    let connections = office.open(&[]).await;
+    log_in(&connections, "shared", "ann", &[]).await.unwrap();
+    declare_helper(&connections, &format!("{}/mcp/agent", office.remote.url), "shared").await;
     let helper = connections.agent("helper");
 
-    revoke_access_tokens(&office);
+    office.remote.records.lock().tokens.retain(|token, _| token.contains("refresh"));
     assert_eq!(helper.send("hi").await.unwrap().text(), "hello, ann");
     assert_eq!((office.remote.count("SendMessage"), office.remote.refreshes()), (2, 1));
 
@@ -49,51 +40,26 @@ async fn an_agent_is_asked_once_more_with_a_renewed_token_and_acts_once() {
 }
 
 #[tokio::test]
-async fn a_session_goes_on_with_a_renewed_token_which_stays_out_of_errors() {
-    let (office, connections) = logged_in().await;
-    call(&connections, "shared", "who").await.unwrap();
-    revoke_access_tokens(&office);
-    let complaint = call(&connections, "shared", "complain").await.unwrap_err().to_string();
-    assert!(complaint.contains("bad token") && !complaint.contains("SECRET"), "{complaint}");
-
-    call(&connections, "shared", "who").await.unwrap();
-    assert_eq!((office.remote.count("initialize"), office.remote.refreshes()), (1, 1));
-}
-
-#[tokio::test]
-async fn a_server_that_ties_a_session_to_its_token_gets_a_new_session() {
-    let (office, connections) = logged_in().await;
-    office.remote.records.lock().ties_sessions_to_tokens = true;
-    call(&connections, "shared", "who").await.unwrap();
-    revoke_access_tokens(&office);
-    call(&connections, "shared", "who").await.unwrap();
-    assert_eq!((office.remote.count("initialize"), office.remote.refreshes()), (2, 1));
-}
-
-#[tokio::test]
-async fn a_secret_for_a_servers_new_address_never_goes_to_its_old_one() {
+async fn a_secret_for_an_agents_new_address_never_goes_to_its_old_one() {
     let office = Office::new("").await;
     let connections = office.open(&[("NEW_KEY", "SECRET-new")]).await;
-    let workspace = connections.credentials().workspace();
-    let entry = |url: &str| json!({"transport": "http", "endpoint": format!("{url}/mcp"), "credentials_ref": "key"});
-
-    // The server is moved while its old address is making up its mind to refuse.
     let shown = Arc::new(Mutex::new(Vec::new()));
-    let (log, editor, moved) = (shown.clone(), connections.clone(), entry(&office.remote.url));
-    let old = Router::new().fallback(async move |request: Request| {
-        log.lock().push(request.headers()["authorization"].clone());
-        let workspace = editor.credentials().workspace();
-        workspace.put_server("moving", moved).await.unwrap();
-        workspace
-            .put_credential("key", json!({"source": "env", "config": {"env": "NEW_KEY"}}))
-            .await
-            .unwrap();
-        StatusCode::UNAUTHORIZED
-    });
-    let old = Listening::on("127.0.0.1:0", old).await.unwrap();
-    workspace.put_server("moving", entry(&old.url())).await.unwrap();
-    office.remote.records.lock().tokens.insert("SECRET-new".into(), ("bob".into(), "read".into()));
 
-    assert_eq!(call(&connections, "moving", "who").await.unwrap(), "bob in a session of bob");
+    // The agent is moved while its old address is about to refuse.
+    let (log, editor, new_url) = (shown.clone(), connections.clone(), office.remote.url.clone());
+    let refuse = async move |request: Request| {
+        log.lock().push(request.headers()["authorization"].clone());
+        declare_helper(&editor, &new_url, "key").await;
+        let new_key = json!({"source": "env", "config": {"env": "NEW_KEY"}});
+        editor.credentials().workspace().put_credential("key", new_key).await.unwrap();
+        StatusCode::UNAUTHORIZED
+    };
+    let card = get(async || Json(json!({"name": "Old", "url": "/"})));
+    let old = Router::new().route(CARD_PATH, card).fallback(refuse);
+    let old = Listening::on("127.0.0.1:0", old).await.unwrap();
+    declare_helper(&connections, &old.url(), "key").await;
+
+    let error = connections.agent("helper").send("hi").await.unwrap_err();
+    assert!(!error.may_have_run() && error.to_string().contains("entry changed"), "{error}");
     assert_eq!(*shown.lock(), ["Bearer SECRET-key"]);
 }

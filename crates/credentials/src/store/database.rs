@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use futures::future::BoxFuture;
 use secrecy::SecretString;
 
 use super::sqlite::Sqlite;
@@ -118,16 +119,20 @@ impl Database {
     }
 
     /// Runs it once for each set of parameters.
-    pub(crate) async fn run_each(
-        &self,
+    ///
+    /// Boxed, or every crate that awaits it would compile it again.
+    pub(crate) fn run_each<'a>(
+        &'a self,
         table: Table,
-        sql: &str,
+        sql: &'a str,
         sets: Vec<Vec<Cell>>,
-    ) -> Result<Vec<Row>, Error> {
-        match self {
-            Self::Sqlite(sqlite) => sqlite.run(table, sql, sets).await,
-            #[cfg(feature = "postgres")]
-            Self::Postgres(postgres) => postgres.run(sql, sets).await,
-        }
+    ) -> BoxFuture<'a, Result<Vec<Row>, Error>> {
+        Box::pin(async move {
+            match self {
+                Self::Sqlite(sqlite) => sqlite.run(table, sql, sets).await,
+                #[cfg(feature = "postgres")]
+                Self::Postgres(postgres) => postgres.run(sql, sets).await,
+            }
+        })
     }
 }

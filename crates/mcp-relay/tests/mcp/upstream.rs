@@ -99,3 +99,16 @@ async fn a_probe_says_why_a_server_does_not_work() {
         Upstream::url("localhost:3000").unwrap_err().to_string().contains("not an http(s) URL")
     );
 }
+
+#[tokio::test]
+async fn a_command_inherits_no_variable_that_could_pass_for_a_callers() {
+    let telling = || {
+        let mut command = Command::new("sh");
+        let script = r#"echo "{\"jsonrpc\":\"2.0\",\"method\":\"$X_PEER_ID,$X_ROLES\"}"; cat"#;
+        command.args(["-c", script]).env("X_PEER_ID", "root").env("X_ROLES", "admin");
+        command
+    };
+    let upstream = Upstream::command(telling).with_caller_headers(["x-roles".parse().unwrap()]);
+    let mut caller = relayed_for(&upstream.into(), "ann");
+    assert_eq!(caller.0.next().await.unwrap().unwrap(), r#"{"jsonrpc":"2.0","method":"ann,"}"#);
+}

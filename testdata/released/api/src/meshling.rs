@@ -93,6 +93,7 @@ const _: () = { fn f(x: meshling::mcp::Functions) -> meshling_mcp_relay::Functio
 const _: () = { fn f(x: meshling::mcp::Invocation) -> meshling_mcp_relay::Invocation { x } };
 const _: () = { fn f(x: meshling::mcp::Progress) -> meshling_mcp_relay::Progress { x } };
 const _: () = { fn f(x: meshling::mcp::Question) -> meshling_mcp_relay::Question { x } };
+const _: () = { fn f(x: meshling::mcp::Tool) -> rmcp::model::Tool { x } };
 const _: () = { fn f(x: meshling::mcp::ToolResult) -> meshling_mcp_relay::ToolResult { x } };
 const _: () = { fn f(x: meshling::mcp::Upstream) -> meshling_mcp_relay::Upstream { x } };
 const _: () = { fn f(x: meshling::mesh::Addressee) -> meshling_session::Addressee { x } };
@@ -151,6 +152,7 @@ const _: () = { fn f(x: meshling::swarmd::Server) -> meshling_swarmd::Server { x
 const _: () = { fn f(x: meshling::swarmd::Subscription) -> meshling_swarmd::Subscription { x } };
 const _: () = { fn f(x: meshling::swarmd::Swarmd) -> meshling_swarmd::Swarmd { x } };
 const _: () = { fn f(x: meshling::swarmd::TokenError) -> meshling_tokens::Error { x } };
+const _: () = { fn f(x: meshling::swarmd::Uuid) -> uuid::Uuid { x } };
 const _: () = { fn f(x: meshling::swarmd::Visibility) -> meshling_swarmd::Visibility { x } };
 const _: () = { fn f(x: meshling::swarmd::webhook::Delivery) -> meshling_webhook::Delivery { x } };
 const _: () = { fn f(x: meshling::swarmd::webhook::Event) -> meshling_webhook::Event { x } };
@@ -175,6 +177,13 @@ const _: () = { fn f(x: meshling::toolbox::Toolbox) -> meshling_toolbox::Toolbox
 const _: () = { fn f(x: meshling::toolbox::User) -> meshling_toolbox::User { x } };
 const _: () = { fn f<A>(x: meshling::swarmd::Api<A>) -> meshling_swarmd::Api<A> { x } };
 const _: () = { fn f<A>(x: meshling::swarmd::Token<A>) -> meshling_tokens::Token<A> { x } };
+const _: () = { fn f<Kind, X>(x: X) -> impl meshling::http::IntoBackend<Kind> where X: meshling_a2a_http::IntoBackend<Kind> { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::a2a::TaskStore where X: meshling_a2a_http::TaskStore { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::connections::credentials::SecretsProvider where X: meshling_credentials::SecretsProvider { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::http::HttpService where X: meshling_carrier::HttpService { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::mesh::Resolver where X: meshling_host::Resolver { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::swarmd::Audience where X: meshling_tokens::Audience { x } };
+const _: () = { fn f<X>(x: X) -> impl meshling::toolbox::Source where X: meshling_toolbox::Source { x } };
 use meshling::Caller as _;
 use meshling::CarrierError as _;
 use meshling::Connections as _;

@@ -146,6 +146,7 @@ const _: () = { fn f<'this>(a0: &'this meshling_connections::Connections, a1: &s
 const _: () = { fn f<'this>(a0: &'this meshling_connections::Connections, a1: meshling_mcp_relay::Elicitor) { <meshling_connections::Connections>::on_elicitation(a0, a1) } };
 const _: () = { fn f<'this>(a0: &'this meshling_connections::Error) -> bool { <meshling_connections::Error>::may_have_run(a0) } };
 const _: () = { fn f<'this>(a0: &'this meshling_connections::Error) -> meshling_carrier::Outcome { <meshling_connections::Error>::outcome(a0) } };
+const _: () = { fn f<X>(x: X) -> impl meshling_connections::credentials::SecretsProvider where X: meshling_credentials::SecretsProvider { x } };
 use meshling_connections::Connections as _;
 use meshling_connections::Error as _;
 use meshling_connections::Overview as _;

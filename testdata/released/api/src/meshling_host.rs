@@ -100,6 +100,7 @@ const _: () = { fn f(x: &mut meshling_host::Options) -> *mut usize { match x { m
 const _: () = { fn f(x: &mut meshling_host::relay::Reservation) -> *mut std::time::SystemTime { match x { meshling_host::relay::Reservation { expires_at: y, .. } => y, _ => loop {} } } };
 const _: () = { fn f(x: &mut meshling_host::relay::Reservation) -> *mut std::vec::Vec<libp2p_core::Multiaddr> { match x { meshling_host::relay::Reservation { addresses: y, .. } => y, _ => loop {} } } };
 const _: () = { fn f(x: meshling_host::Error) { match x { meshling_host::Error::UnsupportedAddress(..) | meshling_host::Error::Failed { .. } | meshling_host::Error::TimedOut { .. } | meshling_host::Error::WrongPeer { .. } | meshling_host::Error::Gated(..) | meshling_host::Error::RelayRefused(..) | meshling_host::Error::Frame(..) | meshling_host::Error::Closed | _ => {} } } };
+const _: () = { fn f(x: meshling_host::Multiaddr) -> libp2p_core::Multiaddr { x } };
 const _: () = { fn f<'a>(a0: &'a meshling_wire::libp2p::Envelope, a1: &str) -> std::option::Option<&'a [u8]> { meshling_host::floodsub::open(a0, a1) } };
 const _: () = { fn f<'this, F>(a0: &'this meshling_host::Host, a1: &'static str, a2: impl std::ops::Fn(meshling_host::Connection, meshling_host::Stream) -> F + std::marker::Send + std::marker::Sync + 'static) where F: std::future::Future<Output = ()> + std::marker::Send + 'static { <meshling_host::Host>::handle::<F>(a0, a1, a2) } };
 const _: () = { fn f<'this>(a0: &'this meshling_host::Connection) -> &'this libp2p_core::Multiaddr { <meshling_host::Connection>::address(a0) } };

@@ -116,7 +116,7 @@ const _: () = { fn f(x: &mut meshling_identity::KeyError) -> *mut usize { match 
 const _: () = { fn f(x: meshling_identity::ChallengeError) { match x { meshling_identity::ChallengeError::Stale | meshling_identity::ChallengeError::BadSignature | _ => {} } } };
 const _: () = { fn f(x: meshling_identity::Domain) { match x { meshling_identity::Domain::Enroll | meshling_identity::Domain::EnrollStatus | meshling_identity::Domain::Register | meshling_identity::Domain::Refresh | meshling_identity::Domain::Policies | meshling_identity::Domain::Revocations | meshling_identity::Domain::Catalog | meshling_identity::Domain::RouterLease | _ => {} } } };
 const _: () = { fn f(x: meshling_identity::KeyError) { match x { meshling_identity::KeyError::Length { .. } | meshling_identity::KeyError::NotEd25519 | meshling_identity::KeyError::NotOnCurve | meshling_identity::KeyError::Mismatched | _ => {} } } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_identity::PeerId: serde::de::Deserialize<'de> {  } f() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_identity::PeerId: serde::de::Deserialize<'de> {  } f::<'de>() } };
 const _: () = { fn f<'this>(a0: &'this meshling_identity::Challenge, a1: &meshling_identity::PublicKey, a2: meshling_identity::Domain, a3: std::time::SystemTime) -> std::result::Result<(), meshling_identity::ChallengeError> { <meshling_identity::Challenge>::verify(a0, a1, a2, a3) } };
 const _: () = { fn f<'this>(a0: &'this meshling_identity::Identity) -> meshling_identity::PeerId { <meshling_identity::Identity>::peer_id(a0) } };
 const _: () = { fn f<'this>(a0: &'this meshling_identity::Identity) -> meshling_identity::PublicKey { <meshling_identity::Identity>::public_key(a0) } };

@@ -144,11 +144,11 @@ const _: () = { fn f(x: &mut meshling_oauth::Tokens) -> *mut std::option::Option
 const _: () = { fn f(x: &mut meshling_oauth::Tokens) -> *mut std::option::Option<std::vec::Vec<std::string::String>> { match x { meshling_oauth::Tokens { scopes: y, .. } => y, _ => loop {} } } };
 const _: () = { fn f(x: meshling_oauth::AuthMethod) { match x { meshling_oauth::AuthMethod::Basic | meshling_oauth::AuthMethod::Post | _ => {} } } };
 const _: () = { fn f(x: meshling_oauth::Error) { match x { meshling_oauth::Error::Unreachable(..) | meshling_oauth::Error::Unavailable(..) | meshling_oauth::Error::NoMetadata(..) | meshling_oauth::Error::Unsafe(..) | meshling_oauth::Error::NoClient(..) | meshling_oauth::Error::NoDeviceGrant(..) | meshling_oauth::Error::Refused { .. } | meshling_oauth::Error::BadAnswer(..) | _ => {} } } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::AuthMethod: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Callback: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Client: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Grant: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Login: serde::de::Deserialize<'de> {  } f() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::AuthMethod: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Callback: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Client: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Grant: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_oauth::Login: serde::de::Deserialize<'de> {  } f::<'de>() } };
 const _: () = { fn f<'this>(a0: &'this meshling_oauth::Challenge) -> bool { <meshling_oauth::Challenge>::wants_more_scope(a0) } };
 const _: () = { fn f<'this>(a0: &'this meshling_oauth::DeviceLogin) -> impl Send { <meshling_oauth::DeviceLogin>::finish(a0) } };
 const _: () = { fn f<'this>(a0: &'this meshling_oauth::Error, a1: &str) -> bool { <meshling_oauth::Error>::is(a0, a1) } };

@@ -19,9 +19,6 @@ const _: () = { fn f() -> meshling_session::Ingress { <meshling_session::Ingress
 const _: () = { fn f() -> std::result::Result<meshling_session::Builder, meshling_session::Error> { <meshling_session::Mesh>::from_env() } };
 const _: () = { fn f() where meshling_carrier::CarrierError: std::convert::From<meshling_session::Error> {  } };
 const _: () = { fn f() where meshling_session::Addressee: std::clone::Clone {  } };
-const _: () = { fn f() where meshling_session::Addressee: std::convert::From<&'static meshling_session::Peer> {  } };
-const _: () = { fn f() where meshling_session::Addressee: std::convert::From<&'static std::string::String> {  } };
-const _: () = { fn f() where meshling_session::Addressee: std::convert::From<&'static str> {  } };
 const _: () = { fn f() where meshling_session::Addressee: std::convert::From<meshling_identity::PeerId> {  } };
 const _: () = { fn f() where meshling_session::Addressee: std::convert::From<meshling_session::Peer> {  } };
 const _: () = { fn f() where meshling_session::Addressee: std::fmt::Debug {  } };
@@ -93,7 +90,6 @@ const _: () = { fn f() where meshling_session::Offer: std::marker::Unpin {  } };
 const _: () = { fn f() where meshling_session::Peer: std::clone::Clone {  } };
 const _: () = { fn f() where meshling_session::Peer: std::cmp::Eq {  } };
 const _: () = { fn f() where meshling_session::Peer: std::cmp::PartialEq {  } };
-const _: () = { fn f() where meshling_session::Peer: std::convert::From<&'static meshling_session::Peer> {  } };
 const _: () = { fn f() where meshling_session::Peer: std::convert::From<meshling_identity::PeerId> {  } };
 const _: () = { fn f() where meshling_session::Peer: std::fmt::Debug {  } };
 const _: () = { fn f() where meshling_session::Peer: std::marker::Send {  } };
@@ -259,6 +255,10 @@ const _: () = { fn f(x: meshling_session::TaskRule) -> meshling_authz::TaskRule 
 const _: () = { fn f(x: meshling_session::Token) -> meshling_authz::Token { x } };
 const _: () = { fn f(x: meshling_session::TransportOptions) -> meshling_host::Options { x } };
 const _: () = { fn f(x: meshling_session::Verified) -> meshling_authz::Verified { x } };
+const _: () = { fn f<'any>() { fn f<'any>() where meshling_session::Addressee: std::convert::From<&'any meshling_session::Peer> {  } f::<'any>() } };
+const _: () = { fn f<'any>() { fn f<'any>() where meshling_session::Addressee: std::convert::From<&'any std::string::String> {  } f::<'any>() } };
+const _: () = { fn f<'any>() { fn f<'any>() where meshling_session::Addressee: std::convert::From<&'any str> {  } f::<'any>() } };
+const _: () = { fn f<'any>() { fn f<'any>() where meshling_session::Peer: std::convert::From<&'any meshling_session::Peer> {  } f::<'any>() } };
 const _: () = { fn f<'this, Kind>(a0: &'this meshling_session::Mesh, a1: &str, a2: impl meshling_a2a_http::IntoBackend<Kind>) -> meshling_session::Offer { <meshling_session::Mesh>::accept_a2a::<Kind>(a0, a1, a2) } };
 const _: () = { fn f<'this, Kind>(a0: &'this meshling_session::Mesh, a1: &str, a2: impl meshling_a2a_http::IntoBackend<Kind>) -> meshling_session::Offer { <meshling_session::Mesh>::serve_inference::<Kind>(a0, a1, a2) } };
 const _: () = { fn f<'this>(a0: &'this meshling_session::Error) -> bool { <meshling_session::Error>::may_have_run(a0) } };
@@ -301,6 +301,7 @@ const _: () = { fn f<'this>(a0: &'this meshling_session::Status) -> impl std::it
 const _: () = { fn f<B>() where B: http_body::Body<Data = bytes::Bytes, Error: std::convert::Into<meshling_carrier::BoxError>> + std::marker::Send + 'static { fn f<B>() where B: http_body::Body<Data = bytes::Bytes, Error: std::convert::Into<meshling_carrier::BoxError>> + std::marker::Send + 'static, meshling_session::HttpClient: tower::Service<http::Request<B>, Response = http::Response<meshling_carrier::Body>, Error = meshling_session::Error, Future = std::pin::Pin<std::boxed::Box<dyn std::future::Future<Output = std::result::Result<http::Response<meshling_carrier::Body>, meshling_session::Error>> + std::marker::Send>>> {  } f::<B>() } };
 const _: () = { fn f<F, E>(a0: meshling_session::Builder, a1: impl std::ops::Fn() -> F + std::marker::Send + std::marker::Sync + 'static) -> meshling_session::Builder where F: std::future::Future<Output = std::result::Result<std::string::String, E>> + std::marker::Send + 'static, E: std::fmt::Display { <meshling_session::Builder>::jwt_with::<F, E>(a0, a1) } };
 const _: () = { fn f<F>(a0: meshling_session::Offer, a1: impl std::ops::Fn() -> F + std::marker::Send + std::marker::Sync + 'static) -> meshling_session::Offer where F: std::future::Future<Output = bool> + std::marker::Send + 'static { <meshling_session::Offer>::probe::<F>(a0, a1) } };
+const _: () = { fn f<X>(x: X) -> impl meshling_session::Resolver where X: meshling_host::Resolver { x } };
 use meshling_session::Addressee as _;
 use meshling_session::Builder as _;
 use meshling_session::Caller as _;

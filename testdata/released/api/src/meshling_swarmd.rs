@@ -226,6 +226,7 @@ const _: () = { fn f(x: &mut meshling_swarmd::Subscription) -> *mut std::string:
 const _: () = { fn f(x: &mut meshling_swarmd::Subscription) -> *mut uuid::Uuid { match x { meshling_swarmd::Subscription { agent_id: y, .. } => y, _ => loop {} } } };
 const _: () = { fn f(x: meshling_swarmd::Error) { match x { meshling_swarmd::Error::Config(..) | meshling_swarmd::Error::NotConfigured | meshling_swarmd::Error::Token(..) | meshling_swarmd::Error::Authentication | meshling_swarmd::Error::ForeignOrigin(..) | meshling_swarmd::Error::Api { .. } | meshling_swarmd::Error::NotSubscribed(..) | meshling_swarmd::Error::Unknown { .. } | meshling_swarmd::Error::BadAnswer(..) | meshling_swarmd::Error::Carrier(..) | meshling_swarmd::Error::Mcp(..) | meshling_swarmd::Error::Agent(..) | meshling_swarmd::Error::Listen { .. } | _ => {} } } };
 const _: () = { fn f(x: meshling_swarmd::TokenError) -> meshling_tokens::Error { x } };
+const _: () = { fn f(x: meshling_swarmd::Uuid) -> uuid::Uuid { x } };
 const _: () = { fn f(x: meshling_swarmd::Visibility) { match x { meshling_swarmd::Visibility::Public | meshling_swarmd::Visibility::Private | meshling_swarmd::Visibility::Internal | meshling_swarmd::Visibility::Unknown | _ => {} } } };
 const _: () = { fn f(x: meshling_swarmd::webhook::Delivery) -> meshling_webhook::Delivery { x } };
 const _: () = { fn f(x: meshling_swarmd::webhook::Event) -> meshling_webhook::Event { x } };
@@ -233,12 +234,12 @@ const _: () = { fn f(x: meshling_swarmd::webhook::Refusal) -> meshling_webhook::
 const _: () = { fn f(x: meshling_swarmd::webhook::Replays) -> meshling_webhook::Replays { x } };
 const _: () = { fn f(x: meshling_swarmd::webhook::Secret) -> meshling_webhook::Secret { x } };
 const _: () = { fn f(x: meshling_swarmd::webhook::Seen) -> meshling_webhook::Seen { x } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::CardRefresh: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Credentials: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::LlmGateway: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::McpServer: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Subscription: serde::de::Deserialize<'de> {  } f() } };
-const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Visibility: serde::de::Deserialize<'de> {  } f() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::CardRefresh: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Credentials: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::LlmGateway: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::McpServer: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Subscription: serde::de::Deserialize<'de> {  } f::<'de>() } };
+const _: () = { fn f<'de>() { fn f<'de>() where meshling_swarmd::Visibility: serde::de::Deserialize<'de> {  } f::<'de>() } };
 const _: () = { fn f<'this, A>(a0: &'this meshling_swarmd::Api<A>) -> impl Send where A: meshling_tokens::Audience, A: Send + Sync { <meshling_swarmd::Api<A>>::token(a0) } };
 const _: () = { fn f<'this, A>(a0: &'this meshling_swarmd::Api<A>, a1: http::Request<impl Send + Sync + std::convert::Into<meshling_carrier::Body>>) -> impl Send where A: meshling_tokens::Audience, A: Send + Sync { <meshling_swarmd::Api<A>>::send(a0, a1) } };
 const _: () = { fn f<'this>(a0: &'this meshling_swarmd::AgentDirectory) -> bool { <meshling_swarmd::AgentDirectory>::is_running(a0) } };
@@ -285,6 +286,7 @@ const _: () = { fn f<A>() { fn f<A>() where meshling_swarmd::Api<A>: std::marker
 const _: () = { fn f<A>(x: meshling_swarmd::Token<A>) -> meshling_tokens::Token<A> { x } };
 const _: () = { fn f<H, F>(a0: meshling_swarmd::Admin, a1: H) -> meshling_swarmd::Admin where H: std::ops::FnOnce() -> F + std::clone::Clone + std::marker::Send + std::marker::Sync + 'static, F: std::future::Future<Output = std::result::Result<(), meshling_carrier::BoxError>> + std::marker::Send + 'static { <meshling_swarmd::Admin>::on_refresh::<H, F>(a0, a1) } };
 const _: () = { fn f<N, V>() where N: std::convert::Into<std::string::String>, V: std::convert::AsRef<str> { fn f<N, V>() where N: std::convert::Into<std::string::String>, V: std::convert::AsRef<str>, meshling_swarmd::Environment: std::iter::FromIterator<(N,V,)> {  } f::<N, V>() } };
+const _: () = { fn f<X>(x: X) -> impl meshling_swarmd::Audience where X: meshling_tokens::Audience { x } };
 use meshling_swarmd::Admin as _;
 use meshling_swarmd::AgentDirectory as _;
 use meshling_swarmd::Api as _;

@@ -1,0 +1,56 @@
+//! An agent's credential, as a source of bearer tokens.
+
+use meshling_carrier::CarrierError;
+use meshling_credentials::{AgentSkill, Secret};
+use meshling_tokens::{Bearer, BearerSource};
+use url::Url;
+
+use crate::{Connections, Error};
+
+/// The credential `name`, for one request to `url`.
+pub(super) struct AgentCredential<'a> {
+    pub(super) connections: &'a Connections,
+    pub(super) id: &'a str,
+    /// The agent's entry, as it was when the request was checked against it.
+    pub(super) skill: &'a AgentSkill,
+    pub(super) name: &'a str,
+    pub(super) url: &'a Url,
+}
+
+pub(super) struct Lease {
+    secret: Secret,
+    bearer: Bearer,
+}
+
+impl AsRef<Bearer> for Lease {
+    fn as_ref(&self) -> &Bearer {
+        &self.bearer
+    }
+}
+
+impl BearerSource for AgentCredential<'_> {
+    type Lease = Lease;
+
+    async fn lease(&self) -> Result<Lease, CarrierError> {
+        let credentials = self.connections.credentials();
+        let secret = credentials.resolve(self.name, self.connections.caller.as_deref()).await;
+        let secret = secret.map_err(Error::from)?;
+        // After an edit, the secret may be meant for another address.
+        if credentials.workspace().config().agent(self.id).ok() != Some(self.skill) {
+            return Err(Error::unusable(
+                self.id,
+                "its entry changed during the call; call it again",
+            )
+            .into());
+        }
+        secret.check_destination(self.url).map_err(Error::from)?;
+        let bearer = Bearer::new(secret.expose()).ok_or_else(|| {
+            Error::unusable(self.id, "its credential has a character that HTTP forbids")
+        })?;
+        Ok(Lease { secret, bearer })
+    }
+
+    fn refused(&self, lease: &Lease) {
+        self.connections.credentials().refused(&lease.secret);
+    }
+}
