@@ -1,6 +1,7 @@
-//! The boundaries that the architecture page promises, checked in the sources.
+//! The boundaries that the architecture page promises, checked in the sources and the manifests.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -50,6 +51,7 @@ pub(crate) fn check() -> Result<()> {
     }
     ensure!(faults.is_empty(), "{}", faults.concat());
 
+    check_one_debug_build()?;
     check_stays_light("meshling-outcome", &[""])?;
     check_stays_light("meshling-webhook", &["biscuit", "libp2p", "tokio"])?;
     for package in ["meshling-connections", "meshling-swarmd", "meshling-toolbox"] {
@@ -81,6 +83,19 @@ fn faults_in(crate_name: &str, manifest: &str, source: &str) -> Vec<String> {
         faults.extend(way.map(|word| format!("is shared by all three ways, yet names `{word}`")));
     }
     faults
+}
+
+/// The demo and the tests share their build only while they turn on the same features.
+fn check_one_debug_build() -> Result<()> {
+    let resolved = |edges: &str| {
+        let mut tree = cargo(&format!("tree --locked --workspace --prefix none --edges {edges}"));
+        let tree = shell::output(tree.args(["--format", "{p} {f}"]))?;
+        anyhow::Ok(tree.lines().map(|line| line.replace(" (*)", "")).collect::<BTreeSet<_>>())
+    };
+    let (for_tests, for_programs) = (resolved("normal,build,dev")?, resolved("normal,build")?);
+    let extra: Vec<_> = for_tests.difference(&for_programs).collect();
+    ensure!(extra.is_empty(), "only tests get these, so add them to testdata/features: {extra:?}");
+    Ok(())
 }
 
 /// Someone who picks `package` must not have to compile one whose name starts with any of `heavy`.
