@@ -16,6 +16,7 @@ const FUZZ_SECONDS: u32 = 600;
 pub(crate) fn bench(cases: &[String]) -> Result<()> {
     let swarmkit = install_python("requirements-swarmkit")?.with_file_name("swarmkit");
     let programs = build()?;
+    shell::run(&mut cargo("build --locked --release --package meshling-cli"))?;
     let peers = [
         ("BENCH", programs.join("bench")),
         ("MESHLING", programs.join("meshling")),
@@ -80,8 +81,6 @@ fn choose<'a>(
 
 /// Returns the folder of the programs.
 fn build() -> Result<PathBuf> {
-    shell::run(&mut cargo(
-        "build --locked --release --package meshling-bench --package meshling-cli",
-    ))?;
+    shell::run(&mut cargo("build --locked --profile bench --package meshling-bench"))?;
     Ok(target_dir().join("release"))
 }
