@@ -1,6 +1,7 @@
 //! Repository chores, run as `cargo xtask <task>`.
 
 mod codegen;
+mod dependencies;
 mod interop;
 mod pages;
 mod release;

@@ -1,14 +1,11 @@
-//! The boundaries that the architecture page promises, checked in the sources and the manifests.
+//! The boundaries that the architecture page promises, checked in the sources.
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::shell::{self, cargo};
 
 /// The crates that all three ways stand on.
 const SHARED: [&str; 9] = [
@@ -22,17 +19,19 @@ const SHARED: [&str; 9] = [
     "turn",
     "variables",
 ];
-const WORDS_OF_THE_WAYS: [&str; 6] =
-    ["agentmesh", "libp2p", "mesh", "relayed", "swarmd", "swarmkit"];
+const WORDS_OF_THE_WAYS: [&str; 6] = ["hitl", "libp2p", "mesh", "relay_reason", "relayed", "swarm"];
+/// It holds Swarmd's keys for a released method, which cannot move.
+const DEPRECATED: &str = "crates/a2a-http/src/deprecated.rs";
+/// It reads no variable: it only keeps ours from a child process, by their names.
+const EXPOSE: &str = "crates/cli/src/expose.rs";
 
 /// Plumbing that is written once: what gives a copy away, and the crate that has the original.
-const WRITTEN_ONCE: [(&str, &str); 8] = [
+const WRITTEN_ONCE: [(&str, &str); 7] = [
     (".persist(", "atomic-file"),
     (".persist_noclobber(", "atomic-file"),
     ("get(RETRY_AFTER", "carrier"),
     ("fs::rename", "atomic-file"),
-    ("env::var(", "variables"),
-    ("env::var_os(", "variables"),
+    ("env::var", "variables"),
     ("reqwest::", "carrier"),
     ("header::RETRY_AFTER", "carrier"),
 ];
@@ -45,22 +44,15 @@ pub(crate) fn check() -> Result<()> {
         let manifest = fs::read_to_string(folder.path().join("Cargo.toml"))?;
         for path in files_under(&folder.path().join("src"))? {
             let source = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
-            let found = faults_in(&name, &manifest, &source);
+            let found = faults_in(&name, &manifest, &path, &source);
             faults.extend(found.iter().map(|fault| format!("\n  {} {fault}", path.display())));
         }
     }
     ensure!(faults.is_empty(), "{}", faults.concat());
-
-    check_one_debug_build()?;
-    check_stays_light("meshling-outcome", &[""])?;
-    check_stays_light("meshling-webhook", &["biscuit", "libp2p", "tokio"])?;
-    for package in ["meshling-connections", "meshling-swarmd", "meshling-toolbox"] {
-        check_stays_light(package, &["biscuit", "libp2p"])?;
-    }
     Ok(())
 }
 
-fn faults_in(crate_name: &str, manifest: &str, source: &str) -> Vec<String> {
+fn faults_in(crate_name: &str, manifest: &str, path: &Path, source: &str) -> Vec<String> {
     let mut faults = Vec::new();
     if source.contains("doc(hidden)") {
         faults.push("hides a public item: document it, or make it private".into());
@@ -73,39 +65,17 @@ fn faults_in(crate_name: &str, manifest: &str, source: &str) -> Vec<String> {
         faults.push("has tests that never run: remove `test = false` from its manifest".into());
     }
     for (sign, owner) in WRITTEN_ONCE {
-        if crate_name != owner && source.contains(sign) {
+        let is_allowed = crate_name == owner || (sign == "env::var" && path == EXPOSE);
+        if !is_allowed && source.contains(sign) {
             faults.push(format!("has `{sign}`: use meshling-{owner}"));
         }
     }
-    if SHARED.contains(&crate_name) {
-        let mut words = source.split(|character: char| !character.is_alphanumeric());
-        let way = words.find(|word| WORDS_OF_THE_WAYS.contains(&word.to_lowercase().as_str()));
+    if SHARED.contains(&crate_name) && path != DEPRECATED {
+        let text = source.to_lowercase().replace("meshling", "");
+        let way = WORDS_OF_THE_WAYS.into_iter().find(|word| text.contains(word));
         faults.extend(way.map(|word| format!("is shared by all three ways, yet names `{word}`")));
     }
     faults
-}
-
-/// The demo and the tests share their build only while they turn on the same features.
-fn check_one_debug_build() -> Result<()> {
-    let resolved = |edges: &str| {
-        let mut tree = cargo(&format!("tree --locked --workspace --prefix none --edges {edges}"));
-        let tree = shell::output(tree.args(["--format", "{p} {f}"]))?;
-        anyhow::Ok(tree.lines().map(|line| line.replace(" (*)", "")).collect::<BTreeSet<_>>())
-    };
-    let (for_tests, for_programs) = (resolved("normal,build,dev")?, resolved("normal,build")?);
-    let extra: Vec<_> = for_tests.difference(&for_programs).collect();
-    ensure!(extra.is_empty(), "only tests get these, so add them to testdata/features: {extra:?}");
-    Ok(())
-}
-
-/// Someone who picks `package` must not have to compile one whose name starts with any of `heavy`.
-fn check_stays_light(package: &str, heavy: &[&str]) -> Result<()> {
-    let arguments = format!("tree --locked --edges normal --prefix none --package {package}");
-    for dependency in shell::output(&mut cargo(&arguments))?.lines().skip(1) {
-        let is_heavy = heavy.iter().any(|start| dependency.starts_with(start));
-        ensure!(!is_heavy, "{package} depends on {dependency}");
-    }
-    Ok(())
 }
 
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -89,7 +89,6 @@ impl Syntax<'_> {
         if !supertraits.is_empty() {
             let signature = format!("(x: Inner) -> impl Sized + {supertraits}");
             lines.push(function(&parameters, &signature, "x"));
-            parameters.predicates.push(format!("Self: {}", self.bounds(&definition.bounds)));
         }
         let has_types = self
             .items(&definition.items)
@@ -102,7 +101,6 @@ impl Syntax<'_> {
             matches!(&item.inner, ItemEnum::Impl(Impl { for_: Type::Generic(_), .. }))
         };
         if self.items(&definition.implementations).any(is_blanket) {
-            parameters.predicates.retain(|predicate| !predicate.starts_with("Self"));
             let through_inner = format!("Inner as {bound}");
             let callable = self.items(&definition.items).filter_map(|item| match &item.inner {
                 ItemEnum::Function(method) => Some((item.name.as_ref()?, method)),
@@ -117,6 +115,9 @@ impl Syntax<'_> {
                 ));
             }
             return lines;
+        }
+        if !supertraits.is_empty() {
+            parameters.predicates.push(format!("Self: {}", self.bounds(&definition.bounds)));
         }
         for only_required in [false, true] {
             let members =
