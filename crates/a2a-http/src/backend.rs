@@ -17,21 +17,13 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// Answers `request`, whose own URI is ignored. `path` follows the backend's root: it starts
-    /// with a slash, or is empty for the root exactly as it was given. If the server
-    /// could not be reached, the response has [`Outcome::NeverSent`] in its extensions.
+    /// Answers `request`, whose own URI and `Host` are ignored. `path` follows the backend's root:
+    /// it starts with a slash, or is empty for the root exactly as it was given. A service in this
+    /// process is shown `host`, and a server at a URL sees its own.
+    ///
+    /// If the server could not be reached, the response has [`Outcome::NeverSent`] in its
+    /// extensions.
     pub async fn answer(
-        &self,
-        request: Request<Body>,
-        path: &str,
-        query: Option<&str>,
-    ) -> Response<Body> {
-        self.answer_as(None, request, path, query).await
-    }
-
-    /// Answers `request` as [`answer`](Self::answer) does, and shows a service in this process the
-    /// `host` that was asked for. A server at a URL sees its own.
-    pub async fn answer_as(
         &self,
         host: Option<HeaderValue>,
         mut request: Request<Body>,

@@ -79,7 +79,7 @@ impl Client {
     /// For an agent that cannot stream, whatever its card says: [`send`](Self::send) asks it to
     /// answer only once the task has settled, and [`stream`](Self::stream) gives that as one event.
     #[must_use]
-    pub fn blocking(self) -> Self {
+    pub fn without_streaming(self) -> Self {
         Self { is_blocking: true, ..self }
     }
 

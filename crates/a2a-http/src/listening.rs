@@ -96,7 +96,7 @@ async fn converse(stream: TcpStream, backend: Backend, stop: CancellationToken) 
     let service = service_fn(async |request: Request<Incoming>| {
         let (uri, host) = (request.uri().clone(), request.headers().get(header::HOST).cloned());
         Ok::<_, Infallible>(
-            backend.answer_as(host, request.map(Body::new), uri.path(), uri.query()).await,
+            backend.answer(host, request.map(Body::new), uri.path(), uri.query()).await,
         )
     });
     let mut connection =

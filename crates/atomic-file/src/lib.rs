@@ -1,5 +1,5 @@
 //! Writing a file whole or not at all. Readers see the old contents or the new, and once a
-//! function here has returned, the new ones outlast a power cut.
+//! function here has returned, the new ones outlast a power cut, wherever a folder can be synced.
 //!
 //! A new file can be read by its owner only. Every function blocks, and needs the folder to exist.
 
@@ -72,9 +72,17 @@ fn folder_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().ok_or(io::ErrorKind::InvalidInput)?.into())
 }
 
-/// A file's name is on disk only once its folder is. Windows cannot open a folder to sync it.
+/// A file's name is on disk only once its folder is. The file is in place by now, so it is no
+/// failure that a folder cannot be synced: on Windows, on some mounts, or if it may not be read.
 fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
+            Ok(())
+        }
+        synced => synced,
+    }
 }
 
 #[cfg(test)]
@@ -127,6 +135,14 @@ mod tests {
         update(&link, b"new").unwrap();
         assert_eq!(state(&file), ("new".into(), 0o644));
         assert!(link.is_symlink());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_mount_that_cannot_sync_a_folder_is_no_failure_but_a_lost_folder_is() {
+        assert!(File::open("/proc").unwrap().sync_all().is_err());
+        sync_folder(Path::new("/proc")).unwrap();
+        assert!(sync_folder(Path::new("/proc/no-such-folder")).is_err());
     }
 
     #[test]

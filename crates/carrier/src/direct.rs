@@ -17,14 +17,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ordinary HTTP and HTTPS as a carrier, with connections reused. It follows no redirect and
 /// retries nothing, so a request goes once, to the place that it names.
 ///
-/// HTTPS takes a proxy from the environment, except to loopback. Plain HTTP takes none, since a
-/// proxy would see its requests in the clear.
+/// HTTPS takes a proxy from the environment. Plain HTTP takes none, since a proxy would see its
+/// requests in the clear.
 #[derive(Clone, Debug, Default)]
 pub struct Direct(Arc<Clients>);
 
 #[derive(Debug, Default)]
 struct Clients {
     policy: Policy,
+    connect_timeout: Option<Duration>,
     /// Indexed by whether it speaks TLS, then by whether it takes a proxy.
     built: [[OnceCell<reqwest::Client>; 2]; 2],
 }
@@ -45,9 +46,16 @@ impl Direct {
     }
 
     /// For a user who has agreed to send requests in the clear: plain HTTP takes a proxy from the
-    /// environment too.
+    /// environment too. Loopback is reached with no proxy, whatever the scheme.
     pub fn proxying_plain_http() -> Self {
         Self::with_policy(Policy::ProxyAll)
+    }
+
+    /// Sets how long connecting may take, with the name lookup and TLS. The default is 10 s.
+    #[must_use]
+    pub fn with_connect_timeout(self, limit: Duration) -> Self {
+        let policy = self.0.policy;
+        Self(Arc::new(Clients { policy, connect_timeout: Some(limit), ..Clients::default() }))
     }
 
     fn with_policy(policy: Policy) -> Self {
@@ -69,7 +77,7 @@ impl Direct {
         let is_proxied = self.0.policy.takes_proxy(url);
         let build = async || {
             let mut builder = reqwest::Client::builder()
-                .connect_timeout(CONNECT_TIMEOUT)
+                .connect_timeout(self.0.connect_timeout.unwrap_or(CONNECT_TIMEOUT))
                 .tcp_nodelay(true)
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never());
@@ -84,7 +92,9 @@ impl Direct {
                 builder = builder.dns_resolver(guard::PublicNames);
             }
             let built = tokio::task::spawn_blocking(|| builder.build()).await;
-            built.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?.map_err(failure)
+            let built = built.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
+            // The cause is in this machine's set-up, such as having no certificates.
+            built.map_err(|error| failure(error).lasting())
         };
         self.0.built[usize::from(is_tls)][usize::from(is_proxied)].get_or_try_init(build).await
     }
@@ -93,9 +103,8 @@ impl Direct {
 impl Policy {
     fn takes_proxy(self, url: &Url) -> bool {
         match self {
-            _ if is_loopback(url) => false,
             Self::ProxyHttps => url.scheme() == "https",
-            Self::ProxyAll => true,
+            Self::ProxyAll => !is_loopback(url),
             Self::PublicOnly => false,
         }
     }
@@ -141,10 +150,10 @@ mod tests {
     use super::Policy;
 
     #[test]
-    fn a_proxy_is_not_for_loopback_and_sees_plain_http_only_by_consent() {
+    fn a_proxy_sees_plain_http_only_by_consent() {
         let urls = ["https://a.test", "http://a.test", "https://localhost", "http://127.0.0.1"];
         let proxied = |policy: Policy| urls.map(|url| policy.takes_proxy(&url.parse().unwrap()));
-        assert_eq!(proxied(Policy::ProxyHttps), [true, false, false, false]);
+        assert_eq!(proxied(Policy::ProxyHttps), [true, false, true, false]);
         assert_eq!(proxied(Policy::ProxyAll), [true, true, false, false]);
         assert_eq!(proxied(Policy::PublicOnly), [false; 4]);
     }

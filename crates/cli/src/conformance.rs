@@ -40,8 +40,9 @@ pub(crate) async fn run(command: Command) -> Result<()> {
 }
 
 async fn enroll() -> Result<()> {
-    let member = with_token(saved_member()?)?.enroll().await?;
-    let (enrolled, reloaded) = (member.credential(), saved_member()?.enroll().await?);
+    let settings = &Settings::process();
+    let member = with_token(settings, saved_member(settings)?)?.enroll().await?;
+    let (enrolled, reloaded) = (member.credential(), saved_member(settings)?.enroll().await?);
     reloaded.refresh().await?;
     let refreshed = reloaded.credential();
     let frame = AuthFrame {
@@ -64,7 +65,7 @@ async fn enroll() -> Result<()> {
 }
 
 async fn join() -> Result<()> {
-    let mesh = builder()?.join().await?;
+    let mesh = builder(&Settings::process())?.join().await?;
     let stop = shutdown::requested()?;
     let status = mesh.status();
     let routers = status.routers.iter().map(
@@ -104,24 +105,26 @@ async fn answer_lines(mesh: &Mesh) -> Result<()> {
     Ok(())
 }
 
-fn builder() -> Result<Builder> {
-    let labels = |name| parsed::<Labels>(name).map(Option::unwrap_or_default);
-    let mut builder = Builder::from(with_token(saved_member()?)?)
+fn builder(settings: &Settings) -> Result<Builder> {
+    let labels = |name| parsed::<Labels>(settings, name).map(Option::unwrap_or_default);
+    let mut builder = Builder::from(with_token(settings, saved_member(settings)?)?)
         .labels(labels("AGENTMESH_SDK_LABELS")?)
         .egress_floor(labels("AGENTMESH_SDK_EGRESS_REQUIRE_LABELS")?)
         .router_selector(labels("AGENTMESH_SDK_ROUTER_SELECTOR")?)
         .router_preference(labels("AGENTMESH_SDK_ROUTER_PREFER")?)
-        .pin_routers(list::<Peer>("AGENTMESH_SDK_ROUTERS")?);
-    if let Some(count) = parsed("AGENTMESH_SDK_ROUTER_COUNT")? {
+        .pin_routers(list::<Peer>(settings, "AGENTMESH_SDK_ROUTERS")?);
+    if let Some(count) = parsed(settings, "AGENTMESH_SDK_ROUTER_COUNT")? {
         builder = builder.router_count(count);
     }
-    builder =
-        list::<String>("AGENTMESH_SDK_LISTEN_ADDRS")?.into_iter().fold(builder, Builder::listen);
+    builder = list::<String>(settings, "AGENTMESH_SDK_LISTEN_ADDRS")?
+        .into_iter()
+        .fold(builder, Builder::listen);
 
-    let waits =
-        list("AGENTMESH_SDK_REDIAL_BACKOFF_SECONDS")?.into_iter().map(Duration::try_from_secs_f64);
+    let waits = list(settings, "AGENTMESH_SDK_REDIAL_BACKOFF_SECONDS")?
+        .into_iter()
+        .map(Duration::try_from_secs_f64);
     let waits: Vec<_> = waits.collect::<Result<_, _>>()?;
-    let upkeep = parsed("AGENTMESH_SDK_RELAY_CHECK_SECONDS")?
+    let upkeep = parsed(settings, "AGENTMESH_SDK_RELAY_CHECK_SECONDS")?
         .map(Duration::try_from_secs_f64)
         .transpose()?;
     Ok(builder.tune(|tuning| {
@@ -134,16 +137,16 @@ fn builder() -> Result<Builder> {
     }))
 }
 
-fn saved_member() -> Result<Enrollment> {
-    let required = |name| parsed::<String>(name)?.with_context(|| format!("{name} is required"));
+fn saved_member(settings: &Settings) -> Result<Enrollment> {
+    let required =
+        |name| parsed::<String>(settings, name)?.with_context(|| format!("{name} is required"));
     Ok(Enrollment::new(required("AGENTMESH_CONTROL_PLANE_URL")?)
         .state_dir(required("AGENTMESH_SDK_STATE_DIR")?)
-        .allow_insecure(Settings::process().get("AGENTMESH_INSECURE_CONTROL_PLANE") == Some("1"))
+        .allow_insecure(settings.get("AGENTMESH_INSECURE_CONTROL_PLANE") == Some("1"))
         .poll_interval(Duration::from_millis(200)))
 }
 
-fn with_token(enrollment: Enrollment) -> Result<Enrollment> {
-    let settings = Settings::process();
+fn with_token(settings: &Settings, enrollment: Enrollment) -> Result<Enrollment> {
     match (settings.path("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), settings.path("AGENTMESH_JWT_PATH")) {
         (Some(path), None) => Ok(enrollment.token_file(path)),
         (None, Some(path)) => Ok(enrollment.jwt_file(path)),
@@ -154,15 +157,16 @@ fn with_token(enrollment: Enrollment) -> Result<Enrollment> {
 }
 
 fn parsed<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+    settings: &Settings,
     name: &'static str,
 ) -> Result<Option<T>> {
-    Settings::process().get(name).map(|value| value.parse().context(name)).transpose()
+    settings.get(name).map(|value| value.parse().context(name)).transpose()
 }
 
 fn list<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+    settings: &Settings,
     name: &'static str,
 ) -> Result<Vec<T>> {
-    let settings = Settings::process();
     settings
         .get(name)
         .unwrap_or_default()

@@ -2,7 +2,7 @@
 
 mod credential;
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use http::{Request, Response, StatusCode};
 use meshling_a2a_http::{AgentCard, CARD_PATH, Client};
@@ -60,17 +60,20 @@ impl Connections {
                 return Err(Error::unusable(&id, reason).into());
             }
             Some(name) => {
-                let source =
-                    AgentCredential { connections: &self, id: &id, skill, name, url: &url };
+                let source = AgentCredential {
+                    connections: &self,
+                    id: &id,
+                    skill,
+                    name,
+                    url: &url,
+                    refused: OnceLock::new(),
+                };
                 send_authorized(&source, &buffered(request).await?, |request| http.send(request))
                     .await?
             }
         };
         if response.status() == StatusCode::UNAUTHORIZED {
-            let had_secret = credential.is_some();
-            let error =
-                Error::Unauthorized { server: id, status: 401, had_secret, scopes: Vec::new() };
-            return Err(error.into());
+            return Err(unauthorized(&id, credential.is_some()));
         }
         Ok(response)
     }
@@ -135,6 +138,10 @@ impl Connections {
             "skills": skills.collect::<Value>(),
         }))
     }
+}
+
+fn unauthorized(id: &str, had_secret: bool) -> CarrierError {
+    Error::Unauthorized { server: id.into(), status: 401, had_secret, scopes: Vec::new() }.into()
 }
 
 /// 0.3 names a scheme's type inside it, and 1.0 wraps it in a member named for that.

@@ -33,7 +33,7 @@ pub use expiry::{Expiry, Urgency};
 pub use login::{BrowserLogin, DeviceLogin, LoginRequest, Logout};
 pub use meshling_carrier::{Body, BoxError, HttpService};
 pub use meshling_oauth::{Callback, Error as OAuthError, Provider, Web};
-pub use meshling_variables::{Settings, Variables};
+pub use meshling_variables::{Error as VariableError, Settings, Variables};
 pub use refresh::Refreshed;
 pub use resolver::{Credentials, Owner, OwnerChoice, Secret, SecretsProvider};
 pub use store::{ClientType, OAuthClient, StoredToken};

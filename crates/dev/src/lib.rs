@@ -31,5 +31,10 @@ pub use calc::Calc;
 pub use echo::echo_agent;
 #[cfg(feature = "mesh")]
 pub use mesh::{Claims, DevMesh, DevMeshBuilder, Error as MeshError, PolicyConfig, Transport};
+pub use meshling_a2a_http as a2a;
+#[cfg(feature = "mesh")]
+pub use meshling_session;
+#[cfg(feature = "swarmd")]
+pub use meshling_swarmd;
 #[cfg(feature = "swarmd")]
 pub use swarmd::{DevSwarmd, RecordedCall, SwarmdError};

@@ -57,7 +57,8 @@ impl ControlPlane {
     pub(crate) fn new(text: &str, allow_insecure: bool, clock: Clock) -> Result<Self, Error> {
         let url = text.trim().trim_end_matches('/').to_owned();
         let base = checked_url(&url, allow_insecure)?;
-        Ok(Self { url, base, http: Http::new(Direct::proxying_plain_http()), clock })
+        let http = Http::new(Direct::proxying_plain_http().with_connect_timeout(TIMEOUT));
+        Ok(Self { url, base, http, clock })
     }
 
     pub(crate) fn url(&self) -> &str {
@@ -154,6 +155,7 @@ impl ControlPlane {
                 Some(BodyError::TooLarge(limit)) => {
                     Error::bad_answer(endpoint, format!("it is over the limit of {limit} bytes"))
                 }
+                _ if error.is_lasting() => Error::Config(error.to_string()),
                 _ => Error::Unreachable { url: self.url.clone(), cause: error.to_string() },
             })
         })

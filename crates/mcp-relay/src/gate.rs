@@ -5,7 +5,7 @@ use rmcp::{
     model::{ErrorCode, Extensions},
 };
 
-/// For a request that the caller may not make. Other SDKs' gates send this code too.
+/// For a request that the caller may not make. The code is that of the Go node's gate.
 pub(crate) const DENIED: i32 = 1001;
 /// Our own, for a caller that is over its limits.
 pub(crate) const BUSY: i32 = 1429;

@@ -45,7 +45,13 @@ pub use futures::{future::BoxFuture, stream::BoxStream};
 pub use group::Group;
 pub use meshling_a2a_http as a2a;
 pub use meshling_carrier::{CallError, CarrierError, Outcome};
+#[cfg(feature = "connections")]
+pub use meshling_connections as connections;
 pub use meshling_mcp_relay as mcp;
+#[cfg(feature = "mesh")]
+pub use meshling_session as mesh;
+#[cfg(feature = "swarmd")]
+pub use meshling_swarmd as swarmd;
 pub use models::{ModelServer, Models};
 #[cfg(feature = "mesh")]
 pub use source::mesh::MeshSource;

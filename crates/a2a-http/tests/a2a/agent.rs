@@ -61,7 +61,9 @@ async fn post(agent: &Agent, media_type: &str, body: String) -> (u16, Value) {
 #[tokio::test(start_paused = true)]
 async fn a_task_is_named_early_asks_its_question_and_goes_on_with_the_reply_in_both_versions() {
     let old_version = |_: &_| Some(Interface::json_rpc("http://agent.test", Dialect::V0_3));
-    for client in [client_of(agent()), client_of(agent()).with_interface(old_version).blocking()] {
+    for client in
+        [client_of(agent()), client_of(agent()).with_interface(old_version).without_streaming()]
+    {
         assert_eq!(client.start("forever").await.unwrap().state(), TaskState::Working);
         let started = client.start("ask").await.unwrap();
         let (id, context) =

@@ -55,7 +55,8 @@ impl Setting {
                 resumed.await.ok()
             };
             pause().await.ok_or(())?;
-            let response = backend.answer(request.map(Body::new), uri.path(), uri.query()).await;
+            let response =
+                backend.answer(None, request.map(Body::new), uri.path(), uri.query()).await;
             pause().await.ok_or(()).map(|()| response)
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());

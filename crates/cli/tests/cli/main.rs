@@ -255,3 +255,16 @@ async fn mistakes_exit_with_a_message_that_names_them() {
         );
     }
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_machine_with_no_certificates_is_not_taken_for_a_control_plane_that_is_down() {
+    let (dev, empty) = (Dev::start("--routers 1").await, tempdir().unwrap());
+    let mut enroll = dev.member("enroll");
+    enroll.env(
+        "AGENTMESH_CONTROL_PLANE_URL",
+        dev.process.ready["control_plane_url"].as_str().unwrap().replace("http:", "https:"),
+    );
+    let (code, _, log) = run(enroll.env("SSL_CERT_DIR", empty.path()), "").await;
+    assert!(code == 1 && log.contains("certificates") && !log.contains("could not reach"), "{log}");
+}

@@ -40,6 +40,17 @@ async fn an_agent_is_asked_once_more_with_a_renewed_token_and_no_more() {
 }
 
 #[tokio::test]
+async fn a_fixed_key_that_was_refused_is_not_sent_again() {
+    let office = Office::new("").await;
+    let connections = office.open(&[]).await;
+    declare_helper(&connections, &format!("{}/mcp/agent", office.remote.url), "key").await;
+
+    office.remote.records.lock().refuses_every_token = true;
+    let error = connections.agent("helper").send("hi").await.unwrap_err();
+    assert_eq!((error.outcome(), office.remote.count("SendMessage")), (Outcome::Refused, 1));
+}
+
+#[tokio::test]
 async fn a_secret_for_an_agents_new_address_never_goes_to_its_old_one() {
     let office = Office::new("").await;
     let connections = office.open(&[("NEW_KEY", "SECRET-new")]).await;

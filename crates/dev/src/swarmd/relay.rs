@@ -42,7 +42,7 @@ pub(super) async fn card(
     headers: HeaderMap,
 ) -> Result<Json<AgentCard>, Refusal> {
     let agent = admit(&platform, &headers, Kind::Agent, id)?;
-    let response = agent.backend.answer(Request::default(), CARD_PATH, None).await;
+    let response = agent.backend.answer(None, Request::default(), CARD_PATH, None).await;
     let card = Some(response).filter(|response| response.status().is_success());
     let card =
         async { AgentCard::from_json(&card?.into_body().bytes(MAX_CARD).await.ok()?).ok() }.await;
@@ -74,7 +74,7 @@ async fn forward(service: Service, mut request: Parts, body: Bytes) -> Response<
     let host = HeaderValue::from_static("localhost");
     let mut response = service
         .backend
-        .answer_as(Some(host), Request::from_parts(request, body.into()), "", None)
+        .answer(Some(host), Request::from_parts(request, body.into()), "", None)
         .await;
     remove_hop_by_hop(response.headers_mut());
     response.extensions_mut().insert(Relayed(service.name, method));

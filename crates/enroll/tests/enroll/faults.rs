@@ -208,3 +208,14 @@ async fn an_unreachable_control_plane_is_named_and_a_good_credential_outlasts_it
     }
     assert_eq!(snapshot(dir.path()), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn connecting_may_take_the_whole_time_of_a_request() {
+    // It never answers the TLS handshake.
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let enrollment = Enrollment::new(format!("https://{}", silent.local_addr().unwrap()));
+    let since = tokio::time::Instant::now();
+    let result = enrollment.token("a-token").enroll().await;
+    assert!(matches!(result, Err(Error::Unreachable { .. })), "{result:?}");
+    assert_eq!(since.elapsed().as_secs(), 30);
+}

@@ -103,7 +103,8 @@ impl Node {
         let is_card = is_card(request.method(), route);
         let query = request.uri().query().map(ToOwned::to_owned);
         let turn = meshling_carrier::Turn::inbound(request.headers());
-        let mut response = turn.scope(backend.answer(request, &route.rest, query.as_deref())).await;
+        let mut response =
+            turn.scope(backend.answer(None, request, &route.rest, query.as_deref())).await;
         if response.status().as_u16() >= 400 {
             let status = match response.extensions().get() {
                 Some(Outcome::NeverSent) => BACKEND_UNREACHED.into(),

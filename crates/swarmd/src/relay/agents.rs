@@ -15,7 +15,7 @@ const HOLD_FLAGS: [&str; 2] = ["relay_task", "hitl_pending"];
 pub(super) fn client(platform: Api<Platform>, card_url: &str) -> Client {
     Client::new(platform, card_url)
         .with_interface(relay_interface)
-        .blocking()
+        .without_streaming()
         .with_holds(hold)
         .waiting_through_questions(true)
         .with_poll_interval(POLL_INTERVAL)

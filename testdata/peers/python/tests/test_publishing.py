@@ -66,7 +66,7 @@ def test_an_exposed_stdio_server_serves_callers_at_once_and_apart(mesh, tmp_path
     # Each process keeps a copy of what it is sent.
     server = ["sh", "-c", 'tee "$0/$X_PEER_ID.heard" | node "$1"', str(tmp_path), str(EVERYTHING)]
     command = meshling("expose", "mcp://everything", "--announce", "--json", "--", *server)
-    exposed = start_member(mesh, command, "exposed")
+    exposed = start_member(mesh, ["env", "X_MESH_PRINCIPAL=the-operator", *command], "exposed")
     rust, go = mesh.join("rust"), mesh.join("go")
     everything = {"addr": find(rust, "mcp", "everything"), "service": "mcp://everything"}
     assert everything["addr"] == exposed.peer_id
@@ -81,7 +81,9 @@ def test_an_exposed_stdio_server_serves_callers_at_once_and_apart(mesh, tmp_path
         "ok"
     ]
     assert go.ok("call", **everything, tool="echo", args={"message": "go"})["text"] == ["Echo: go"]
-    assert "AGENTMESH_" not in rust.ok("call", **everything, tool="get-env")["text"][0]
+    inherited = rust.ok("call", **everything, tool="get-env")["text"][0]
+    assert "AGENTMESH_" not in inherited
+    assert "the-operator" not in inherited
     assert python.read() == {"progress": [[n, 8] for n in range(1, 9)], "after": "Echo: python"}
 
     heard = [
