@@ -82,6 +82,7 @@ fn is_passing(status: StatusCode) -> bool {
 }
 
 /// The wait that a `Retry-After` header asks for, in seconds or as a date. The caller must cap it.
+/// A date that has passed gives `None`, or a server with a stale one would be asked without a pause.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| headers.get(name)?.to_str().ok();
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
@@ -90,5 +91,5 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     }
     // By the server's own clock, since ours may be wrong.
     let now = date(header::DATE).unwrap_or_else(SystemTime::now);
-    Some(date(header::RETRY_AFTER)?.duration_since(now).unwrap_or_default())
+    date(header::RETRY_AFTER)?.duration_since(now).ok().filter(|wait| !wait.is_zero())
 }

@@ -57,9 +57,11 @@ async fn our_sockets_send_small_writes_at_once() {
 }
 
 #[test]
-fn a_date_to_retry_after_is_read_by_the_servers_clock() {
-    let response = Response::builder()
-        .header("date", "Sun, 06 Nov 1994 08:49:37 GMT")
-        .header("retry-after", "Sun, 06 Nov 1994 08:49:44 GMT");
-    assert_eq!(retry_after(response.headers_ref().unwrap()), Some(Duration::from_secs(7)));
+fn a_date_to_retry_after_is_read_by_the_servers_clock_unless_it_has_passed() {
+    for (second, expected) in [(44, Some(Duration::from_secs(7))), (37, None), (30, None)] {
+        let response = Response::builder()
+            .header("date", "Sun, 06 Nov 1994 08:49:37 GMT")
+            .header("retry-after", format!("Sun, 06 Nov 1994 08:49:{second} GMT"));
+        assert_eq!(retry_after(response.headers_ref().unwrap()), expected);
+    }
 }

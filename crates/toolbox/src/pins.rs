@@ -53,7 +53,9 @@ impl Pins {
 
     fn edit<T>(&self, change: impl FnOnce(&mut Digests) -> T) -> Result<T, Error> {
         let edited = || {
-            let lock = File::create(self.0.with_added_extension("lock"))?;
+            // Programs that reach one file by different links must take the same lock.
+            let target = fs::canonicalize(&self.0).unwrap_or_else(|_| self.0.clone());
+            let lock = File::create(target.with_added_extension("lock"))?;
             lock.lock()?;
             let before = read(&self.0)?;
             let mut pins = before.clone();
@@ -85,5 +87,5 @@ fn read(path: &Path) -> Result<Digests, BoxError> {
 
 fn write(path: &Path, pins: Digests) -> Result<(), BoxError> {
     let text = serde_json::to_string_pretty(&Saved { version: VERSION, pins })? + "\n";
-    Ok(meshling_atomic_file::replace(path, text.as_bytes())?)
+    Ok(meshling_atomic_file::update(path, text.as_bytes())?)
 }

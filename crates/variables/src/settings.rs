@@ -5,7 +5,13 @@ use crate::{Variables, env_file, trimmed};
 /// A snapshot of variables. Space around a value is dropped, and an empty one counts as unset.
 /// `Debug` shows none of them.
 #[derive(Clone, Default)]
-pub struct Settings(HashMap<String, OsString>);
+pub struct Settings(HashMap<String, Setting>);
+
+#[derive(Clone)]
+struct Setting {
+    exact: OsString,
+    text: String,
+}
 
 /// A variable or a `.env` file that cannot be used. The message names it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -28,15 +34,16 @@ impl Settings {
         Ok(merged)
     }
 
-    /// A variable as text.
+    /// A variable as text. A byte that is not UTF-8 becomes `\u{fffd}`, so that such a value is
+    /// refused where it is used, and not taken for an unset one.
     pub fn get(&self, name: &str) -> Option<&str> {
-        trimmed(self.0.get(name)?.to_str()?)
+        Some(&self.0.get(name)?.text)
     }
 
     /// A variable as a path. That is taken as it is, since a file's name may end in a space, and
     /// need not be UTF-8.
     pub fn path(&self, name: &str) -> Option<&Path> {
-        self.0.get(name).map(Path::new)
+        Some(Path::new(&self.0.get(name)?.exact))
     }
 
     /// A variable as a `T`. The error says that it must be `expected`, and quotes it, so this is
@@ -62,9 +69,12 @@ fn invalid(name: &str, expected: &str, value: &str) -> Error {
 
 impl<N: Into<String>, V: Into<OsString>> FromIterator<(N, V)> for Settings {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
-        let is_set = |(_, value): &(String, OsString)| trimmed(&value.to_string_lossy()).is_some();
-        let owned = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
-        Self(owned.filter(is_set).collect())
+        let set = variables.into_iter().filter_map(|(name, value)| {
+            let exact: OsString = value.into();
+            let text = trimmed(&exact.to_string_lossy())?.into();
+            Some((name.into(), Setting { exact, text }))
+        });
+        Self(set.collect())
     }
 }
 

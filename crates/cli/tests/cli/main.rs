@@ -268,3 +268,19 @@ async fn a_machine_with_no_certificates_is_not_taken_for_a_control_plane_that_is
     let (code, _, log) = run(enroll.env("SSL_CERT_DIR", empty.path()), "").await;
     assert!(code == 1 && log.contains("certificates") && !log.contains("could not reach"), "{log}");
 }
+
+#[tokio::test]
+#[cfg(unix)]
+async fn a_variable_that_is_not_utf_8_is_refused_and_not_taken_for_an_unset_one() {
+    use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+    let dev = Dev::start("--routers 1").await;
+    for (name, value, complaint) in [
+        ("AGENTMESH_CONTROL_PLANE_URL", &b"http://127.0.0.1:1\xa0"[..], "must look like"),
+        ("AGENTMESH_INSECURE_CONTROL_PLANE", b"true\xe9", "must be true or false"),
+    ] {
+        let (code, _, log) =
+            run(dev.member("enroll").env(name, OsStr::from_bytes(value)), "").await;
+        assert!(code == 1 && log.contains(complaint), "{log}");
+    }
+}

@@ -206,3 +206,16 @@ async fn a_source_that_panics_is_one_more_failure() {
     assert_eq!((catalog.entries().len(), failing(&catalog)), (3, vec!["broken"]));
     assert_eq!(catalog.call("search", ()).await.unwrap().text(), "1");
 }
+
+#[tokio::test]
+#[cfg(unix)]
+async fn pins_are_written_through_a_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, link] = ["pins.json", "link.json"].map(|name| folder.path().join(name));
+    fs::write(&file, r#"{"version": 1}"#).unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+
+    let tools = Functions::new().tool("wave", "Waves.", async |(), _| Ok(()));
+    Toolbox::builder().source(tools).pins(&link).build().catalog().await;
+    assert!(link.is_symlink() && fs::read_to_string(&file).unwrap().contains("wave"));
+}
