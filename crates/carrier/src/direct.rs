@@ -6,19 +6,23 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use http::{Request, Response};
+use http::{Request, Response, header};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::{Body, CarrierError, Outcome, PrivateAddress, guard, urls::is_loopback, with_causes};
+use crate::{
+    Body, CarrierError, Outcome, PrivateAddress, guard, gzip, urls::is_loopback, with_causes,
+};
 
+/// Firewalls refuse a request that has none.
+const USER_AGENT: &str = concat!("meshling/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Ordinary HTTP and HTTPS as a carrier, with connections reused. It follows no redirect and
 /// retries nothing, so a request goes once, to the place that it names.
 ///
 /// HTTPS takes a proxy from the environment. Plain HTTP takes none, since a proxy would see its
-/// requests in the clear.
+/// requests in the clear. A response in gzip is decoded, unless its request had an `Accept-Encoding`.
 #[derive(Clone, Debug, Default)]
 pub struct Direct(Arc<Clients>);
 
@@ -69,7 +73,10 @@ impl Direct {
             guard::check_literal(request.url()).map_err(PrivateAddress::carried)?;
         }
         let client = self.client(request.url()).await?;
-        Ok(Response::from(client.execute(request).await.map_err(failure)?).map(Body::new))
+        let decodes_itself = request.headers().contains_key(header::ACCEPT_ENCODING);
+        let response =
+            Response::from(client.execute(request).await.map_err(failure)?).map(Body::new);
+        Ok(if decodes_itself { response } else { gzip::decoded(response) })
     }
 
     async fn client(&self, url: &Url) -> Result<&reqwest::Client, CarrierError> {
@@ -78,6 +85,7 @@ impl Direct {
         let build = async || {
             let mut builder = reqwest::Client::builder()
                 .connect_timeout(self.0.connect_timeout.unwrap_or(CONNECT_TIMEOUT))
+                .user_agent(USER_AGENT)
                 .tcp_nodelay(true)
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never());

@@ -7,6 +7,7 @@
 mod body;
 mod direct;
 mod guard;
+mod gzip;
 pub mod headers;
 pub mod retry;
 mod service;

@@ -1,19 +1,14 @@
 //! Server-sent events.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+mod parser;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use std::{convert::Infallible, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Response, header};
 pub use sse_stream::Sse;
-use sse_stream::SseStream;
 
+use self::parser::Parser;
 use crate::{Body, BodyError};
 
 /// The media type of a stream of events.
@@ -29,21 +24,10 @@ pub fn is_announced(headers: &HeaderMap) -> bool {
 
 /// The events in `body`, each of at most `limit` bytes.
 pub fn read(body: Body, limit: usize) -> impl Stream<Item = Result<Sse, BodyError>> + Send {
-    // The parser would buffer a line without end.
-    let buffered = Arc::new(AtomicUsize::new(0));
-    let since_last_event = buffered.clone();
-    let chunks = body.into_stream().map(move |chunk| {
-        let chunk = chunk?;
-        let total = since_last_event.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
-        if total > limit { Err(BodyError::TooLarge(limit)) } else { Ok(chunk) }
-    });
-    let events = SseStream::from_bytes_stream(chunks);
-    events.inspect(move |_| buffered.store(0, Ordering::Relaxed)).map_err(|error| {
-        let known = match &error {
-            sse_stream::Error::Body(cause) => cause.downcast_ref().cloned(),
-            _ => None,
-        };
-        known.unwrap_or_else(|| BodyError::Cut(format!("it is not a stream of events: {error}")))
+    let mut parser = Parser::new(limit);
+    body.into_stream().flat_map(move |chunk| match chunk {
+        Ok(chunk) => stream::iter(parser.feed(&chunk)),
+        Err(error) => stream::iter(vec![Err(error)]),
     })
 }
 

@@ -4,21 +4,19 @@ use std::{io::Read, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use meshling::{
-    Outcome, Toolbox, json,
-    mcp::{self, Progress, ToolResult},
-    toolbox::{self, Error},
+    Outcome, Toolbox,
+    mcp::{Json, Progress, ToolResult},
+    toolbox::Error,
 };
-use serde_json::Value;
 
 use crate::{
+    limits,
     output::{Output, call_failure, printable, usage, with_patience},
     shutdown,
     sources::{Filters, Options, Sources},
     token,
     workspace::Workspace,
 };
-
-const MAX_ARGUMENTS: u64 = 16 * 1024 * 1024;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -45,10 +43,7 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
                 Err(usage("filters and pins need a name from `meshling tools`"))
             }
             Some(path) => on_mesh(&sources, path, arguments, args.timeout).await,
-            None => {
-                let toolbox = sources.toolbox(&args.filters, Toolbox::builder())?;
-                by_name(&toolbox, &args.name, arguments, args.timeout).await
-            }
+            None => by_name(&sources, &args.filters, &args.name, arguments, args.timeout).await,
         }
     };
     let result = shutdown::unless_requested(with_patience(&args.name, call)).await;
@@ -56,29 +51,39 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
     let result = result?
         .ok_or_else(|| call_failure(Outcome::MayHaveRun, "interrupted; the call may have run"))??;
 
-    let json = json!(result);
-    let is_all_text = json["content"]
-        .as_array()
-        .is_some_and(|all| !all.is_empty() && all.len() == result.texts().count());
-    output.result(&json, if is_all_text { result.text() } else { format!("{json:#}") })?;
+    let json = result.json();
+    if result.is_all_text() {
+        output.result(&json, result.text())?;
+    } else {
+        output.result(&json, format_args!("{json:#}"))?;
+    }
     Ok(if result.is_error() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 async fn by_name(
-    toolbox: &Toolbox,
+    sources: &Sources,
+    filters: &Filters,
     name: &str,
-    arguments: Value,
+    arguments: Json,
     limit: Option<Duration>,
 ) -> Result<ToolResult> {
-    match limit
-        .into_iter()
-        .fold(toolbox.call(name, arguments), toolbox::Call::timeout)
-        .on_progress(show)
-        .await
-    {
+    let toolbox = sources.toolbox(filters, Toolbox::builder().only_for(name))?;
+    let mut call = toolbox.call(name, arguments).on_progress(show);
+    if let Some(limit) = limit {
+        call = call.timeout(limit);
+    }
+    match call.await {
         Ok(result) => Ok(result),
-        Err(error @ Error::Unknown { .. }) => {
-            let catalog = toolbox.catalog().await;
+        Err(Error::Unknown { nearest, .. }) => {
+            // Only with no better guess are the other servers started, to find the name that was meant.
+            let catalog = match nearest {
+                Some(_) => toolbox.catalog().await,
+                None => sources.toolbox(filters, Toolbox::builder())?.catalog().await,
+            };
+            let error = catalog
+                .get(name)
+                .err()
+                .unwrap_or(Error::Unknown { name: name.into(), nearest: None });
             let failures: String =
                 catalog.failures().iter().map(|failure| format!("\n  failed: {failure}")).collect();
             if failures.is_empty() {
@@ -96,35 +101,33 @@ async fn by_name(
 async fn on_mesh(
     sources: &Sources,
     path: &str,
-    arguments: Value,
+    arguments: Json,
     limit: Option<Duration>,
 ) -> Result<ToolResult> {
     let (service, tool) =
         path.split_once('/').ok_or_else(|| usage("name the tool too: mcp://SERVICE/TOOL"))?;
     let tools = sources.in_time(sources.joined().await?.mcp(service)).await?;
-    let result = limit
-        .into_iter()
-        .fold(tools.call(tool, arguments), mcp::Call::timeout)
-        .on_progress(show)
-        .await;
-    result.map_err(|error| call_failure(error.outcome(), error))
+    let mut call = tools.call(tool, arguments).on_progress(show);
+    if let Some(limit) = limit {
+        call = call.timeout(limit);
+    }
+    call.await.map_err(|error| call_failure(error.outcome(), error))
 }
 
-fn arguments(mut text: String) -> Result<Value> {
+fn arguments(mut text: String) -> Result<Json> {
     if text == "-" {
         text.clear();
-        let read = std::io::stdin().take(MAX_ARGUMENTS + 1).read_to_string(&mut text);
-        if read.context("could not read the arguments as UTF-8 text")? as u64 > MAX_ARGUMENTS {
-            return Err(usage(format!(
-                "the arguments are over the limit of {MAX_ARGUMENTS} bytes"
-            )));
+        let limit = (limits::message()? as u64).saturating_mul(2);
+        let read = std::io::stdin().take(limit.saturating_add(1)).read_to_string(&mut text);
+        if read.context("could not read the arguments as UTF-8 text")? as u64 > limit {
+            return Err(usage(format!("the arguments are over the limit of {limit} bytes")));
         }
     }
     let wrong = |reason: String| {
         usage(format!(r#"the arguments must be a JSON object, such as '{{"a": 2}}'{reason}"#))
     };
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-        Ok(object @ Value::Object(_)) => Ok(object),
+    match text.trim_start_matches('\u{feff}').parse::<Json>() {
+        Ok(object) if object.is_object() => Ok(object),
         Ok(_) => Err(wrong(String::new())),
         Err(error) => Err(wrong(format!(": {error}"))),
     }

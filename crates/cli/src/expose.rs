@@ -11,7 +11,7 @@ use meshling::{
 };
 
 use crate::{
-    enroll,
+    enroll, limits,
     output::{Output, with_patience},
     shutdown, usage,
 };
@@ -57,7 +57,9 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
     let mut stop = std::pin::pin!(shutdown::requested()?);
     let joining = async {
         let (ingress, offer) = (args.ingress()?, args.offer().await?);
-        let mesh = Mesh::from_env()?.on_pending(enroll::report_waiting()).join().await?;
+        let limit = limits::message()?;
+        let builder = Mesh::from_env()?.tune(|tuning| tuning.message_limit = limit);
+        let mesh = builder.on_pending(enroll::report_waiting()).join().await?;
         let offer = offer(&mesh).description(&args.description);
         let offer = if args.announce { offer.announce() } else { offer };
         anyhow::Ok((mesh, ingress.into_iter().fold(offer, Offer::public)))
@@ -148,6 +150,7 @@ impl Args {
                 )));
             }
         };
+        let upstream = upstream.with_message_limit(limits::message()?);
         Ok(Box::new(move |mesh| mesh.forward_mcp(name, upstream)))
     }
 }

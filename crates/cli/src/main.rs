@@ -8,6 +8,7 @@ mod demo;
 mod dev;
 mod enroll;
 mod expose;
+mod limits;
 mod mcp;
 mod output;
 mod shutdown;
@@ -102,9 +103,11 @@ fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .init();
 
+    limits::raise_descriptors();
     let output = Output { json: cli.json };
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command, &cli.workspace, output));
+        runtime.block_on(meshling::mcp::stop_children());
         // A read of stdin cannot be cancelled, and must not keep the process alive.
         runtime.shutdown_background();
         result

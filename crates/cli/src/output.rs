@@ -4,8 +4,6 @@ use std::{
     time::Duration,
 };
 
-use serde_json::Value;
-
 const FIRST_NOTICE: Duration = Duration::from_secs(3);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
@@ -16,7 +14,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn result(self, json: &Value, text: impl Display) -> io::Result<()> {
+    pub(crate) fn result(self, json: &impl Display, text: impl Display) -> io::Result<()> {
         if self.json { line(json) } else { line(text) }
     }
 

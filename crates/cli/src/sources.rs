@@ -10,7 +10,7 @@ use meshling::{
 };
 use meshling_variables::Settings;
 
-use crate::{enroll, token, workspace::Workspace};
+use crate::{enroll, limits, token, workspace::Workspace};
 
 pub(crate) const NOTHING_SET_UP: &str =
     "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace";
@@ -56,10 +56,15 @@ pub(crate) fn has_mesh() -> bool {
     Settings::process().get("AGENTMESH_CONTROL_PLANE_URL").is_some()
 }
 
+fn swarmd() -> Result<Swarmd> {
+    let builder = Swarmd::builder().environment(Environment::process());
+    Ok(builder.message_limit(limits::message()?).build()?)
+}
+
 impl Options {
     pub(crate) async fn open(self, workspace: &Workspace) -> Sources {
         let mesh = if has_mesh() { Some(self.mesh()) } else { None };
-        let swarmd = Environment::process().has_credentials().then(|| Ok(Swarmd::from_env()?));
+        let swarmd = Environment::process().has_credentials().then(swarmd);
         let connections =
             if workspace.is_present() { Some(workspace.open_existing().await) } else { None };
         let for_user = |all: Connections| {
@@ -70,7 +75,9 @@ impl Options {
     }
 
     fn mesh(&self) -> Result<MeshSource> {
+        let limit = limits::message()?;
         let builder = Mesh::from_env()?.calls_only().on_pending(enroll::report_waiting());
+        let builder = builder.tune(|tuning| tuning.message_limit = limit);
         let Some(path) = &self.task_token else { return Ok(builder.into()) };
         let token = token::read_line(path).and_then(|text| Ok(text.parse()?));
         let token =
@@ -109,7 +116,7 @@ impl Sources {
         if let Some(file) = filters.pins.as_ref().filter(|file| !file.exists()) {
             eprintln!("{} is new, so each tool is pinned as it is now", file.display());
         }
-        let mut builder = builder.deadline(self.deadline);
+        let mut builder = builder.deadline(self.deadline).message_limit(limits::message()?);
         builder =
             filters.allow.iter().fold(builder, |builder, pattern| builder.allow(pattern.trim()));
         builder =

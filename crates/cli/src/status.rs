@@ -40,7 +40,7 @@ pub(crate) async fn run(workspace: &Workspace, output: Output) -> Result<ExitCod
     let text: Vec<_> = sections.iter().map(|(_, section)| section.to_text()).collect();
     let members = sections.into_iter().map(|(name, section)| (name, section.json));
     output.result(
-        &[("ok", json!(is_healthy))].into_iter().chain(members).collect(),
+        &[("ok", json!(is_healthy))].into_iter().chain(members).collect::<serde_json::Value>(),
         text.join("\n\n"),
     )?;
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })

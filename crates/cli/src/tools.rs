@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use meshling::{
     Toolbox, json,
+    mcp::{Json, Object},
     toolbox::{Catalog, Entry},
 };
 use serde_json::Value;
@@ -38,15 +39,16 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
     let failures = catalog.failures().iter();
     let failures = failures
         .map(|failure| json!({"source": failure.source, "error": failure.error.to_string()}));
-    let mut json = json!({"tools": catalog.entries().map(row).collect::<Value>(), "failures": failures.collect::<Value>()});
+    let mut json = Object::new()
+        .with("tools", catalog.entries().map(row).collect::<Json>())
+        .with("failures", failures.collect::<Value>());
     if !catalog.held().is_empty() {
-        json["held"] = catalog
-            .held()
-            .iter()
-            .map(|entry| json!({"approve": approval(entry), "tool": entry.tool()}))
-            .collect();
+        let held = |entry: &Entry| {
+            Object::new().with("approve", json!(approval(entry))).with("tool", entry.json())
+        };
+        json.set("held", catalog.held().iter().map(held).map(Json::from).collect::<Json>());
     }
-    output.result(&json, table(&catalog))?;
+    output.result(&Json::from(json), table(&catalog))?;
     Ok(if catalog.has_only_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -68,13 +70,14 @@ fn approval(entry: &Entry) -> String {
     format!("{}@{}", entry.name(), &entry.digest()[..32])
 }
 
-fn row(entry: &Entry) -> Value {
-    json!({
-        "name": entry.name(),
-        "description": entry.description(),
-        "input_schema": entry.tool().input_schema,
-        "source": entry.source(),
-    })
+fn row(entry: &Entry) -> Json {
+    let schema = entry.json().to_object().and_then(|mut tool| tool.remove("inputSchema"));
+    Object::new()
+        .with("name", json!(entry.name()))
+        .with("description", json!(entry.description()))
+        .with("input_schema", schema.unwrap_or_else(|| json!({}).into()))
+        .with("source", json!(entry.source()))
+        .into()
 }
 
 fn table(catalog: &Catalog) -> String {
@@ -98,7 +101,7 @@ fn table(catalog: &Catalog) -> String {
             .map(|failure| format!("failed: {}", printable(&failure.to_string()))),
     );
     lines.extend(catalog.held().iter().map(|entry| {
-        let (name, now) = (entry.name(), printable(&json!(entry.tool()).to_string()));
+        let (name, now) = (entry.name(), printable(entry.json().as_str()));
         format!(
             "held: {name} has changed. To accept it as below, add --approve {}\n  {now}",
             approval(entry)

@@ -1,24 +1,27 @@
 use std::{
     collections::HashSet,
     fmt,
+    num::NonZeroUsize,
     path::PathBuf,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use lru::LruCache;
 use meshling_credentials::{Credentials, Logout};
-use meshling_mcp_relay::{Elicitor, Pool, PoolLimits};
+use meshling_mcp_relay::{Elicitor, Pool, PoolLimits, Restarts};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Error,
-    servers::{SessionKey, Tag},
+    servers::{Fingerprint, SessionKey, Tag},
 };
 
 /// How soon an edit by hand, or by another replica, takes effect.
 const UPKEEP: Duration = Duration::from_secs(2);
 const EXPIRY_CHECK: Duration = Duration::from_mins(10);
+const KEPT_RESTARTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// The servers and agents of one workspace. It is a cheap clone, and follows the workspace's files.
 /// A server is connected to when it is first used.
@@ -31,6 +34,8 @@ pub struct Connections {
 pub(crate) struct Shared {
     pub(crate) credentials: Credentials,
     pub(crate) pool: Pool<SessionKey, Tag>,
+    /// By a child server's settings, so that a change of them is tried at once.
+    pub(crate) restarts: Mutex<LruCache<(SessionKey, Fingerprint), Arc<Restarts>>>,
     pub(crate) elicitor: Mutex<Option<Elicitor>>,
     /// Why the files on disk are not the ones in force.
     pub(crate) reload_failure: Mutex<Option<String>>,
@@ -53,6 +58,7 @@ impl Connections {
         let shared = Arc::new(Shared {
             credentials,
             pool: Pool::new(limits),
+            restarts: LruCache::sparse(KEPT_RESTARTS).into(),
             elicitor: Mutex::default(),
             reload_failure: Mutex::default(),
         });

@@ -19,6 +19,7 @@ mod agents;
 mod api;
 mod connections;
 mod error;
+mod limits;
 mod overview;
 mod serve;
 mod servers;

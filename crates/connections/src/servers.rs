@@ -21,19 +21,21 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::remote::StaleSession;
-use crate::{Connections, Error};
+use crate::{Connections, Error, limits};
 
 const CALL_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// A server's ID, and whose session it is unless it is everyone's.
 pub(crate) type SessionKey = (String, Option<Arc<str>>);
 
+pub(crate) type Fingerprint = [u8; 32];
+
 type Owners = Arc<Mutex<Vec<Owner>>>;
 
 /// What a session was opened with.
 #[derive(Clone, Debug)]
 pub(crate) struct Tag {
-    fingerprint: [u8; 32],
+    fingerprint: Fingerprint,
     is_refused: Arc<AtomicBool>,
 }
 
@@ -83,8 +85,11 @@ impl Direct {
         let user = self.connections.caller.clone().filter(|_| config.is_per_user(server));
         let key = (self.id.clone(), user);
         let resolved = self.resolve(server).await.map_err(|error| {
-            // A session must not outlive the secret that it was opened with.
-            self.connections.shared.pool.remove(|open| *open == key);
+            // A session must not outlive the secret that it was opened with. But an outage does not
+            // say that the secret has gone, and a child would lose its state.
+            if !is_outage(&error) {
+                self.connections.shared.pool.remove(|open| *open == key);
+            }
             error.carried()
         })?;
         *self.owners.lock() = resolved.secrets.iter().filter_map(Secret::owner).collect();
@@ -104,15 +109,22 @@ impl Direct {
         let is_current =
             |tag: &Tag| tag.fingerprint == fingerprint && !tag.is_refused.load(Ordering::Acquire);
         let open = async || {
-            let (is_refused, elicitor) =
-                (Arc::<AtomicBool>::default(), shared.elicitor.lock().clone());
+            let is_refused = Arc::<AtomicBool>::default();
+            let builder =
+                limits::session_builder(&shared.credentials, &self.id).map_err(Error::carried)?;
+            let builder = builder.elicitor(shared.elicitor.lock().clone());
             let confidential = resolved.confidential();
             let resolved = resolved.clone();
             let session = match transport {
-                Transport::Stdio => child::open(&shared.credentials, resolved, elicitor).await,
-                _ => {
-                    remote::open(&shared.credentials, resolved, is_refused.clone(), elicitor).await
+                Transport::Stdio => {
+                    let restarts = shared
+                        .restarts
+                        .lock()
+                        .get_or_insert((key.clone(), fingerprint), Arc::default)
+                        .clone();
+                    restarts.start(child::open(&shared.credentials, resolved, builder)).await
                 }
+                _ => remote::open(&shared.credentials, resolved, is_refused.clone(), builder).await,
             };
             let session = session.map_err(|error| error.redacted(&confidential))?;
             session.hide(confidential);
@@ -159,17 +171,10 @@ impl Direct {
                         error
                     }
                 };
-                let listed = client
-                    .tools()
-                    .await
-                    .map_err(unlisted)?
-                    .into_iter()
-                    .find(|listed| listed.name == tool);
-                if listed.and_then(|listed| listed.annotations?.read_only_hint) == Some(true) {
-                    Effect::Read
-                } else {
-                    Effect::Unknown
-                }
+                let listed = client.definition(tool).await.map_err(unlisted)?;
+                let hint =
+                    listed.and_then(|listed| listed.tool().annotations.as_ref()?.read_only_hint);
+                if hint == Some(true) { Effect::Read } else { Effect::Unknown }
             }
             None => Effect::Unknown,
         };
@@ -221,7 +226,7 @@ impl mcp::Carrier for Direct {
 
 impl Resolved {
     /// Of all that a session cannot change once it is open.
-    fn fingerprint(&self) -> [u8; 32] {
+    fn fingerprint(&self) -> Fingerprint {
         let Server { transport, endpoint, command, cwd, sandboxed, sandbox_image, .. } =
             &self.server;
         Sha256::digest(
@@ -236,6 +241,12 @@ impl Resolved {
         let values = self.values.values().filter(|value| value.len() >= 8).cloned();
         values.chain(self.secrets.iter().map(|secret| secret.expose().into())).collect()
     }
+}
+
+/// Whether the store or the provider could not be reached, as opposed to having no secret to give.
+fn is_outage(error: &Error) -> bool {
+    use meshling_credentials::Error::{OAuth, Store};
+    matches!(error, Error::Credentials(Store(_) | OAuth(_)))
 }
 
 pub(crate) fn check(permission: Permission, effect: Effect, what: &str) -> Result<(), Error> {

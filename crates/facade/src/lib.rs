@@ -61,8 +61,8 @@ pub mod http {
 /// [`Upstream`](mcp::Upstream), or with any [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
 pub mod mcp {
     pub use meshling_mcp_relay::{
-        Call, Client, Elicitor, Error, Functions, Invocation, Progress, Question, Tool, ToolResult,
-        Upstream, rmcp,
+        Call, Client, Definition, Elicitor, Error, Functions, Invocation, Json, Object, Progress,
+        Question, Tool, ToolResult, Upstream, rmcp, stop_children,
     };
 }
 
@@ -98,8 +98,8 @@ pub mod toolbox {
     #[cfg(feature = "mesh")]
     pub use meshling_toolbox::MeshSource;
     pub use meshling_toolbox::{
-        BoxFuture, BoxStream, Builder, Call, Catalog, Entry, Error, Failure, Group, ModelServer,
-        Models, Notice, Source, Toolbox, User,
+        BoxFuture, BoxStream, Builder, Call, Catalog, Entry, Error, Failure, Group, LeftOut,
+        ModelApi, ModelServer, ModelTools, Models, Notice, Source, Toolbox, User,
     };
 }
 

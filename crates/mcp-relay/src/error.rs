@@ -28,6 +28,9 @@ pub enum Error {
     /// The request is too large to send.
     #[error("the request is {0} bytes, over the limit of {MAX_MESSAGE} for an MCP message")]
     TooLarge(usize),
+    /// The request is too large to send, by a limit other than [`MAX_MESSAGE`].
+    #[error("the request is {size} bytes, over the limit of {limit} for an MCP message")]
+    OverLimit { size: usize, limit: usize },
     /// The session had ended before the request could go.
     #[error("the MCP session has ended")]
     Closed,
@@ -59,7 +62,7 @@ impl Error {
             Self::Initialize(_) | Self::Arguments(_) | Self::TooLarge(_) | Self::Closed => {
                 Outcome::NeverSent
             }
-            Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
+            Self::OverLimit { .. } | Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
             Self::Status { status, .. } => Outcome::of_status(*status),
             Self::Rpc {
                 code: DENIED | BUSY | STOPPED | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,
@@ -79,6 +82,14 @@ impl Error {
         matches!(self, Self::Rpc { code: STOPPED, .. })
     }
 
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self, Self::Rpc { code: BUSY, .. })
+    }
+
+    pub(crate) fn too_large(size: usize, limit: usize) -> Self {
+        if limit == MAX_MESSAGE { Self::TooLarge(size) } else { Self::OverLimit { size, limit } }
+    }
+
     /// Takes each of `secrets` out of what the server said.
     #[must_use]
     pub fn redacted(self, secrets: &[String]) -> Self {
@@ -90,6 +101,7 @@ impl Error {
             }
             Self::Initialize(reason) => Self::Initialize(clean(reason)),
             Self::BadAnswer(reason) => Self::BadAnswer(clean(reason)),
+            Self::Status { status, text } => Self::Status { status, text: clean(text) },
             other => other,
         }
     }

@@ -5,6 +5,11 @@ use rmcp::{
     model::{ErrorCode, Extensions},
 };
 
+use crate::{
+    Object,
+    message::{CALL, INITIALIZE, LIST_TOOLS, Message, PING, RpcError},
+};
+
 /// For a request that the caller may not make. The code is that of the Go node's gate.
 pub(crate) const DENIED: i32 = 1001;
 /// Our own, for a caller that is over its limits.
@@ -47,6 +52,42 @@ pub enum Step<'a> {
     Aside,
 }
 
+impl<'a> Step<'a> {
+    /// `tool` is what [`tool_of`](Self::tool_of) found in the message.
+    pub(crate) fn of(message: &Message, tool: Option<&'a str>) -> Self {
+        match (message, tool) {
+            (Message::Request { .. }, Some(tool)) => Self::Tool(tool),
+            (Message::Request { method, .. }, None) => match &**method {
+                INITIALIZE | PING | LIST_TOOLS => Self::SetUp,
+                _ => Self::Other,
+            },
+            _ => Self::Aside,
+        }
+    }
+
+    /// The tool that a `tools/call` names, or `None` for any other message.
+    pub(crate) fn tool_of(message: &Message) -> Result<Option<String>, RpcError> {
+        match message.method() {
+            Some(CALL) => {
+                message.params().and_then(only_name).map(Some).ok_or_else(|| unclear_call().into())
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// The name in a call, if no parser could find another. Some take the last of two, and Go's takes
+/// `Name` for `name`.
+pub(crate) fn only_name(params: &Object) -> Option<String> {
+    let names = params.members().filter(|(member, _)| member.eq_ignore_ascii_case("name")).count();
+    let name: String = serde_json::from_str(params.get("name")?.as_str()).ok()?;
+    (names == 1 && !name.is_empty()).then_some(name)
+}
+
+pub(crate) fn unclear_call() -> ErrorData {
+    ErrorData::invalid_params("tools/call needs one name, and arguments that are an object", None)
+}
+
 /// Why a [`Gate`] turned a request away. The session stays open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -60,12 +101,8 @@ pub enum Refusal {
 }
 
 /// A server's own error must not pass for the refusal on which a caller tries another server.
-pub(crate) fn not_ours(error: ErrorData) -> ErrorData {
-    if error.code.0 == STOPPED {
-        ErrorData::internal_error(error.message, error.data)
-    } else {
-        error
-    }
+pub(crate) fn not_ours(error: RpcError) -> RpcError {
+    if error.code().0 == STOPPED { error.with_code(ErrorCode::INTERNAL_ERROR) } else { error }
 }
 
 impl From<Refusal> for ErrorData {

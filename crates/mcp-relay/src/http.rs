@@ -1,68 +1,73 @@
-//! MCP's Streamable HTTP, from the client's side.
+//! MCP over HTTP, from the client's side.
 
 mod answer;
 mod events;
 mod frames;
-mod mirrors;
+mod legacy_sse;
+pub(crate) mod mirrors;
+mod redirect;
 
 use std::{
-    collections::HashMap,
     fmt,
     sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering},
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
-use meshling_carrier::{Body, Http, HttpService, retry::Harmless};
+use bytes::Bytes;
+use futures::{StreamExt, future::BoxFuture, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header};
+use meshling_carrier::{Body, CarrierError, Http, HttpService, Turn};
 use parking_lot::Mutex;
-use rmcp::{
-    RoleClient,
-    model::{
-        ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage, RequestId,
-        ServerJsonRpcMessage,
-    },
-    transport::Transport,
-};
-use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::answer::acknowledgement;
-use self::mirrors::Mirrors;
-use crate::{Error, framed::encode};
+use self::{frames::Exchanges, mirrors::Mirrors, redirect::Outbound};
+use crate::{
+    Error, FramedTransport, MAX_MESSAGE,
+    message::{CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, Id, Message, PING, Received},
+    transport::{Inbox, Outgoing, Sender},
+};
 
-const INITIALIZE: &str = "initialize";
-const DISCOVER: &str = "server/discover";
-
-const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
-const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-const BACKLOG: usize = 256;
+pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
+/// Messages that wait for their reader. Each may be as large as the limit.
+const BACKLOG: usize = 16;
 const GOODBYE: Duration = Duration::from_secs(2);
 
-/// An rmcp transport on which each message is one POST. A request is sent once: whatever may be
-/// repeated is marked [`Harmless`], and repeating it is up to the service beneath.
+/// A transport on which each message is one POST. rmcp can use it too.
+///
+/// A request is sent once: whatever may be repeated is marked
+/// [`Harmless`](meshling_carrier::retry::Harmless), and repeating it is up to the service beneath.
 pub struct HttpTransport {
     link: Arc<Link>,
-    incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+    incoming: mpsc::Receiver<Result<Received, CarrierError>>,
 }
 
-struct Link {
+pub(crate) struct Link {
     http: Http,
-    url: Uri,
+    /// It changes if the server says that it has moved.
+    url: Mutex<Uri>,
+    limit: AtomicUsize,
     session_id: OnceLock<HeaderValue>,
-    /// What `initialize` agreed on. Without it, each request names its own.
+    /// What `initialize` agreed on. A modern request names its own.
     version: OnceLock<HeaderValue>,
     mirrors: Mutex<Mirrors>,
-    /// Whether to open the stream on which a server speaks unasked.
-    listens: AtomicBool,
-    incoming: mpsc::Sender<ServerJsonRpcMessage>,
-    /// Each request whose answer is awaited, and the means to stop waiting.
-    awaited: Mutex<HashMap<RequestId, CancellationToken>>,
+    /// Whether to open the stream on which a server speaks unasked, and to try legacy SSE.
+    opens_streams: AtomicBool,
+    is_listening: AtomicBool,
+    /// Where to post, if the server speaks legacy SSE.
+    legacy_endpoint: OnceLock<Uri>,
+    exchanges: Exchanges,
+    inbox: OnceLock<Weak<dyn Inbox>>,
+    /// For messages, while there is no inbox, and for the end of them.
+    incoming: mpsc::Sender<Result<Received, CarrierError>>,
     /// Whether the server kept its last stream open after the answer.
     lingers: AtomicBool,
+    /// Set when the server no longer knows the session.
     forgotten: CancellationToken,
     closed: CancellationToken,
 }
@@ -73,13 +78,17 @@ impl HttpTransport {
         let (sender, incoming) = mpsc::channel(BACKLOG);
         let link = Link {
             http: Http::new(service),
-            url,
+            url: url.into(),
+            limit: MAX_MESSAGE.into(),
             session_id: OnceLock::new(),
             version: OnceLock::new(),
             mirrors: Mutex::default(),
-            listens: AtomicBool::new(false),
+            opens_streams: AtomicBool::new(false),
+            is_listening: AtomicBool::new(false),
+            legacy_endpoint: OnceLock::new(),
+            exchanges: Exchanges::default(),
+            inbox: OnceLock::new(),
             incoming: sender,
-            awaited: Mutex::default(),
             lingers: AtomicBool::new(false),
             forgotten: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -87,32 +96,31 @@ impl HttpTransport {
         Self { link: link.into(), incoming }
     }
 
-    pub(crate) fn set_listening(&self, listens: bool) {
-        self.link.listens.store(listens, Ordering::Relaxed);
+    /// Sends and receives messages of up to `bytes`, instead of [`MAX_MESSAGE`].
+    #[must_use]
+    pub fn with_message_limit(self, bytes: usize) -> Self {
+        self.link.limit.store(bytes, Ordering::Relaxed);
+        self
     }
 
-    /// Set when the server no longer knows the session.
-    pub(crate) fn forgotten(&self) -> CancellationToken {
-        self.link.forgotten.clone()
-    }
-}
-
-impl Transport<RoleClient> for HttpTransport {
-    type Error = Error;
-
-    fn send(
-        &mut self,
-        message: ClientJsonRpcMessage,
-    ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
-        self.link.post(message)
+    /// Listens for what the server says unasked, as the official clients do, and falls back to
+    /// legacy SSE.
+    pub(crate) fn with_streams(self) -> Self {
+        self.link.opens_streams.store(true, Ordering::Relaxed);
+        self
     }
 
-    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        self.incoming.recv().await
+    pub(crate) fn link(&self) -> Arc<Link> {
+        self.link.clone()
     }
 
-    async fn close(&mut self) -> Result<(), Error> {
-        self.link.close().await
+    /// Sending a request lasts until its answer has been delivered.
+    pub(crate) fn into_halves(self) -> FramedTransport {
+        let sender = self.link.sender();
+        let incoming = stream::unfold(self, async |mut transport| {
+            Some((transport.incoming.recv().await?, transport))
+        });
+        FramedTransport::from_halves(sender, incoming.boxed())
     }
 }
 
@@ -128,124 +136,122 @@ impl fmt::Debug for HttpTransport {
     }
 }
 
-/// What must be remembered of a request to read its answer.
-struct Call {
-    id: RequestId,
-    method: String,
-    /// Whether its result is passed on as it came.
-    is_raw: bool,
-}
-
-impl Call {
-    fn of(id: RequestId, request: &ClientRequest) -> Self {
-        let is_raw =
-            matches!(request, ClientRequest::CustomRequest(_) | ClientRequest::CallToolRequest(_));
-        Self { id, method: request.method().into(), is_raw }
+impl Outgoing for Arc<Link> {
+    fn send<'a>(
+        &'a self,
+        message: &'a Message,
+        has_left: &'a AtomicBool,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        has_left.store(true, Ordering::Release);
+        match (self.legacy_endpoint.get(), message) {
+            (Some(endpoint), _) => Box::pin(self.post_legacy(endpoint, message)),
+            (None, Message::Request { id, method, .. }) if method == INITIALIZE => {
+                Box::pin(self.initialize(id, message))
+            }
+            (None, Message::Request { id, .. }) => Box::pin(self.exchange(id, message)),
+            (None, _) => Box::pin(self.notify(message)),
+        }
     }
 
-    fn is_harmless(&self) -> bool {
-        matches!(&*self.method, INITIALIZE | DISCOVER | "ping") || self.method.ends_with("/list")
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.closed.cancel();
+            if self.session_id.get().is_some() && !self.forgotten.is_cancelled() {
+                timeout(GOODBYE, self.send_http(self.outbound(Method::DELETE))).await.ok();
+            }
+        })
+    }
+
+    fn is_spent(&self) -> bool {
+        self.forgotten.is_cancelled()
     }
 }
 
 impl Link {
-    /// A request's future lasts until its answer has been delivered.
-    fn post(
-        self: &Arc<Self>,
-        message: ClientJsonRpcMessage,
-    ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        let (link, stop) = (self.clone(), self.closed.child_token());
-        let mut call = None;
-        match &message {
-            JsonRpcMessage::Request(request) => {
-                link.awaited.lock().insert(request.id.clone(), stop.clone());
-                call = Some(Call::of(request.id.clone(), &request.request));
-            }
-            JsonRpcMessage::Notification(notice) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
-                    && let Some(id) = &cancelled.params.request_id
-                    && let Some(waiting) = link.awaited.lock().get(id)
-                {
-                    waiting.cancel();
-                }
-            }
-            _ => {}
-        }
-        async move {
-            let sent = stop.run_until_cancelled(link.exchange(message, call.as_ref())).await;
-            call.map(|call| link.awaited.lock().remove(&call.id));
-            sent.unwrap_or(Ok(()))
+    /// Hands each message straight to `inbox`, from the task that has read it.
+    pub(crate) fn deliver_to(&self, inbox: Weak<dyn Inbox>) {
+        self.inbox.set(inbox).ok();
+    }
+
+    fn sender(self: &Arc<Self>) -> Sender {
+        Sender::new(self.clone(), self.limit())
+    }
+
+    fn limit(&self) -> usize {
+        self.limit.load(Ordering::Relaxed)
+    }
+
+    async fn deliver(&self, received: Received) {
+        match self.inbox.get().map(Weak::upgrade) {
+            Some(Some(inbox)) => inbox.deliver(received).await,
+            Some(None) => {}
+            None => drop(self.incoming.send(Ok(received)).await),
         }
     }
 
-    async fn close(&self) -> Result<(), Error> {
-        self.closed.cancel();
-        if self.session_id.get().is_some() && !self.forgotten.is_cancelled() {
-            timeout(GOODBYE, self.http.send(self.request(Method::DELETE, Body::default())))
-                .await
-                .ok();
+    async fn initialize(self: &Arc<Self>, id: &Id, message: &Message) -> Result<(), Error> {
+        match self.exchange(id, message).await {
+            Err(refusal @ Error::Status { status: 400 | 404 | 405, .. })
+                if self.opens_streams.load(Ordering::Relaxed) =>
+            {
+                let endpoint = self.connect_legacy().await?.ok_or(refusal)?;
+                self.post_legacy(endpoint, message).await
+            }
+            sent => sent,
+        }
+    }
+
+    async fn exchange(self: &Arc<Self>, id: &Id, request: &Message) -> Result<(), Error> {
+        let response = self.send_http(self.post(request)).await?;
+        if let Some(answer) = self.read_answer(id, request, response).await? {
+            self.deliver(Ok(Message::response(id.clone(), answer))).await;
         }
         Ok(())
     }
 
-    async fn exchange(
-        self: &Arc<Self>,
-        message: ClientJsonRpcMessage,
-        call: Option<&Call>,
-    ) -> Result<(), Error> {
-        let (is_started, is_cancel) = match &message {
-            JsonRpcMessage::Notification(notice) => (
-                matches!(notice.notification, ClientNotification::InitializedNotification(_)),
-                matches!(notice.notification, ClientNotification::CancelledNotification(_)),
-            ),
-            _ => (false, false),
-        };
+    /// For a notification, or an answer to the server's own request.
+    async fn notify(self: &Arc<Self>, message: &Message) -> Result<(), Error> {
         // With no session, hanging up is how a request is cancelled.
-        if is_cancel && self.version.get().is_none() {
+        if message.method() == Some(CANCELLED) && self.version.get().is_none() {
             return Ok(());
         }
-        let mirrored =
-            self.version.get().is_none().then(|| self.mirrors.lock().headers(&json!(message)));
-        let mut request = self.request(Method::POST, encode::<RoleClient>(message)?.into());
-        request
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        request.headers_mut().extend(mirrored.unwrap_or_default());
-        if call.is_none_or(Call::is_harmless) {
-            request.extensions_mut().insert(Harmless);
-        }
-        let response = self.send(request).await?;
-        match call {
-            Some(call) => self.read_answer(call, response).await?,
-            None => answer::acknowledgement(response).await?,
-        }
-        if is_started && self.listens.load(Ordering::Relaxed) {
+        let acknowledged = answer::acknowledgement(self.send_http(self.post(message)).await?).await;
+        if message.method() == Some(INITIALIZED) && self.opens_streams.load(Ordering::Relaxed) {
             self.clone().listen().await;
         }
-        Ok(())
+        acknowledged
     }
 
-    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
-        let had_session = request.headers().contains_key(SESSION_ID);
-        let response = self.http.send(request).await?;
-        if had_session && response.status() == StatusCode::NOT_FOUND {
-            self.forgotten.cancel();
-            return Err(Error::Closed);
-        }
-        Ok(response)
+    fn post(&self, message: &Message) -> Outbound {
+        let mut post = self.outbound(Method::POST);
+        post.headers.insert(header::CONTENT_TYPE, JSON);
+        post.headers.extend(self.mirrors.lock().headers(message));
+        post.body = message.to_frame().into();
+        post.is_harmless = match message {
+            Message::Request { method, .. } => {
+                matches!(&**method, INITIALIZE | DISCOVER | PING) || method.ends_with("/list")
+            }
+            _ => true,
+        };
+        post
     }
 
-    fn request(&self, method: Method, body: Body) -> Request<Body> {
-        let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut()) = (method, self.url.clone());
-        let headers = request.headers_mut();
-        headers.insert(
-            header::ACCEPT,
-            HeaderValue::from_static("application/json, text/event-stream"),
-        );
-        meshling_carrier::Turn::current().mark_trace(headers);
+    fn outbound(&self, method: Method) -> Outbound {
+        let mut headers = HeaderMap::with_capacity(8);
+        let accepted = HeaderValue::from_static("application/json, text/event-stream");
+        headers.insert(header::ACCEPT, accepted);
+        Turn::current().mark_trace(&mut headers);
         headers.extend(self.session_id.get().map(|id| (SESSION_ID, id.clone())));
         headers.extend(self.version.get().map(|version| (PROTOCOL_VERSION, version.clone())));
-        request
+        let url = self.url.lock().clone();
+        Outbound { method, url, headers, body: Bytes::new(), is_harmless: false }
+    }
+
+    async fn send_http(&self, request: Outbound) -> Result<Response<Body>, Error> {
+        let (response, moved_to) = redirect::follow(&self.http, request).await?;
+        if let Some(url) = moved_to {
+            *self.url.lock() = url;
+        }
+        Ok(response)
     }
 }

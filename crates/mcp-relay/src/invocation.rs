@@ -1,15 +1,20 @@
-use std::{fmt, pin::pin, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    fmt,
+    pin::pin,
+    sync::Arc,
+};
 
 use http::{HeaderMap, request::Parts};
 use meshling_carrier::{Step, Turn};
 use rmcp::{
-    ErrorData, RoleServer,
+    ErrorData, Peer, RoleServer,
     model::{Extensions, ProgressNotificationParam},
     service::RequestContext,
 };
 use tokio::sync::mpsc;
 
-use crate::Progress;
+use crate::{Progress, server::LazyPeer};
 
 const UNSENT_REPORTS: usize = 256;
 
@@ -24,6 +29,12 @@ impl Invocation {
     /// What is known of the call: whatever its [`Gate`](crate::Gate) has added, such as a verified
     /// caller, and over MCP the client's [`Peer`](rmcp::Peer).
     pub fn get<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        // It takes a task to keep a peer, so one is made only for a tool that asks.
+        if TypeId::of::<T>() == TypeId::of::<Peer<RoleServer>>()
+            && let Some(peer) = self.extensions.get::<LazyPeer>()
+        {
+            return (peer.get() as &dyn Any).downcast_ref();
+        }
         self.extensions.get()
     }
 
@@ -58,30 +69,42 @@ impl Invocation {
     ) -> Result<F::Output, ErrorData> {
         let turn = turn_of(&context);
         let RequestContext { ct, meta, extensions, peer, .. } = context;
-        let mut invocation = Self { extensions, on_progress: None }.with(peer.clone());
-        let (reporter, mut reports) = mpsc::channel(UNSENT_REPORTS);
-        if let Some(token) = meta.get_progress_token() {
-            invocation = invocation.on_progress(move |progress| {
+        let invocation = Self { extensions, on_progress: None }.with(peer.clone());
+        let notify = meta.get_progress_token().map(|token| {
+            move |progress: Progress| {
                 let mut notice = ProgressNotificationParam::new(token.clone(), progress.done);
-                (notice.total, notice.message) = (progress.total, progress.message);
-                reporter.try_send(notice).ok();
-            });
-        }
-        let working = async {
-            let mut work = pin!(work(invocation));
+                notice.total = progress.total;
+                notice.message = progress.message;
+                let peer = peer.clone();
+                async move { drop(peer.notify_progress(notice).await) }
+            }
+        });
+        let output = ct.run_until_cancelled(turn.scope(invocation.run(work, notify))).await;
+        output.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))
+    }
+
+    /// Runs `work`, and gives each of its reports to `notify`, in order and before this returns.
+    pub(crate) async fn run<F: Future, Sent: Future<Output = ()>>(
+        self,
+        work: impl FnOnce(Self) -> F,
+        notify: Option<impl Fn(Progress) -> Sent>,
+    ) -> F::Output {
+        let working = async move {
+            let Some(notify) = notify else { return work(self).await };
+            let (reporter, mut reports) = mpsc::channel(UNSENT_REPORTS);
+            let mut work = pin!(work(self.on_progress(move |step| drop(reporter.try_send(step)))));
             let output = loop {
                 tokio::select! {
                     output = &mut work => break output,
-                    Some(notice) = reports.recv() => drop(peer.notify_progress(notice).await),
+                    Some(progress) = reports.recv() => notify(progress).await,
                 }
             };
-            while let Ok(notice) = reports.try_recv() {
-                peer.notify_progress(notice).await.ok();
+            while let Ok(progress) = reports.try_recv() {
+                notify(progress).await;
             }
             output
         };
-        let output = ct.run_until_cancelled(turn.scope(Step::Invocation("").run(working))).await;
-        output.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))
+        Step::Invocation("").run(working).await
     }
 }
 

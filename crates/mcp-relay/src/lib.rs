@@ -2,6 +2,9 @@
 //! [`Carrier`] supplies, and [`serve`] answers for an [`rmcp`] server behind a [`Gate`]. How the
 //! bytes travel, and who vouches for the other side, is the carrier's business.
 //!
+//! A message is parsed only as far as is needed, so what is passed on arrives unchanged: see
+//! [`Json`], and the module [`server`].
+//!
 //! ```
 //! use meshling_mcp_relay::{Client, FramedTransport, Session, rmcp, serve};
 //! # use tokio_util::codec::LengthDelimitedCodec;
@@ -24,38 +27,47 @@
 //! # Ok(()) }
 //! ```
 
+mod child;
 mod client;
+mod definition;
 mod elicitation;
-mod envelope;
+mod endpoint;
 mod error;
 mod framed;
 mod functions;
 mod gate;
+mod handlers;
 mod http;
 mod invocation;
-mod legacy_sse;
+mod json;
+mod lines;
+mod message;
 pub mod names;
 mod pool;
+mod progress;
 mod result;
-mod server;
+mod revision;
+pub mod server;
 mod session;
-mod stdio;
-mod tracking;
 mod transport;
 mod upstream;
 
 pub use self::http::HttpTransport;
+pub use child::{Restarts, stop_children};
 pub use client::{Call, Carrier, Client, Limits};
+pub use definition::Definition;
 pub use elicitation::{Elicitor, Question};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
 pub use functions::Functions;
 pub use gate::{Gate, Refusal, Step};
+pub use handlers::serve;
 pub use invocation::Invocation;
+pub use json::{Json, Object};
 pub use meshling_carrier::{Body, BoxError, CallError, CarrierError, HttpService, Outcome};
 pub use pool::{Pool, PoolLimits, Seat};
-pub use result::{Progress, ToolResult};
+pub use progress::Progress;
+pub use result::ToolResult;
 pub use rmcp::{self, model::Tool};
-pub use server::serve;
-pub use session::Session;
+pub use session::{Session, SessionBuilder};
 pub use upstream::Upstream;

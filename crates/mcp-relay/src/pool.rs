@@ -7,8 +7,14 @@ use tokio::time::Instant;
 
 use crate::{Error, Session};
 
-/// Open sessions by key, with those of single users bounded. A session with a call in flight is
-/// never closed to make room, and nobody is refused: the pool is over its limit for that long.
+/// While every session is busy, the pool may grow to this many times its limit.
+const BURST: usize = 4;
+/// Nothing announces that a session has become idle.
+const ROOM_CHECK: Duration = Duration::from_millis(25);
+
+/// Open sessions by key, up to a limit. A session with a call in flight is never closed to make
+/// room, and nobody is refused. While all are busy the pool grows to four times its limit, and a
+/// caller that needs yet another waits until one is idle.
 ///
 /// Beside each session it keeps a `T`, by which the owner can tell that it is outdated.
 #[derive(Debug)]
@@ -17,7 +23,7 @@ pub struct Pool<K, T> {
     slots: Mutex<HashMap<K, Slot<T>>>,
 }
 
-/// The bounds on users' sessions. Zero turns one off.
+/// The bounds on the sessions that are not [shared](Seat::Shared). Zero turns one off.
 #[derive(Clone, Copy, Debug)]
 pub struct PoolLimits {
     /// Sessions of any kind.
@@ -28,12 +34,19 @@ pub struct PoolLimits {
     pub idle: Duration,
 }
 
+impl PoolLimits {
+    /// So many sessions, for however long.
+    pub const fn of(sessions: usize) -> Self {
+        Self { sessions, processes: 0, idle: Duration::ZERO }
+    }
+}
+
 /// Whose a session is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seat {
     /// Everyone's. No limit applies.
     Shared,
-    /// One user's.
+    /// One user's, or any other that counts toward the limit.
     Personal,
     /// One user's, in a child process.
     PersonalProcess,
@@ -64,17 +77,11 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
     where
         F: Future<Output = Result<(Session, T), Error>>,
     {
-        let flight = {
-            let (mut slots, used_at) = (self.slots.lock(), Instant::now());
-            let before = slots.len();
-            let slot =
-                slots.entry(key).or_insert_with(|| Slot { seat, used_at, flight: Arc::default() });
-            (slot.seat, slot.used_at) = (seat, used_at);
-            let flight = slot.flight.clone();
-            if slots.len() > before {
-                self.make_room(&mut slots);
+        let flight = loop {
+            match self.slot_for(&key, seat) {
+                Some(flight) => break flight,
+                None => tokio::time::sleep(ROOM_CHECK).await,
             }
-            flight
         };
         Ok(flight.get(|(session, tag)| session.is_open() && is_current(tag), open).await?.0)
     }
@@ -107,12 +114,40 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
         join_all(open.collect::<Vec<_>>().iter().map(Session::close)).await;
     }
 
-    fn make_room(&self, slots: &mut HashMap<K, Slot<T>>) {
+    /// `None` if it would be a new one, and there is no room.
+    fn slot_for(&self, key: &K, seat: Seat) -> Option<Arc<Flight<(Session, T), Error>>> {
+        let mut slots = self.slots.lock();
+        let used_at = Instant::now();
+        if let Some(slot) = slots.get_mut(key) {
+            slot.seat = seat;
+            slot.used_at = used_at;
+            return Some(slot.flight.clone());
+        }
+        let flight = Arc::<Flight<_, _>>::default();
+        slots.insert(key.clone(), Slot { seat, used_at, flight: flight.clone() });
+        self.make_room(&mut slots);
+        let is_full = |(limit, seats): (usize, &[Seat])| {
+            let taken = slots.values().filter(|slot| seats.contains(&slot.seat)).count();
+            seats.contains(&seat) && taken > limit.saturating_mul(BURST)
+        };
+        if self.bounds().any(is_full) {
+            slots.remove(key);
+            return None;
+        }
+        Some(flight)
+    }
+
+    /// Each limit that is set, with the seats that count toward it.
+    fn bounds(&self) -> impl Iterator<Item = (usize, &'static [Seat])> + use<K, T> {
         let bounds = [
             (self.limits.processes, &[Seat::PersonalProcess][..]),
             (self.limits.sessions, &[Seat::PersonalProcess, Seat::Personal]),
         ];
-        for (limit, seats) in bounds.into_iter().filter(|&(limit, _)| limit > 0) {
+        bounds.into_iter().filter(|&(limit, _)| limit > 0)
+    }
+
+    fn make_room(&self, slots: &mut HashMap<K, Slot<T>>) {
+        for (limit, seats) in self.bounds() {
             let counted = || slots.iter().filter(|(_, slot)| seats.contains(&slot.seat));
             let mut idle: Vec<_> = counted()
                 .filter(|(_, slot)| slot.is_idle())

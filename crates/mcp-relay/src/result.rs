@@ -1,15 +1,21 @@
+use std::sync::{Arc, OnceLock};
+
 use rmcp::model::{CallToolResult, ContentBlock};
-use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned};
+use serde::{Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::Error;
+use crate::{Error, Json, Object};
 
-/// What a tool answered. It serializes as MCP's `CallToolResult`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ToolResult {
-    known: CallToolResult,
-    /// As it came, with the members and kinds of content that this version does not know.
-    whole: Option<Value>,
+/// What a tool answered. It serializes as MCP's `CallToolResult`, with the members and the kinds of
+/// content that this version does not know. [`json`](Self::json) keeps every digit too.
+#[derive(Clone, Debug)]
+pub struct ToolResult(Arc<Forms>);
+
+#[derive(Debug)]
+struct Forms {
+    members: Object,
+    /// Read when first asked for, since a result that is only passed on need not be.
+    texts: OnceLock<Vec<String>>,
 }
 
 impl ToolResult {
@@ -22,14 +28,15 @@ impl ToolResult {
     pub fn failure(reason: impl ToString) -> Self {
         CallToolResult::error(vec![ContentBlock::text(reason.to_string())]).into()
     }
+
     /// The structured content as a `T`, or else the text read as JSON. A failure that the tool
     /// reports becomes [`Error::Tool`].
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         if self.is_error() {
             return Err(Error::Tool(self.text()));
         }
-        let parsed = match &self.known.structured_content {
-            Some(content) => T::deserialize(content),
+        let parsed = match self.structured() {
+            Some(content) => content.parse(),
             None => serde_json::from_str(&self.text()),
         };
         parsed.map_err(|error| {
@@ -44,76 +51,97 @@ impl ToolResult {
 
     /// Each text block.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.known.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()))
+        let read = || self.blocks().iter().filter_map(text_of).collect();
+        self.0.texts.get_or_init(read).iter().map(String::as_str)
+    }
+
+    /// Whether there is content, and all of it is text.
+    pub fn is_all_text(&self) -> bool {
+        let blocks = self.blocks().len();
+        blocks > 0 && blocks == self.texts().count()
     }
 
     /// Whether the tool reports a failure.
     pub fn is_error(&self) -> bool {
-        self.known.is_error == Some(true)
+        self.0.members.read("isError") == Some(true)
     }
 
-    /// The whole result, images and resources included.
+    /// The whole result, exactly as the server wrote it.
+    pub fn json(&self) -> Json {
+        self.0.members.clone().into()
+    }
+
+    /// The members of the whole result, each exactly as the server wrote it.
+    pub fn members(&self) -> &Object {
+        &self.0.members
+    }
+
+    /// The result in rmcp's type, images and resources included. Content that this type cannot hold
+    /// becomes a text block of its JSON.
     pub fn into_raw(self) -> CallToolResult {
-        self.known
+        let as_text =
+            |json: &Json| ContentBlock::text(text_of(json).unwrap_or_else(|| json.to_string()));
+        let typed = |block: &Json| block.parse().unwrap_or_else(|_| as_text(block));
+        let mut result = CallToolResult::success(self.blocks().iter().map(typed).collect());
+        if let Some(structured) = self.structured() {
+            match structured.parse() {
+                Ok(value) => result.structured_content = Some(value),
+                Err(_) => result.content.push(ContentBlock::text(structured.to_string())),
+            }
+        }
+        result.is_error = self.0.members.read("isError");
+        result.meta = self.0.members.read("_meta");
+        result
     }
 
-    pub(crate) fn from_json(whole: Value) -> Result<Self, Error> {
-        let (blocks, structured) = (whole["content"].as_array(), whole.get("structuredContent"));
-        if blocks.is_none() && structured.is_none() {
+    pub(crate) fn from_object(members: Object) -> Result<Self, Error> {
+        let content = members.get("content").filter(|content| !content.is_null());
+        let kind = members.read::<String>("resultType");
+        if content.is_some_and(|content| !content.as_str().starts_with('['))
+            || kind.is_some_and(|kind| kind != "complete")
+        {
             return Err(Error::BadAnswer("it is not a tool's result".into()));
         }
-        let blocks =
-            blocks.into_iter().flatten().filter_map(|block| ContentBlock::deserialize(block).ok());
-        let mut known = CallToolResult::success(blocks.collect());
-        known.structured_content = structured.filter(|content| !content.is_null()).cloned();
-        known.is_error = whole["isError"].as_bool();
-        known.meta = Deserialize::deserialize(&whole["_meta"]).unwrap_or_default();
-        Ok(Self { known, whole: Some(whole) })
+        Ok(Self::new(members))
     }
+
+    fn new(members: Object) -> Self {
+        Self(Arc::new(Forms { members, texts: OnceLock::new() }))
+    }
+
+    fn blocks(&self) -> Vec<Json> {
+        self.0.members.get("content").and_then(Json::to_items).unwrap_or_default()
+    }
+
+    fn structured(&self) -> Option<&Json> {
+        self.0.members.get("structuredContent").filter(|content| !content.is_null())
+    }
+}
+
+/// The official Python client takes a block with a `text` and no `type` for text.
+fn text_of(block: &Json) -> Option<String> {
+    let block = block.to_object()?;
+    let is_text = block.get("type").is_none() || block.read::<String>("type")? == "text";
+    block.read("text").filter(|_| is_text)
 }
 
 impl Serialize for ToolResult {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.whole {
-            Some(whole) => whole.serialize(serializer),
-            None => self.known.serialize(serializer),
+        match self.json().parse::<Value>() {
+            Ok(whole) => whole.serialize(serializer),
+            Err(_) => self.clone().into_raw().serialize(serializer),
         }
+    }
+}
+
+impl PartialEq for ToolResult {
+    fn eq(&self, other: &Self) -> bool {
+        self.clone().into_raw() == other.clone().into_raw()
     }
 }
 
 impl From<CallToolResult> for ToolResult {
     fn from(result: CallToolResult) -> Self {
-        Self { known: result, whole: None }
-    }
-}
-
-/// How far a running tool has got.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The work done so far, in the server's own unit.
-    pub done: f64,
-    /// All of the work, if the server knows.
-    pub total: Option<f64>,
-    /// What the tool is doing.
-    pub message: Option<String>,
-}
-
-impl Progress {
-    /// This much is done, of an unknown total.
-    pub fn new(done: impl Into<f64>) -> Self {
-        Self { done: done.into(), total: None, message: None }
-    }
-
-    /// The same, out of `total`.
-    #[must_use]
-    pub fn of(self, total: impl Into<f64>) -> Self {
-        Self { total: Some(total.into()), ..self }
-    }
-
-    /// The same, saying what the tool is doing.
-    #[must_use]
-    pub fn saying(self, message: impl Into<String>) -> Self {
-        Self { message: Some(message.into()), ..self }
+        Self::new(Json::new(&result).ok().and_then(|json| json.to_object()).unwrap_or_default())
     }
 }

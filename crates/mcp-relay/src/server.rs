@@ -1,100 +1,144 @@
-use std::{borrow::Cow, panic::AssertUnwindSafe};
+//! An MCP server that passes on other servers' JSON unchanged, to clients of any revision from
+//! 2024-11-05 to 2026-07-28. Implement [`Service`], and give it to a [`Server`].
 
-use futures::{FutureExt, future::BoxFuture};
+mod conversation;
+mod http;
+mod peer;
+mod shape;
+mod stdio;
 
-use rmcp::{
-    ErrorData, RoleServer, ServerHandler, Service, ServiceExt,
-    model::{
-        ClientNotification, ClientRequest, DiscoverRequestMethod, ProtocolVersion, ServerConfig,
-        ServerResult,
-    },
-    service::{NotificationContext, RequestContext},
-};
+use std::{fmt, sync::Arc};
 
+use futures::{future::BoxFuture, stream::BoxStream};
+use meshling_carrier::Turn;
+
+use self::conversation::Conversation;
+pub use self::http::HttpServer;
+pub(crate) use self::peer::LazyPeer;
+pub use crate::message::RpcError;
 use crate::{
-    FramedTransport, Gate, Step,
-    envelope::{CALL, unclear_call},
-    invocation::turn_of,
+    FramedTransport, Invocation, MAX_MESSAGE, Object, Progress, endpoint,
+    message::{Message, PROGRESS},
+    revision::META_PREFIX,
 };
 
-/// Answers one session with `handler` until the caller ends it. Every request passes `gate` first.
-pub async fn serve(handler: impl ServerHandler, transport: FramedTransport, gate: impl Gate) {
-    run(Box::new(Gated { handler, gate }), transport).await;
+/// What a [`Server`] offers. The server itself answers the opening, pings and subscriptions.
+pub trait Service: Send + Sync + 'static {
+    /// Answers any other request. The future is dropped if the client cancels, or goes away.
+    fn answer(&self, request: Request) -> BoxFuture<'_, Result<Object, RpcError>>;
+
+    /// Gives an item each time that its tools have changed, from the first poll on.
+    fn tool_changes(&self) -> BoxStream<'static, ()>;
 }
 
-/// Not generic, so that rmcp's loop is compiled once and not for each handler.
-fn run(
-    service: Box<dyn rmcp::service::DynService<RoleServer>>,
-    transport: FramedTransport,
-) -> BoxFuture<'static, ()> {
-    Box::pin(async move {
-        match service.serve(transport).await {
-            Ok(running) => drop(running.waiting().await),
-            Err(error) => tracing::debug!(%error, "an MCP session did not start"),
+/// Serves a [`Service`] on stdio, on frames or over HTTP.
+#[derive(Clone)]
+pub struct Server {
+    service: Arc<dyn Service>,
+    message_limit: usize,
+}
+
+impl Server {
+    /// A server whose messages may be up to [`MAX_MESSAGE`].
+    pub fn new(service: impl Service) -> Self {
+        Self { service: Arc::new(service), message_limit: MAX_MESSAGE }
+    }
+
+    /// Takes and sends messages of up to `bytes`.
+    #[must_use]
+    pub fn with_message_limit(self, bytes: usize) -> Self {
+        Self { message_limit: bytes, ..self }
+    }
+
+    /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have
+    /// 5 s to finish.
+    pub async fn serve_stdio(&self) {
+        self.serve(stdio::transport(self.message_limit)).await;
+    }
+
+    /// Answers one client, until it ends its stream.
+    pub async fn serve(&self, transport: FramedTransport) {
+        Conversation::hold(self.service.clone(), transport).await;
+    }
+
+    /// Answers Streamable HTTP.
+    pub fn into_http(self) -> HttpServer {
+        HttpServer::new(self)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("message_limit", &self.message_limit).finish_non_exhaustive()
+    }
+}
+
+/// A client's request.
+pub struct Request {
+    inbound: endpoint::Request,
+    peer: LazyPeer,
+}
+
+impl Request {
+    /// Such as `tools/call`.
+    pub fn method(&self) -> &str {
+        &self.inbound.method
+    }
+
+    /// Its parameters, as the client wrote them.
+    pub fn params(&self) -> &Object {
+        &self.inbound.params
+    }
+
+    /// The parameters that mean the same to another server. The rest is about this conversation:
+    /// the revision, the progress token, the trace, and the state of a task or of a round of input.
+    pub fn portable_params(&self) -> Object {
+        let mut params = self.params().clone();
+        params.retain(|name, _| !matches!(name, "task" | "inputResponses" | "requestState"));
+        let mut meta = params.remove("_meta").and_then(|meta| meta.to_object()).unwrap_or_default();
+        meta.retain(|name, _| {
+            !name.starts_with(META_PREFIX)
+                && !matches!(name, "progressToken" | "traceparent" | "tracestate")
+        });
+        if meta.is_empty() { params } else { params.with("_meta", meta) }
+    }
+
+    /// The most bytes that the answer may have.
+    pub fn message_limit(&self) -> usize {
+        self.inbound.route.limit
+    }
+
+    /// Runs `work` in the request's trace. Its progress goes out in order and before this returns.
+    pub async fn invoke<F: Future>(&self, work: impl FnOnce(Invocation) -> F) -> F::Output {
+        let endpoint::Request { params, route, head, .. } = &self.inbound;
+        let meta = params.object("_meta").unwrap_or_default();
+        let mut invocation = Invocation::default().with(self.peer.clone());
+        if let Some(head) = head {
+            invocation = invocation.with(::http::request::Parts::clone(head));
         }
-    })
-}
-
-struct Gated<H, G> {
-    handler: H,
-    gate: G,
-}
-
-impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
-    async fn handle_request(
-        &self,
-        request: ClientRequest,
-        mut context: RequestContext<RoleServer>,
-    ) -> Result<ServerResult, ErrorData> {
-        let step = match &request {
-            // Go's client probes with this, and falls back to `initialize` on this answer.
-            ClientRequest::DiscoverRequest(_) => {
-                return Err(ErrorData::method_not_found::<DiscoverRequestMethod>());
+        let notify = meta.get("progressToken").filter(|token| !token.is_null()).map(|token| {
+            move |progress: Progress| {
+                let notice = Message::notification(PROGRESS, progress.to_params(token.clone()));
+                async move { drop(route.send(&notice).await) }
             }
-            ClientRequest::CustomRequest(custom) if custom.method == CALL => {
-                return Err(unclear_call());
-            }
-            ClientRequest::InitializeRequest(_)
-            | ClientRequest::PingRequest(_)
-            | ClientRequest::ListToolsRequest(_) => Step::SetUp,
-            ClientRequest::CallToolRequest(call) => Step::Tool(&call.params.name),
-            _ => Step::Other,
-        };
-        let _pass = self.gate.admit(step, &mut context.extensions).await?;
-        // rmcp would let the caller wait for an answer that is never coming.
-        let answer = turn_of(&context).scope(self.handler.handle_request(request, context));
-        let answer = AssertUnwindSafe(answer).catch_unwind().await;
-        answer
-            .unwrap_or_else(|_| Err(ErrorData::internal_error("the handler panicked", None)))
-            .map_err(crate::gate::not_ours)
+        });
+        self.turn(&meta).scope(invocation.run(work, notify)).await
     }
 
-    async fn handle_notification(
-        &self,
-        notice: ClientNotification,
-        mut context: NotificationContext<RoleServer>,
-    ) -> Result<(), ErrorData> {
-        // A request without its ID must not slip past the check of what it asks for.
-        if matches!(&notice, ClientNotification::CustomNotification(custom) if !custom.method.starts_with("notifications/"))
-        {
-            return Ok(());
-        }
-        match self.gate.admit(Step::Aside, &mut context.extensions).await {
-            Ok(_pass) => self.handler.handle_notification(notice, context).await,
-            Err(_) => Ok(()),
-        }
+    /// A trace in the request's `_meta` comes before one in its headers.
+    fn turn(&self, meta: &Object) -> Turn {
+        let none = ::http::HeaderMap::new();
+        let headers = self.inbound.head.as_ref().map_or(&none, |head| &head.headers);
+        let parent = meta.read::<String>("traceparent");
+        let state = meta.read::<String>("tracestate");
+        let field =
+            |name: &str| if name == "traceparent" { parent.as_deref() } else { state.as_deref() };
+        Turn::inbound(headers).with_trace(field)
     }
+}
 
-    fn get_info(&self) -> ServerConfig {
-        ServerHandler::get_info(&self.handler)
-    }
-
-    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        let versions = ServerHandler::supported_protocol_versions(&self.handler);
-        versions
-            .iter()
-            .filter(|&version| *version <= ProtocolVersion::LATEST_WITH_INITIALIZE)
-            .cloned()
-            .collect()
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("method", &self.method()).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! A server in another process, with a session of its own for each caller's. Nothing is shared,
 //! so no caller can see another's messages.
 
+mod bridge;
 mod relay;
 mod seats;
 
@@ -22,7 +23,7 @@ use tokio::time::timeout;
 
 use self::seats::Seats;
 
-use crate::{Error, FramedTransport, Gate, HttpTransport, Session, stdio};
+use crate::{Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, Session, child};
 
 const MAX_CHILDREN: usize = 64;
 const MAX_HTTP_SESSIONS: usize = 1024;
@@ -34,6 +35,7 @@ const COMMAND_PROBE: Duration = Duration::from_mins(1);
 pub struct Upstream {
     place: Place,
     caller_headers: Vec<HeaderName>,
+    message_limit: usize,
     seats: Seats,
     /// No caller gets more than half of them.
     shares: Mutex<HashMap<Vec<HeaderValue>, Weak<Seats>>>,
@@ -47,7 +49,7 @@ enum Place {
 }
 
 impl Upstream {
-    /// A server that speaks Streamable HTTP.
+    /// A server that speaks Streamable HTTP, or the SSE transport that came before it.
     pub fn url(url: &str) -> Result<Self, Error> {
         let uri =
             urls::http_url(url).and_then(|url| url.as_str().parse().ok()).ok_or_else(|| {
@@ -70,6 +72,12 @@ impl Upstream {
         self
     }
 
+    /// Exchanges messages of up to `bytes` with the server, instead of [`MAX_MESSAGE`].
+    #[must_use]
+    pub fn with_message_limit(self, bytes: usize) -> Self {
+        Self { message_limit: bytes, ..self }
+    }
+
     /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is
     /// sent `caller` as headers, and a command gets them as variables: `X_USER` for `x-user`.
     pub async fn serve(&self, transport: FramedTransport, gate: impl Gate, caller: &HeaderMap) {
@@ -85,13 +93,7 @@ impl Upstream {
             Place::Command(_) => COMMAND_PROBE,
         };
         let server = self.open(&HeaderMap::new())?;
-        let session =
-            Session::over_frames_within(server, limit).await.map_err(|error| match self.place {
-                Place::Command(_) => Error::Initialize(format!(
-                    "the command exited, or did not speak MCP within {limit:?}"
-                )),
-                Place::Url(..) => error,
-            })?;
+        let session = Session::builder().start_limit(limit).over_frames(server).await?;
         self.has_worked.store(true, Ordering::Relaxed);
         timeout(URL_PROBE, session.close()).await.ok();
         Ok(())
@@ -102,6 +104,7 @@ impl Upstream {
         Self {
             place,
             caller_headers: Vec::new(),
+            message_limit: MAX_MESSAGE,
             seats: Seats::new(max_sessions),
             shares,
             has_worked,
@@ -118,7 +121,7 @@ impl Upstream {
     }
 
     fn open(&self, caller: &HeaderMap) -> Result<FramedTransport, Error> {
-        match &self.place {
+        let server = match &self.place {
             Place::Url(uri, direct) => {
                 let caller = Arc::new(caller.clone());
                 let described = move |mut request: Request<Body>| {
@@ -126,7 +129,9 @@ impl Upstream {
                     request
                 };
                 let service = tower::util::MapRequest::new(direct.clone(), described);
-                Ok(HttpTransport::new(service, uri.clone()).into_frames())
+                HttpTransport::new(service, uri.clone())
+                    .with_message_limit(self.message_limit)
+                    .into_frames()
             }
             Place::Command(command) => {
                 let mut command = command();
@@ -136,9 +141,10 @@ impl Upstream {
                 for (name, value) in caller {
                     command.env(variable_of(name), &*String::from_utf8_lossy(value.as_bytes()));
                 }
-                stdio::spawn(command.into(), None)
+                child::spawn(command.into(), None, self.message_limit)?.0
             }
-        }
+        };
+        Ok(bridge::to_any_revision(server))
     }
 }
 

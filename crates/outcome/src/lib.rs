@@ -43,7 +43,12 @@ pub enum Outcome {
 impl Outcome {
     /// What an HTTP status that is not a success says of its request.
     pub fn of_status(status: u16) -> Self {
-        if matches!(status, 300..=407 | 409..=499) { Self::Refused } else { Self::MayHaveRun }
+        match status {
+            // A server answers a POST that it has acted on with 303, or an older one with 302.
+            302 | 303 | 408 => Self::MayHaveRun,
+            300..=499 => Self::Refused,
+            _ => Self::MayHaveRun,
+        }
     }
 
     /// Whether sending the request again could make it run twice.

@@ -11,6 +11,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use meshling_authz::Token;
 use meshling_identity::PeerId;
+use meshling_mcp_relay::{Pool, PoolLimits};
 use meshling_wire::{Labels, Service, ServiceType};
 
 pub use self::{agent::Addressee, http::HttpClient};
@@ -21,9 +22,9 @@ use crate::{
 };
 
 const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const KEPT_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const KEPT_SESSIONS: PoolLimits = PoolLimits::of(256);
 
-type Sessions = Flights<(PeerId, mcp::Target, Vec<Labels>), mcp::Opened>;
+type Sessions = Pool<(PeerId, mcp::Target, Vec<Labels>), mcp::Opened>;
 
 /// What one handle adds to each of its calls.
 #[derive(Clone, Default)]
@@ -36,7 +37,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn showing(&self, token: Token) -> Self {
-        Self { own: Some(Arc::new((token, Flights::new(KEPT_SESSIONS)))), ..self.clone() }
+        Self { own: Some(Arc::new((token, Pool::new(KEPT_SESSIONS)))), ..self.clone() }
     }
 
     pub(crate) fn token(&self) -> Option<Token> {
@@ -62,13 +63,13 @@ pub(crate) struct Providers {
 
 impl Providers {
     pub(crate) fn clear(&self) {
-        self.sessions.clear();
+        self.sessions.remove(|_| true);
     }
 }
 
 impl Default for Providers {
     fn default() -> Self {
-        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Flights::new(KEPT_SESSIONS) }
+        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Pool::new(KEPT_SESSIONS) }
     }
 }
 

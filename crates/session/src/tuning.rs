@@ -19,10 +19,13 @@ pub struct Tuning {
     pub pull_jitter: Duration,
     /// The waits between tries at a router whose connection dropped: 2, 4 and 8 s.
     pub redial_waits: Vec<Duration>,
-    /// How often, 30 s, routers are checked for life and a failed refresh or pull is tried again.
+    /// How often routers are pinged, and a failed refresh or pull is tried again. The default is 30 s.
     pub upkeep_period: Duration,
-    /// How often, 10 s, the backend of an announced service is probed.
+    /// How often the backend of an announced service is probed. The default is 10 s.
     pub probe_period: Duration,
+    /// The largest MCP message, in bytes. The default is 8 MiB, as on a Go node. A stream ends if
+    /// its other side sends a larger one, so set it alike on callers and providers.
+    pub message_limit: usize,
 }
 
 impl Default for Tuning {
@@ -35,6 +38,7 @@ impl Default for Tuning {
             redial_waits: [2, 4, 8].map(Duration::from_secs).into(),
             upkeep_period: Duration::from_secs(30),
             probe_period: Duration::from_secs(10),
+            message_limit: meshling_mcp_relay::MAX_MESSAGE,
         }
     }
 }

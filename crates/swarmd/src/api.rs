@@ -49,6 +49,7 @@ type Pick<A> = fn(&Identity) -> &Tokens<A>;
 
 #[derive(Debug)]
 pub(crate) struct Settings {
+    pub(crate) message_limit: usize,
     pub(crate) http: Http,
     pub(crate) timeout: Duration,
     pub(crate) attempts: NonZeroU32,

@@ -18,6 +18,7 @@ pub struct Builder {
     credentials: Option<Credentials>,
     timeout: Option<Duration>,
     attempts: Option<u32>,
+    message_limit: Option<usize>,
     origins: Vec<String>,
     http: Http,
 }
@@ -42,6 +43,11 @@ impl Builder {
     /// How often a request is tried, the first time included. The default is 3.
     pub fn attempts(self, attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..self }
+    }
+
+    /// The largest MCP message, in bytes. The default is 8 MiB.
+    pub fn message_limit(self, bytes: usize) -> Self {
+        Self { message_limit: Some(bytes), ..self }
     }
 
     /// Lets tokens go to this origin too, should an agent's card name it.
@@ -74,6 +80,7 @@ impl Builder {
         };
         let telemetry = environment.setting("TELEMETRY_BASE_URL").map(String::from);
         let settings = Settings {
+            message_limit: self.message_limit.unwrap_or(meshling_mcp_relay::MAX_MESSAGE),
             http: self.http,
             timeout: self.timeout.unwrap_or(timeout),
             attempts: attempts.ok_or_else(|| Error::Config("attempts must be 1 or more".into()))?,

@@ -4,12 +4,12 @@ mod agents;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
 use http::{Response, StatusCode};
 use lru::LruCache;
 use meshling_a2a_http as a2a;
-use meshling_carrier::{Body, CarrierError, Flights, retry};
-use meshling_mcp_relay::{self as mcp, HttpTransport, Session};
+use meshling_carrier::{Body, CarrierError, retry};
+use meshling_mcp_relay::{self as mcp, HttpTransport, Pool, PoolLimits, Seat, Session};
 use parking_lot::Mutex;
 use tower::ServiceExt;
 use uuid::Uuid;
@@ -23,7 +23,7 @@ const MAX_TOOL_PAGES: usize = 100;
 #[derive(Debug)]
 pub(crate) struct Relay {
     /// By platform, agent and server, so that a session outlasts a new secret but no other change.
-    sessions: Flights<(String, String, Uuid), Session, mcp::Error>,
+    sessions: Pool<(String, String, Uuid), ()>,
     /// By the card's URL. Each client keeps its card.
     agents: Mutex<LruCache<String, a2a::Client>>,
 }
@@ -36,7 +36,10 @@ impl Relay {
 
 impl Default for Relay {
     fn default() -> Self {
-        Self { sessions: Flights::new(KEPT), agents: Mutex::new(LruCache::sparse(KEPT)) }
+        Self {
+            sessions: Pool::new(PoolLimits::of(KEPT.get())),
+            agents: Mutex::new(LruCache::sparse(KEPT)),
+        }
     }
 }
 
@@ -78,7 +81,7 @@ impl Swarmd {
 
     /// Ends every MCP session. A later call opens a new one.
     pub async fn close(&self) {
-        join_all(self.kept.sessions.take_all().iter().map(Session::close)).await;
+        self.kept.sessions.close().await;
     }
 }
 
@@ -103,7 +106,9 @@ impl Api<McpRelay> {
                 other => other,
             },
         );
-        Session::over_http(HttpTransport::new(service, url), self.longest_read()).await
+        let transport =
+            HttpTransport::new(service, url).with_message_limit(self.access.settings.message_limit);
+        Session::over_http(transport, self.longest_read()).await
     }
 
     /// Each request has its own timeout and attempts, which this must not cut short.
@@ -124,7 +129,8 @@ impl mcp::Carrier for Server {
         Box::pin(async {
             let identity = self.api.access.identity().map_err(Error::carried)?;
             let key = (identity.base_url.clone(), identity.agent_id.clone(), self.id);
-            self.kept.sessions.get(key, Session::is_open, || self.api.open(self.id)).await
+            let open = async || Ok((self.api.open(self.id).await?, ()));
+            self.kept.sessions.get(key, Seat::Personal, |()| true, open).await
         })
     }
 

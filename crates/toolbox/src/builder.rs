@@ -1,5 +1,6 @@
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
+use meshling_mcp_relay::MAX_MESSAGE;
 use wildmatch::WildMatch;
 
 use crate::{Source, Toolbox, compose::Rules, engine::Timing, pins::Pins};
@@ -11,6 +12,7 @@ pub struct Builder {
     sources: Vec<Arc<dyn Source>>,
     rules: Rules,
     timing: Timing,
+    message_limit: Option<usize>,
 }
 
 impl Builder {
@@ -52,9 +54,28 @@ impl Builder {
         self
     }
 
+    /// Connects only to a server that may have the tool called `name`, for a program that calls
+    /// no other.
+    pub fn only_for(mut self, name: &str) -> Self {
+        self.rules.only_for = Some(name.into());
+        self
+    }
+
+    /// The largest message that the toolbox exchanges with its own clients, instead of 8 MiB. Each
+    /// source has a limit of its own for its servers.
+    pub fn message_limit(mut self, bytes: usize) -> Self {
+        self.message_limit = Some(bytes);
+        self
+    }
+
     /// Starts following the sources. It must be called on a tokio runtime.
     pub fn build(self) -> Toolbox {
-        Toolbox::start(self.sources, self.rules, self.timing)
+        Toolbox::start(
+            self.sources,
+            self.rules,
+            self.timing,
+            self.message_limit.unwrap_or(MAX_MESSAGE),
+        )
     }
 }
 

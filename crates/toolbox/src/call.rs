@@ -1,15 +1,18 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use meshling_a2a_http as a2a;
 use meshling_carrier::Outcome;
-use meshling_mcp_relay::{self as mcp, Invocation, Progress, ToolResult};
-use serde::Serialize;
-use serde_json::{Map, Value};
+use meshling_mcp_relay::{self as mcp, Invocation, Json, Object, Progress, ToolResult};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
 
-use crate::{Entry, Error, agent_tool, group::Kind};
+use crate::{
+    Entry, Error, agent_tool,
+    group::{Health, Kind},
+};
 
-/// Whom a call is for. A local function finds it with [`Invocation::get`].
+/// Whom a call is for. A local function finds it with [`Invocation::get`], where its exact arguments
+/// are too, as a [`Json`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User(pub Arc<str>);
 
@@ -19,13 +22,15 @@ pub struct User(pub Arc<str>);
 pub struct Call {
     entry: BoxFuture<'static, Result<Entry, Error>>,
     user: Option<Arc<str>>,
-    arguments: Result<Value, String>,
+    arguments: Result<Json, mcp::Error>,
+    other_params: Object,
     invocation: Invocation,
     limit: Option<Duration>,
 }
 
 impl Call {
-    /// Gives up after `limit`, instead of the limit of the tool's own way.
+    /// Gives up after `limit`, instead of the limit of the tool's own way. That includes any wait
+    /// for the tool's server to start.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { limit: Some(limit), ..self }
     }
@@ -38,15 +43,15 @@ impl Call {
     pub(crate) fn new(
         entry: BoxFuture<'static, Result<Entry, Error>>,
         user: Option<Arc<str>>,
-        arguments: impl Serialize,
+        arguments: Result<Json, mcp::Error>,
     ) -> Self {
-        let arguments = match serde_json::to_value(arguments) {
-            Ok(Value::Null) => Ok(Map::new().into()),
-            Ok(object @ Value::Object(_)) => Ok(object),
-            Ok(_) => Err("pass a struct or a map".into()),
-            Err(error) => Err(error.to_string()),
-        };
-        Self { entry, user, arguments, invocation: Invocation::default(), limit: None }
+        let (other_params, invocation) = Default::default();
+        Self { entry, user, arguments, other_params, invocation, limit: None }
+    }
+
+    /// For an MCP server, beside the name and the arguments.
+    pub(crate) fn with_params(self, other_params: Object) -> Self {
+        Self { other_params, ..self }
     }
 
     pub(crate) fn within(self, invocation: Invocation) -> Self {
@@ -54,50 +59,78 @@ impl Call {
     }
 
     async fn make(self) -> Result<ToolResult, Error> {
-        let arguments = self.arguments.map_err(mcp::Error::Arguments)?;
-        let entry = self.entry.await?;
+        let Self { entry, user, arguments, other_params, invocation, limit } = self;
+        let deadline = Deadline { limit, since: Instant::now() };
+        let arguments = arguments?;
+        let entry = deadline.before_sending(entry).await??;
         let live = &entry.0.live;
-        if let Some(cause) = live.failure.lock().clone() {
-            return Err(Error::Unavailable { group: entry.source().into(), cause: cause.into() });
+        let unavailable =
+            |cause: Error| Error::Unavailable { group: entry.source().into(), cause: cause.into() };
+        let was_failing = match live.health.lock().clone() {
+            Health::Well => false,
+            Health::Failing => true,
+            Health::Unavailable(cause) => return Err(unavailable(cause)),
+        };
+        let _in_flight = live.begin_call();
+        let result = run(&entry, user, arguments, other_params, invocation, deadline).await;
+        let is_failing = result.as_ref().is_err_and(puts_server_in_doubt);
+        if is_failing != was_failing {
+            live.recheck.notify_one();
         }
-        let result = run(&entry, self.user, arguments, self.invocation, self.limit).await;
-        if result.as_ref().is_err_and(puts_server_in_doubt) {
-            live.doubted.notify_one();
+        match result {
+            Err(cause @ (Error::Mcp(_) | Error::Carrier(_)))
+                if was_failing && cause.outcome() == Outcome::NeverSent =>
+            {
+                Err(unavailable(cause))
+            }
+            result => result,
         }
-        result
     }
 }
 
 async fn run(
     entry: &Entry,
     user: Option<Arc<str>>,
-    arguments: Value,
+    arguments: Json,
+    other_params: Object,
     mut invocation: Invocation,
-    limit: Option<Duration>,
+    deadline: Deadline,
 ) -> Result<ToolResult, Error> {
     let name = entry.own_name();
+    let parsed =
+        || arguments.parse::<Value>().map_err(|error| mcp::Error::Arguments(error.to_string()));
     match &entry.0.live.group.kind {
         Kind::Functions(functions) => {
             if let Some(user) = user {
                 invocation = invocation.with(User(user));
             }
-            let result = within(limit, true, functions.call(name, arguments, invocation)).await?;
+            let call = functions.call(name, parsed()?, invocation.with(arguments.clone()));
+            let result = deadline.after_sending(call).await?;
             result.ok_or_else(|| Error::Unknown { name: name.into(), nearest: None })
         }
         Kind::Mcp(connect) => {
-            let client = within(limit, false, async { vouched(entry, connect(user).await?).await })
-                .await??;
-            let mut call = limit.into_iter().fold(client.call(name, arguments), mcp::Call::timeout);
+            let connecting = async { vouched(entry, connect(user).await?).await };
+            let client = deadline.before_sending(connecting).await??;
+            let mut call = client.call(name, &arguments).with_params(other_params);
+            if let Some(rest) = deadline.rest() {
+                call = call.timeout(rest);
+            }
             if invocation.wants_progress() {
                 call = call.on_progress(move |progress| invocation.report(progress));
             }
-            Ok(call.await?)
+            Ok(call.await.map_err(|error| match (error, deadline.limit) {
+                (mcp::Error::TimedOut { sent, .. }, Some(limit)) => {
+                    mcp::Error::TimedOut { limit, sent }
+                }
+                (error, _) => error,
+            })?)
         }
         Kind::Agent { connect, .. } => {
-            let patient =
-                |agent: a2a::Client, limit| agent.with_timeout(limit).with_wait_limit(limit);
-            let agent = limit.into_iter().fold(connect(user).await?, patient);
-            within(limit, true, agent_tool::call(agent, &arguments, invocation)).await?
+            let mut agent = deadline.before_sending(connect(user)).await??;
+            if let Some(limit) = deadline.limit {
+                agent = agent.with_timeout(limit).with_wait_limit(limit);
+            }
+            deadline.after_sending(agent_tool::call(agent, &parsed()?, invocation)).await?
         }
     }
 }
@@ -110,26 +143,38 @@ async fn vouched(entry: &Entry, client: mcp::Client) -> Result<mcp::Client, Erro
             group: entry.source().into(),
             cause: cause.into(),
         })?;
-        if !tools
-            .iter()
-            .any(|now| now.tool.name == entry.own_name() && now.digest == entry.0.digest)
-        {
+        if !tools.iter().any(|now| {
+            now.definition.tool().name == entry.own_name() && now.digest == entry.0.digest
+        }) {
             return Err(Error::Held(entry.name().into()));
         }
     }
     Ok(client)
 }
 
-async fn within<T>(
+/// The one limit for all the steps of a call.
+#[derive(Clone, Copy)]
+struct Deadline {
     limit: Option<Duration>,
-    sent: bool,
-    work: impl Future<Output = T>,
-) -> Result<T, mcp::Error> {
-    match limit {
-        Some(limit) => tokio::time::timeout(limit, work)
-            .await
-            .map_err(|_| mcp::Error::TimedOut { limit, sent }),
-        None => Ok(work.await),
+    since: Instant,
+}
+
+impl Deadline {
+    fn rest(self) -> Option<Duration> {
+        Some(self.limit?.saturating_sub(self.since.elapsed()))
+    }
+
+    async fn before_sending<T>(self, step: impl Future<Output = T>) -> Result<T, mcp::Error> {
+        self.bound(step, false).await
+    }
+
+    async fn after_sending<T>(self, step: impl Future<Output = T>) -> Result<T, mcp::Error> {
+        self.bound(step, true).await
+    }
+
+    async fn bound<T>(self, step: impl Future<Output = T>, sent: bool) -> Result<T, mcp::Error> {
+        let Some((limit, rest)) = self.limit.zip(self.rest()) else { return Ok(step.await) };
+        timeout(rest, step).await.map_err(|_| mcp::Error::TimedOut { limit, sent })
     }
 }
 

@@ -1,13 +1,10 @@
 use std::{collections::BTreeMap, fmt, future::ready, sync::Arc};
 
-use meshling_mcp_relay::Tool;
+use meshling_mcp_relay::{Definition, Json, Tool};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{
-    Call, Error,
-    group::{Digest, Live},
-};
+use crate::{Call, Error, digest::Digest, group::Live, mend, model_tools::without_underscore};
 
 const SIMILAR: f64 = 0.6;
 
@@ -27,13 +24,19 @@ pub(crate) struct Contents {
     pub(crate) has_answers: bool,
 }
 
+impl Contents {
+    pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(name).or_else(|| self.entries.get(without_underscore(name)))
+    }
+}
+
 /// One tool of a [`Catalog`].
 #[derive(Clone)]
 pub struct Entry(pub(crate) Arc<Named>);
 
 pub(crate) struct Named {
     pub(crate) tool: Tool,
-    pub(crate) own_name: String,
+    pub(crate) definition: Definition,
     pub(crate) digest: Digest,
     pub(crate) is_pinned: bool,
     pub(crate) live: Arc<Live>,
@@ -57,7 +60,7 @@ impl Catalog {
 
     /// The tool with this name. The error suggests the nearest.
     pub fn get(&self, name: &str) -> Result<&Entry, Error> {
-        self.contents.entries.get(name).ok_or_else(|| {
+        self.contents.get(name).ok_or_else(|| {
             if self.held().iter().any(|entry| entry.name() == name) {
                 return Error::Held(name.into());
             }
@@ -71,21 +74,11 @@ impl Catalog {
     /// An agent takes one string, `prompt`. Its result has its text, and its whole reply as
     /// structured content; any state but `completed` makes that an error result.
     pub fn call(&self, name: &str, arguments: impl Serialize) -> Call {
-        Call::new(Box::pin(ready(self.get(name).cloned())), self.user.clone(), arguments)
-    }
-
-    /// Every tool, for the `tools` of an OpenAI chat completion.
-    pub fn openai_tools(&self) -> Vec<Value> {
-        let function = |entry: &Entry| {
-            let mut parameters = json!(entry.tool().input_schema);
-            // OpenAI refuses an object without it.
-            if parameters["properties"].is_null() {
-                parameters["properties"] = json!({});
-            }
-            let function = json!({"name": entry.name(), "description": entry.description(), "parameters": parameters});
-            json!({"type": "function", "function": function})
-        };
-        self.entries().map(function).collect()
+        Call::new(
+            Box::pin(ready(self.get(name).cloned())),
+            self.user.clone(),
+            Json::arguments(arguments),
+        )
     }
 
     /// What was failing at that moment.
@@ -134,7 +127,7 @@ impl Entry {
 
     /// Its name at its server.
     pub fn own_name(&self) -> &str {
-        &self.0.own_name
+        &self.0.definition.tool().name
     }
 
     /// What its server says of it, which may be nothing.
@@ -142,9 +135,16 @@ impl Entry {
         self.0.tool.description.as_deref().unwrap_or_default()
     }
 
-    /// Its whole definition, under its name in the catalogue.
+    /// Its definition in rmcp's type, under its name in the catalogue.
     pub fn tool(&self) -> &Tool {
         &self.0.tool
+    }
+
+    /// Its whole definition as an MCP client is given it: as its server wrote it, but under its name
+    /// in the catalogue, and with what the official clients would refuse mended.
+    pub fn json(&self) -> Json {
+        let members = self.0.definition.json().to_object().unwrap_or_default();
+        mend::tool(members.with("name", json!(self.name()))).into()
     }
 
     /// The SHA-256 of its definition in hex, which is what a pin holds.

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use meshling_carrier::{CarrierError, Outcome};
 use meshling_mcp_relay::names::cleaned;
 use parking_lot::Mutex;
 use wildmatch::WildMatch;
@@ -26,7 +27,7 @@ pub(crate) struct Offering {
 
 /// All that a catalogue is made from.
 #[derive(Clone, Default)]
-pub(crate) struct Stock {
+pub(crate) struct Listings {
     /// The first claim on a name wins, so the order must not depend on who answered first.
     pub(crate) offerings: Vec<Offering>,
     pub(crate) failures: Vec<Failure>,
@@ -39,20 +40,29 @@ pub(crate) struct Rules {
     pub(crate) allowed: Vec<WildMatch>,
     pub(crate) denied: Vec<WildMatch>,
     pub(crate) pins: Option<Pins>,
+    /// The one tool that will be called, if the other servers are not to be started.
+    pub(crate) only_for: Option<String>,
     /// The group that has had each bare name. No other gets it, even when that one has gone.
     owners: Mutex<HashMap<String, Arc<str>>>,
 }
 
 impl Rules {
     /// Off the runtime, since it may go through many tools and a file.
-    pub(crate) async fn compose(self: &Arc<Self>, stock: Stock) -> Arc<Contents> {
+    pub(crate) async fn compose(self: &Arc<Self>, listings: Listings) -> Arc<Contents> {
         let rules = self.clone();
-        tokio::task::spawn_blocking(move || rules.apply(stock)).await.unwrap_or_default().into()
+        let composed = tokio::task::spawn_blocking(move || rules.apply(listings)).await;
+        Arc::new(composed.unwrap_or_else(|panic| {
+            let error = CarrierError::new(Outcome::NeverSent, panic.to_string()).into();
+            Contents {
+                failures: vec![Failure { source: "toolbox".into(), error }],
+                ..Contents::default()
+            }
+        }))
     }
 
     fn apply(
         &self,
-        Stock { offerings, mut failures, has_empty_source, is_whole }: Stock,
+        Listings { offerings, mut failures, has_empty_source, is_whole }: Listings,
     ) -> Contents {
         let mut entries = self.named(&offerings, is_whole);
         let has_answers = has_empty_source
@@ -85,7 +95,8 @@ impl Rules {
         let (mut claims, mut owners) = (BTreeMap::new(), self.owners.lock());
         for Offering { live, tools, .. } in offerings {
             let group = &live.group;
-            for Listed { tool, digest } in tools.as_deref().unwrap_or_default() {
+            for Listed { definition, digest } in tools.as_deref().unwrap_or_default() {
+                let tool = definition.tool();
                 let plain = group.plain_name(&tool.name);
                 let is_free = group.can_use(&tool.name, &plain)
                     && !claims.contains_key(&plain)
@@ -95,12 +106,12 @@ impl Rules {
                 }
                 let name = if is_free { plain.clone() } else { group.distinct_name(&tool.name) };
                 let entry = self.admits(group, &tool.name, &plain, &name).then(|| {
-                    let (own_name, mut tool) = (tool.name.to_string(), tool.clone());
+                    let mut tool = tool.clone();
                     tool.name = name.clone().into();
                     let is_pinned = self.pins.is_some();
                     Entry(Arc::new(Named {
                         tool,
-                        own_name,
+                        definition: definition.clone(),
                         digest: *digest,
                         is_pinned,
                         live: live.clone(),

@@ -1,5 +1,5 @@
 //! Keeping the catalogue current. Each source and each group has a task of its own, so none waits
-//! for another. They write to one board, and whatever is on it is published.
+//! for another. They write to their source's state, and every change is published.
 
 mod follow;
 
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Failure, Source,
     catalog::Contents,
-    compose::{Offering, Rules, Stock},
+    compose::{Listings, Offering, Rules},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -63,12 +63,12 @@ pub(crate) struct Followed {
     /// Keeps its groups' keys from those of an earlier source of the same name.
     suffix: String,
     asked: watch::Sender<Round>,
-    board: Mutex<Board>,
+    state: Mutex<SourceState>,
 }
 
 /// What is known of one source.
 #[derive(Default)]
-struct Board {
+struct SourceState {
     /// The last round that it has finished.
     round: u64,
     failure: Option<Error>,
@@ -83,7 +83,7 @@ struct Slot {
 #[derive(Clone, Default)]
 pub(crate) struct Published {
     pub(crate) contents: Arc<Contents>,
-    pub(crate) stock: Arc<Stock>,
+    pub(crate) listings: Arc<Listings>,
     /// For each source, the last round that is wholly in here.
     rounds: Option<Vec<u64>>,
 }
@@ -91,7 +91,13 @@ pub(crate) struct Published {
 impl Published {
     /// Whether each source has answered once, or has missed its deadline.
     pub(crate) fn is_whole(&self) -> bool {
-        self.stock.is_whole
+        self.listings.is_whole
+    }
+
+    /// The servers that have given no list of tools, and may have one called `name`.
+    pub(crate) fn unlisted<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Offering> {
+        let offerings = self.listings.offerings.iter();
+        offerings.filter(move |server| server.tools.is_none() && server.live.group.may_list(name))
     }
 }
 
@@ -110,7 +116,7 @@ impl Engine {
                 source: source.clone(),
                 suffix,
                 asked: watch::Sender::new(first),
-                board: Mutex::default(),
+                state: Mutex::default(),
             }
         };
         let engine = Arc::new(Self {
@@ -160,16 +166,16 @@ impl Engine {
     }
 
     /// `change` says whether it has changed anything.
-    fn write(&self, index: usize, change: impl FnOnce(&mut Board) -> bool) {
-        if change(&mut self.sources[index].board.lock()) {
+    fn write(&self, index: usize, change: impl FnOnce(&mut SourceState) -> bool) {
+        if change(&mut self.sources[index].state.lock()) {
             self.dirty.notify_one();
         }
     }
 
     async fn publish(self: Arc<Self>) {
         loop {
-            let (stock, rounds) = self.take_stock();
-            let contents = self.rules.compose(stock.clone()).await;
+            let (listings, rounds) = self.gather_listings();
+            let contents = self.rules.compose(listings.clone()).await;
             let before = self.published.borrow().contents.clone();
             log_news(&before, &contents);
             let awaits_file = !contents.held.is_empty()
@@ -179,7 +185,7 @@ impl Engine {
                     .any(|failure| matches!(failure.error, Error::Pins { .. }));
             self.published.send_replace(Published {
                 contents,
-                stock: stock.into(),
+                listings: listings.into(),
                 rounds: Some(rounds),
             });
             if awaits_file {
@@ -190,19 +196,19 @@ impl Engine {
         }
     }
 
-    fn take_stock(&self) -> (Stock, Vec<u64>) {
-        let (mut stock, mut rounds) = (Stock::default(), Vec::new());
-        for Followed { source, board, .. } in &self.sources {
-            let board = board.lock();
-            rounds.push(board.groups.values().map(|slot| slot.round).fold(board.round, u64::min));
-            stock.offerings.extend(board.groups.values().map(|slot| slot.offering.clone()));
-            stock.failures.extend(
-                board.failure.clone().map(|error| Failure { source: source.name(), error }),
+    fn gather_listings(&self) -> (Listings, Vec<u64>) {
+        let (mut listings, mut rounds) = (Listings::default(), Vec::new());
+        for Followed { source, state, .. } in &self.sources {
+            let state = state.lock();
+            rounds.push(state.groups.values().map(|slot| slot.round).fold(state.round, u64::min));
+            listings.offerings.extend(state.groups.values().map(|slot| slot.offering.clone()));
+            listings.failures.extend(
+                state.failure.clone().map(|error| Failure { source: source.name(), error }),
             );
-            stock.has_empty_source |= board.failure.is_none() && board.groups.is_empty();
+            listings.has_empty_source |= state.failure.is_none() && state.groups.is_empty();
         }
-        stock.is_whole = !rounds.contains(&0);
-        (stock, rounds)
+        listings.is_whole = !rounds.contains(&0);
+        (listings, rounds)
     }
 }
 

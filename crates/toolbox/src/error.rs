@@ -61,7 +61,12 @@ impl Error {
     pub(crate) fn for_a_model(&self) -> String {
         let warning =
             if self.may_have_run() { " (it may have run: check before you retry)" } else { "" };
-        format!("{self}{warning}")
+        match self {
+            Self::Mcp(mcp::Error::Rpc { data: Some(data), .. }) if !data.is_null() => {
+                format!("{self}{warning}\n{data}")
+            }
+            _ => format!("{self}{warning}"),
+        }
     }
 
     /// Whether access is denied, as opposed to the server being busy or broken.

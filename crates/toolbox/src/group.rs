@@ -1,23 +1,29 @@
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use meshling_a2a_http as a2a;
 use meshling_carrier::{BoxError, CarrierError, Outcome};
-use meshling_mcp_relay::{self as mcp, Functions, Tool};
+use meshling_mcp_relay::{self as mcp, Definition, Functions, Tool};
 use parking_lot::Mutex;
-use serde_json::json;
-use sha2::{Digest as _, Sha256};
 use tokio::sync::{Notify, watch};
 
-use crate::{Error, agent_tool, names::Naming};
+use crate::{
+    Error, agent_tool,
+    digest::{self, Digest},
+    names::Naming,
+};
 
 /// Makes the client for a user, or for nobody in particular.
 type Connect<C> =
     Arc<dyn Fn(Option<Arc<str>>) -> BoxFuture<'static, Result<C, Error>> + Send + Sync>;
 
 type Notices = watch::Receiver<()>;
-
-pub(crate) type Digest = [u8; 32];
 
 /// The tools of one server or agent. They are listed, and fail, together.
 #[derive(Clone)]
@@ -45,17 +51,38 @@ pub(crate) enum Kind {
 
 /// A tool as its server describes it.
 pub(crate) struct Listed {
-    pub(crate) tool: Tool,
+    pub(crate) definition: Definition,
     pub(crate) digest: Digest,
 }
 
 /// A group in use, and how it last fared.
 pub(crate) struct Live {
     pub(crate) group: Group,
-    pub(crate) failure: Mutex<Option<Error>>,
-    /// A call has failed in a way that puts the server in doubt.
-    pub(crate) doubted: Notify,
+    pub(crate) health: Mutex<Health>,
+    /// A call has gone otherwise than the last listing would suggest.
+    pub(crate) recheck: Notify,
+    calls_in_flight: AtomicUsize,
     latest: Mutex<Option<(Arc<[Listed]>, Notices)>>,
+}
+
+/// How a group's last listing went.
+#[derive(Clone, Default)]
+pub(crate) enum Health {
+    #[default]
+    Well,
+    /// It failed at once, so a call finds out as quickly whether that still holds.
+    Failing,
+    /// It was silent or denied access, so calls are not tried.
+    Unavailable(Error),
+}
+
+/// Counts as a call in flight until it is dropped.
+pub(crate) struct InFlight<'a>(&'a AtomicUsize);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Group {
@@ -119,9 +146,9 @@ impl Group {
     /// Its tools, if nobody has to be asked for them.
     pub(crate) fn fixed_tools(&self) -> Option<Arc<[Listed]>> {
         match &self.kind {
-            Kind::Functions(functions) => Some(Listed::all(functions.tools())),
+            Kind::Functions(functions) => Some(Listed::local(functions.tools())),
             Kind::Agent { description, .. } => {
-                Some(Listed::all(vec![agent_tool::describe(description)]))
+                Some(Listed::local(vec![agent_tool::describe(description)]))
             }
             Kind::Mcp(_) => None,
         }
@@ -138,17 +165,12 @@ where
 }
 
 impl Listed {
-    fn all(tools: Vec<Tool>) -> Arc<[Self]> {
-        let mut seen = HashSet::new();
-        tools.into_iter().filter(|tool| seen.insert(tool.name.clone())).map(Self::new).collect()
+    fn local(tools: Vec<Tool>) -> Arc<[Self]> {
+        tools.into_iter().map(|tool| Self::new(tool.into())).collect()
     }
 
-    /// The digest is of all that a model may read, and is stored in files of pins.
-    fn new(tool: Tool) -> Self {
-        let Tool { title, description, input_schema, output_schema, annotations, .. } = &tool;
-        let mut definition = json!([title, description, input_schema, output_schema, annotations]);
-        definition.sort_all_objects();
-        Self { digest: Sha256::digest(definition.to_string()).into(), tool }
+    fn new(definition: Definition) -> Self {
+        Self { digest: digest::of(definition.tool()), definition }
     }
 }
 
@@ -156,10 +178,30 @@ impl Live {
     pub(crate) fn new(group: Group) -> Arc<Self> {
         Arc::new(Self {
             group,
-            failure: Mutex::default(),
-            doubted: Notify::new(),
+            health: Mutex::default(),
+            recheck: Notify::new(),
+            calls_in_flight: AtomicUsize::new(0),
             latest: Mutex::default(),
         })
+    }
+
+    pub(crate) fn begin_call(&self) -> InFlight<'_> {
+        self.calls_in_flight.fetch_add(1, Ordering::Relaxed);
+        InFlight(&self.calls_in_flight)
+    }
+
+    /// Many servers do one thing at a time, and list nothing until a call is done.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.calls_in_flight.load(Ordering::Relaxed) > 0
+    }
+
+    /// Waits until a user's own session is open, or has failed to open.
+    pub(crate) async fn start_for(&self, user: &Arc<str>) {
+        if let Kind::Mcp(connect) = &self.group.kind
+            && let Ok(client) = connect(Some(user.clone())).await
+        {
+            client.watch_tools().await.ok();
+        }
     }
 
     /// Its tools, and the server's notice that they have changed.
@@ -191,7 +233,8 @@ impl Live {
 
     async fn list_from(&self, client: &mcp::Client) -> Result<(Arc<[Listed]>, Notices), Error> {
         let notices = client.watch_tools().await?;
-        let listing = (Listed::all(client.tools().await?), notices);
+        let tools = client.definitions().await?.iter().cloned().map(Listed::new).collect();
+        let listing = (tools, notices);
         Ok(self.latest.lock().insert(listing).clone())
     }
 }

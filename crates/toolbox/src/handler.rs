@@ -1,44 +1,29 @@
-//! The toolbox as an MCP server.
+//! The toolbox as an rmcp handler. rmcp's types cannot hold everything, so the toolbox's own servers
+//! do not use this.
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use meshling_mcp_relay::{Invocation, ToolResult};
 use rmcp::{
-    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
         PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
     },
-    service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext},
+    service::{NotificationContext, RequestContext, SubscriptionContext},
 };
 
-use crate::{Error, Toolbox};
+use crate::{Entry, Error, Toolbox};
 
 /// rmcp does not tell a handler when its client has gone.
 const LIVENESS_CHECK: Duration = Duration::from_secs(10);
 
 impl Toolbox {
-    /// Answers MCP on this process's stdin and stdout, until stdin ends.
-    pub async fn serve_stdio(&self) -> Result<(), Error> {
-        match self.clone().serve(rmcp::transport::stdio()).await {
-            Ok(running) => drop(running.waiting().await),
-            Err(ServerInitializeError::ConnectionClosed(_)) => {}
-            Err(error) => {
-                return Err(Error::Serve(format!("the MCP session did not start: {error}")));
-            }
-        }
-        Ok(())
-    }
-
     /// Runs `notify` after each change, for as long as it succeeds.
     async fn announce_changes<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
-        let mut catalog = self.catalog().await;
-        loop {
-            catalog = self.changed(&catalog).await;
-            if !notify().await {
-                return;
-            }
-        }
+        let mut changes = self.changes();
+        while changes.next().await.is_some() && notify().await {}
     }
 }
 
@@ -55,9 +40,8 @@ impl ServerHandler for Toolbox {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.catalog().await.entries().map(|entry| entry.tool().clone()).collect(),
-        ))
+        let mended = |entry: &Entry| entry.json().parse().unwrap_or_else(|_| entry.tool().clone());
+        Ok(ListToolsResult::with_all_items(self.catalog().await.entries().map(mended).collect()))
     }
 
     async fn call_tool(

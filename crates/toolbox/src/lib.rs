@@ -23,17 +23,22 @@ mod builder;
 mod call;
 mod catalog;
 mod compose;
+mod digest;
 mod engine;
 mod error;
 mod group;
 mod handler;
 mod listen;
+mod mend;
+mod model_tools;
 mod models;
 mod names;
 mod personal;
 mod pins;
 #[cfg(feature = "rig")]
 mod rig;
+mod schema;
+mod service;
 mod source;
 mod toolbox;
 
@@ -52,6 +57,7 @@ pub use meshling_mcp_relay as mcp;
 pub use meshling_session as mesh;
 #[cfg(feature = "swarmd")]
 pub use meshling_swarmd as swarmd;
+pub use model_tools::{LeftOut, ModelApi, ModelTools};
 pub use models::{ModelServer, Models};
 #[cfg(feature = "mesh")]
 pub use source::mesh::MeshSource;

@@ -12,9 +12,6 @@ use axum::{
 use http::{HeaderMap, StatusCode, header};
 use meshling_a2a_http::Listening;
 use meshling_carrier::{Body, headers::bearer};
-use rmcp::transport::streamable_http_server::{
-    StreamableHttpServerConfig, StreamableHttpService, session::local::LocalSessionManager,
-};
 use subtle::ConstantTimeEq;
 use url::{Host, Url};
 
@@ -42,13 +39,12 @@ impl Toolbox {
     }
 
     fn routes(&self, token: &str) -> Router {
-        let (toolbox, models) = (self.clone(), self.models());
-        let mcp = StreamableHttpService::new(
-            move || Ok(toolbox.clone()),
-            Arc::new(LocalSessionManager::default()),
-            // The guard checks it, for every path and every loopback address.
-            StreamableHttpServerConfig::default().disable_allowed_hosts(),
-        );
+        let server = self.server().into_http();
+        let mcp = tower::service_fn(move |request: Request| {
+            let server = server.clone();
+            async move { Ok::<_, Infallible>(server.answer(request.map(Body::new)).await) }
+        });
+        let models = self.models();
         let v1 = tower::service_fn(move |request: Request| {
             let models = models.clone();
             async move { Ok::<_, Infallible>(models.send(request.map(Body::new)).await) }

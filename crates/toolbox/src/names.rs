@@ -4,7 +4,7 @@
 use meshling_mcp_relay::names::{LONGEST, cleaned, is_valid};
 use sha2::{Digest, Sha256};
 
-use crate::{Group, agent_tool::ASK, group::Kind};
+use crate::{Group, agent_tool::ASK, group::Kind, model_tools::without_underscore};
 
 const HASH: usize = 8;
 /// How much of a prefix is kept, however long the tool's own name.
@@ -34,6 +34,24 @@ impl Group {
             Naming::SwarmdServer(server) => format!("{}_{tool}", server.namespace()),
             #[cfg(feature = "swarmd")]
             Naming::SwarmdAgent { name, .. } => cleaned(name, usize::MAX),
+        }
+    }
+
+    /// Whether it must be asked for its tools, and one of them could be called `name`.
+    pub(crate) fn may_list(&self, name: &str) -> bool {
+        match (&self.kind, &self.naming) {
+            (Kind::Mcp(_), Naming::Under(prefix)) => {
+                let is_under = |name: &str| {
+                    name.starts_with(&self.plain_name("")) || is_distinct_name_under(prefix, name)
+                };
+                is_under(name) || is_under(without_underscore(name))
+            }
+            #[cfg(feature = "swarmd")]
+            (Kind::Mcp(_), Naming::SwarmdServer(server)) => {
+                let id = server.mcp_server_id.to_string();
+                name.starts_with(&self.plain_name("")) || name.contains(&id[..HASH])
+            }
+            _ => false,
         }
     }
 
@@ -95,6 +113,14 @@ impl Group {
             }
         }
     }
+}
+
+/// Whether `name` is the start of `prefix`, cleaned, and then a hash.
+fn is_distinct_name_under(prefix: &str, name: &str) -> bool {
+    let head = name.split_once("__").map_or("", |(head, _)| head);
+    let Some((stem, hash)) = head.rsplit_once('_') else { return false };
+    let uniform = |text: &str| cleaned(text, usize::MAX).replace('-', "_");
+    hash.len() == HASH && uniform(prefix).starts_with(&uniform(stem))
 }
 
 fn hash(text: &str) -> String {

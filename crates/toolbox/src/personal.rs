@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Error, Group,
+    Error, Failure, Group,
     catalog::Contents,
-    compose::{Offering, Stock},
+    compose::{Listings, Offering},
     engine::{Engine, Published},
     group::{Listed, Live},
 };
@@ -42,6 +42,23 @@ impl Views {
         self.0.lock().clear();
     }
 
+    /// Waits for the user's own session with a server that may have the tool, however slow its
+    /// start. A listing would give up on it at the deadline.
+    pub(crate) async fn start_servers_for(&self, user: &Arc<str>, name: &str, common: &Published) {
+        let kept = self.0.lock().peek(user).map(|view| view.contents.clone());
+        if kept.as_ref().is_some_and(|contents| contents.get(name).is_some()) {
+            return;
+        }
+        let own = common.unlisted(name).filter(|server| server.live.group.is_personal);
+        let started = join_all(own.map(|server| server.live.start_for(user))).await;
+        let was_late = |failure: &Failure| matches!(failure.error, Error::Late(_));
+        if !started.is_empty()
+            && kept.is_some_and(|contents| contents.failures.iter().any(was_late))
+        {
+            self.0.lock().pop(user);
+        }
+    }
+
     pub(crate) async fn of(
         &self,
         user: &Arc<str>,
@@ -49,7 +66,7 @@ impl Views {
         common: Published,
     ) -> Arc<Contents> {
         let is_personal = |offering: &Offering| offering.live.group.is_personal;
-        if !common.stock.offerings.iter().any(is_personal) {
+        if !common.listings.offerings.iter().any(is_personal) {
             return common.contents;
         }
         let (kept, now) = (self.0.lock().get(user).cloned(), Instant::now());
@@ -61,8 +78,8 @@ impl Views {
             return view.contents.clone();
         }
 
-        let mut stock = Stock::clone(&common.stock);
-        let own = stock.offerings.iter_mut().filter(|offering| is_personal(offering)).map(
+        let mut listings = Listings::clone(&common.listings);
+        let own = listings.offerings.iter_mut().filter(|offering| is_personal(offering)).map(
             |offering| async {
                 let common = &offering.live.group;
                 let is_same = |own: &Group| own.label == common.label && own.stamp == common.stamp;
@@ -83,7 +100,7 @@ impl Views {
             },
         );
         let own = join_all(own).await;
-        let contents = engine.rules.compose(stock).await;
+        let contents = engine.rules.compose(listings).await;
         self.0
             .lock()
             .put(user.clone(), View { base: common.contents, contents: contents.clone(), own });

@@ -2,17 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use meshling_carrier::BoxError;
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Error};
+use crate::{Entry, Error, digest};
 
 const VERSION: u32 = 1;
+const LOCK_LIMIT: Duration = Duration::from_secs(5);
+const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// The file is read for each use, so an approval by another process counts.
 #[derive(Clone, Debug)]
@@ -38,7 +41,12 @@ impl Pins {
             let is_changed = |entry: &&Entry| {
                 let digest = entry.digest();
                 let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
-                *group.entry(entry.own_name().into()).or_insert_with(|| digest.clone()) != digest
+                let pin = group.entry(entry.own_name().into()).or_insert_with(|| digest.clone());
+                if *pin != digest && *pin == hex::encode(digest::with_rounded_doubles(entry.tool()))
+                {
+                    pin.clone_from(&digest);
+                }
+                *pin != digest
             };
             entries.filter(is_changed).cloned().collect()
         })
@@ -56,7 +64,7 @@ impl Pins {
             // Programs that reach one file by different links must take the same lock.
             let target = fs::canonicalize(&self.0).unwrap_or_else(|_| self.0.clone());
             let lock = File::create(target.with_added_extension("lock"))?;
-            lock.lock()?;
+            wait_for(&lock)?;
             let before = read(&self.0)?;
             let mut pins = before.clone();
             let outcome = change(&mut pins);
@@ -69,6 +77,24 @@ impl Pins {
             path: self.0.clone(),
             reason: error.to_string(),
         })
+    }
+}
+
+/// A process that has been stopped may hold the lock for good.
+fn wait_for(lock: &File) -> Result<(), BoxError> {
+    let since = Instant::now();
+    loop {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_LIMIT => {
+                std::thread::sleep(LOCK_RETRY)
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(
+                    format!("another process has held their lock for over {LOCK_LIMIT:?}").into()
+                );
+            }
+            locked => return Ok(locked?),
+        }
     }
 }
 

@@ -2,13 +2,14 @@ use std::{fmt, sync::Arc};
 
 use futures::future::join_all;
 use meshling_carrier::{CarrierError, Outcome};
+use meshling_mcp_relay::{self as mcp, Json};
 use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     Builder, Call, Catalog, Entry, Error, Models, Source,
-    compose::Rules,
-    engine::{Engine, Timing},
+    compose::{Offering, Rules},
+    engine::{Engine, Published, Timing},
     personal::{self, Views},
 };
 
@@ -16,7 +17,8 @@ use crate::{
 /// sources when the last clone is dropped.
 ///
 /// It is also an MCP server: see [`serve_stdio`](Self::serve_stdio) and [`serve_http`](Self::serve_http),
-/// or use it as any other [`rmcp::ServerHandler`].
+/// which change nothing on the way. As an [`rmcp::ServerHandler`], it passes on what rmcp's types can
+/// hold, and other content as text.
 #[derive(Clone)]
 pub struct Toolbox {
     shared: Arc<Shared>,
@@ -27,6 +29,7 @@ struct Shared {
     engine: Arc<Engine>,
     views: Views,
     models: Models,
+    message_limit: usize,
     _tasks: JoinSet<()>,
 }
 
@@ -48,11 +51,10 @@ impl Toolbox {
         Catalog { contents, user: self.user.clone() }
     }
 
-    /// Prepares a call, as [`Catalog::call`] does. Unless the tool takes the user's own login, it
-    /// waits for no source but the tool's own.
+    /// Prepares a call, as [`Catalog::call`] does. It waits for the tool's own server to start, even
+    /// past the deadline. Unless the tool takes the user's own login, it waits for no other.
     pub fn call(&self, name: &str, arguments: impl Serialize) -> Call {
-        let (toolbox, name) = (self.clone(), name.to_owned());
-        Call::new(Box::pin(async move { toolbox.find(&name).await }), self.user.clone(), arguments)
+        self.call_with(name, Json::arguments(arguments))
     }
 
     /// Waits until the tools differ from those of `since`.
@@ -106,23 +108,59 @@ impl Toolbox {
         join_all(self.shared.engine.sources.iter().map(|followed| followed.source.close())).await;
     }
 
-    async fn find(&self, name: &str) -> Result<Entry, Error> {
-        let common = self
-            .shared
-            .engine
-            .published_when(|now| now.is_whole() || now.contents.entries.contains_key(name))
-            .await;
-        match common.contents.entries.get(name) {
-            Some(entry) => Ok(entry.clone()),
-            None => self.catalog().await.get(name).cloned(),
-        }
+    pub(crate) fn call_with(&self, name: &str, arguments: Result<Json, mcp::Error>) -> Call {
+        let toolbox = self.clone();
+        let name = name.to_owned();
+        Call::new(Box::pin(async move { toolbox.find(&name).await }), self.user.clone(), arguments)
     }
 
-    pub(crate) fn start(sources: Vec<Arc<dyn Source>>, rules: Rules, timing: Timing) -> Self {
+    pub(crate) fn message_limit(&self) -> usize {
+        self.shared.message_limit
+    }
+
+    async fn find(&self, name: &str) -> Result<Entry, Error> {
+        let Shared { engine, views, .. } = &*self.shared;
+        let is_starting = |server: &Offering| matches!(server.failure, Some(Error::Late(_)));
+        let is_settled = |now: &Published| {
+            now.contents.get(name).is_some()
+                || (now.is_whole() && !now.unlisted(name).any(is_starting))
+        };
+        let common = engine.published_when(is_settled).await;
+        if let Some(entry) = common.contents.get(name) {
+            return Ok(entry.clone());
+        }
+        if let Some(user) = &self.user {
+            views.start_servers_for(user, name, &common).await;
+        }
+        self.catalog().await.get(name).cloned().map_err(|unknown| {
+            let failed = common.unlisted(name).find_map(|server| {
+                let cause = server.failure.clone().filter(|cause| !cause.is_denial())?;
+                let group = &server.live.group;
+                (!group.is_personal).then(|| Error::Unavailable {
+                    group: group.label.to_string(),
+                    cause: cause.into(),
+                })
+            });
+            failed.unwrap_or(unknown)
+        })
+    }
+
+    pub(crate) fn start(
+        sources: Vec<Arc<dyn Source>>,
+        rules: Rules,
+        timing: Timing,
+        message_limit: usize,
+    ) -> Self {
         let models = Models::new(sources.clone(), timing.deadline);
         let (engine, _tasks) = Engine::start(sources, rules, timing);
         Self {
-            shared: Arc::new(Shared { engine, views: Views::default(), models, _tasks }),
+            shared: Arc::new(Shared {
+                engine,
+                views: Views::default(),
+                models,
+                message_limit,
+                _tasks,
+            }),
             user: None,
         }
     }

@@ -49,21 +49,21 @@ pub(super) async fn run(url: &str) -> Result<()> {
 
 async fn exercise(connections: &Connections, context: &Value) -> Result<(), Error> {
     let server = connections.mcp(NAME).await?;
-    let own = server
-        .tools()
-        .await?
-        .into_iter()
-        .map(|tool| json!({"name": tool.name, "arguments": sample(&tool)}));
+    let tools = server.tools().await?;
+    let own =
+        tools.iter().map(|tool| json!({"name": tool.name, "arguments": sample(tool, &tools[0])}));
     for call in context["toolCalls"].as_array().cloned().unwrap_or_else(|| own.collect()) {
         server.call(call["name"].as_str().unwrap_or_default(), &call["arguments"]).await?;
     }
     Ok(())
 }
 
-fn sample(tool: &Tool) -> Value {
+/// An argument that is an object gets the schema of the `first` tool, which one scenario wants back.
+fn sample(tool: &Tool, first: &Tool) -> Value {
     let value = |schema: &Value| match schema["type"].as_str() {
         Some("number" | "integer") => json!(1),
         Some("boolean") => json!(true),
+        Some("object") => json!(first.input_schema),
         _ => json!("a"),
     };
     let properties =

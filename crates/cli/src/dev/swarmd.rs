@@ -27,7 +27,7 @@ pub(super) async fn run(output: Output) -> Result<()> {
         "# The stand-in is running, with the agent echo and the MCP server calc granted.\n\
          {exports}# Type here: {OPERATOR_LINES}. Ctrl-C stops it."
     );
-    output.result(&settings.into_iter().collect(), text)?;
+    output.result(&settings.into_iter().collect::<serde_json::Value>(), text)?;
     super::obey(output, stop, async |words| carry_out(&dev, words).await).await
 }
 

@@ -4,6 +4,7 @@
 mod crashes;
 mod publishing;
 mod toolbox;
+mod unchanged;
 #[path = "../../../../testdata/vectors.rs"]
 mod vectors;
 

@@ -1,39 +1,57 @@
 //! Listing and calling a server's tools.
 
 use axum::{
-    Extension, Json,
-    extract::{Path, State},
+    Extension,
+    extract::{Path, Request, State},
     response::{IntoResponse, Response},
 };
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, header};
 use meshling_carrier::excerpt;
 use meshling_credentials as credentials;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use meshling_mcp_relay::{Json, Object};
+use serde_json::json;
 
 use super::{
-    Answer, Here, OWNER, Who,
+    Here, OWNER, Who,
     gate::Detail,
-    problem::{Problem, Sent},
+    problem::{Problem, received, unprocessable},
 };
-use crate::Error;
+use crate::{Error, limits};
 
 const ANY_OWNER: &str = "mcp:invoke:any-owner";
 
-#[derive(Deserialize)]
-pub(super) struct Call {
+struct Call {
     tool: String,
-    arguments: Option<Map<String, Value>>,
+    arguments: Option<Json>,
+}
+
+impl Call {
+    /// What is wrong with a body is said without quoting it, as it may hold a secret.
+    fn read(body: &[u8]) -> Result<Self, Problem> {
+        let json = str::from_utf8(body).ok().and_then(|text| text.parse::<Json>().ok());
+        let mut call = json
+            .and_then(|json| json.to_object())
+            .ok_or_else(|| unprocessable("the body must be a JSON object"))?;
+        let wrong = |member| unprocessable(format!("{member} has the wrong type or value"));
+        let tool = call.get("tool").ok_or_else(|| unprocessable("missing field `tool`"))?;
+        let tool = tool.parse().map_err(|_| wrong("tool"))?;
+        match call.remove("arguments") {
+            Some(arguments) if !arguments.is_object() && !arguments.is_null() => {
+                Err(wrong("arguments"))
+            }
+            arguments => Ok(Self { tool, arguments }),
+        }
+    }
 }
 
 pub(super) async fn tools(
     State(api): Here,
     Extension(caller): Who,
     Path(id): Path<String>,
-) -> Answer {
-    let tools =
-        api.connections.as_user(&caller.id).mcp(&id).await?.tools().await.map_err(problem)?;
-    Ok(Json(json!({"tools": tools})))
+) -> Result<Response, Problem> {
+    let server = api.connections.as_user(&caller.id).mcp(&id).await?;
+    let tools = server.definitions().await.map_err(problem)?;
+    Ok(exactly("tools", tools.iter().map(|tool| tool.json().clone()).collect()))
 }
 
 pub(super) async fn call(
@@ -41,8 +59,10 @@ pub(super) async fn call(
     Extension(caller): Who,
     Path(id): Path<String>,
     headers: HeaderMap,
-    Sent(call): Sent<Call>,
-) -> Response {
+    request: Request,
+) -> Result<Response, Problem> {
+    let limit = limits::message_limit(api.connections.credentials());
+    let call = Call::read(&received(request, limit).await?)?;
     let named = headers
         .get(OWNER)
         .map(|owner| String::from_utf8_lossy(owner.as_bytes()))
@@ -69,14 +89,23 @@ pub(super) async fn call(
         let result = client.call(&call.tool, &call.arguments).await;
         detail["logins"] = json!(*logins.lock());
         let result = result.map_err(problem)?;
-        let whole = json!(result);
-        let content = whole.get("content").cloned().unwrap_or_else(|| json!([]));
-        Ok(Json(
-            json!({"result": {"content": content, "isError": result.is_error(), "structuredContent": whole["structuredContent"]}}),
-        ))
+        let mut whole = result.members().clone().with("isError", json!(result.is_error()));
+        whole.remove("resultType");
+        for (member, absent) in [("content", json!([])), ("structuredContent", json!(null))] {
+            if whole.get(member).is_none_or(Json::is_null) {
+                whole.set(member, absent);
+            }
+        }
+        Ok(exactly("result", whole.into()))
     };
-    let answer: Answer = invoke.await;
-    (Extension(Detail(detail)), answer).into_response()
+    let answer = invoke.await;
+    Ok((Extension(Detail(detail)), answer).into_response())
+}
+
+/// A body of one member, whose JSON is not parsed on the way.
+fn exactly(member: &str, value: Json) -> Response {
+    let body = Json::from(Object::new().with(member, value)).to_string();
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 /// A 404 here would say that the server is unknown, when it is one of its credentials.

@@ -2,6 +2,7 @@
 
 use axum::{
     Json,
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, Query, Request},
     response::{IntoResponse, Response},
 };
@@ -67,9 +68,9 @@ impl From<Error> for Problem {
             Error::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Error::Unauthorized { .. } => (StatusCode::BAD_GATEWAY, "unauthorized"),
             Error::Mcp(mcp::Error::TimedOut { .. }) => (StatusCode::GATEWAY_TIMEOUT, "timed-out"),
-            Error::Mcp(mcp::Error::Arguments(_) | mcp::Error::TooLarge(_)) => {
-                (StatusCode::UNPROCESSABLE_ENTITY, "bad-request")
-            }
+            Error::Mcp(
+                mcp::Error::Arguments(_) | mcp::Error::TooLarge(_) | mcp::Error::OverLimit { .. },
+            ) => (StatusCode::UNPROCESSABLE_ENTITY, "bad-request"),
             _ => (StatusCode::BAD_GATEWAY, "server-failed"),
         };
         let mut problem = Self::new(status, code, &error);
@@ -94,8 +95,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Sent<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let body = Body::new(request.into_body()).received(MAX_MESSAGE).await;
-        let body = body.map_err(|(status, error)| Problem::new(status, "bad-request", error))?;
+        let body = received(request, MAX_MESSAGE).await?;
         let json = serde_json::from_slice::<Value>(&body).ok().filter(Value::is_object);
         serde_path_to_error::deserialize(
             json.ok_or_else(|| unprocessable("the body must be a JSON object"))?,
@@ -111,6 +111,11 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Sent<T> {
     }
 }
 
+pub(super) async fn received(request: Request, limit: usize) -> Result<Bytes, Problem> {
+    let body = Body::new(request.into_body()).received(limit).await;
+    body.map_err(|(status, error)| Problem::new(status, "bad-request", error))
+}
+
 /// A query string.
 pub(super) struct Asked<T>(pub(super) T);
 
@@ -124,6 +129,6 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
     }
 }
 
-fn unprocessable(detail: impl ToString) -> Problem {
+pub(super) fn unprocessable(detail: impl ToString) -> Problem {
     Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "bad-request", detail)
 }

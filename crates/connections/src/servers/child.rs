@@ -3,14 +3,57 @@
 use std::{process::Stdio, time::Duration};
 
 use meshling_credentials::Credentials;
-use meshling_mcp_relay::{self as mcp, Elicitor, Session};
+use meshling_mcp_relay::{self as mcp, Session, SessionBuilder};
 use tokio::{process::Command, time::timeout};
 
 use super::Resolved;
 use crate::Error;
 
-/// All that a child gets of our environment, which may hold other servers' secrets.
+/// What a child gets of our environment, which may hold other servers' secrets. These are the
+/// variables that the official clients pass on.
+#[cfg(not(windows))]
 const INHERITED: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+#[cfg(windows)]
+const INHERITED: [&str; 13] = [
+    "APPDATA",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATH",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "USERNAME",
+    "USERPROFILE",
+];
+/// It gets these too, without which it cannot reach the network from behind a proxy.
+const PROXIES: [&str; 8] = [
+    "ALL_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "all_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+const CERTIFICATES: [&str; 12] = [
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_ENV_PROXY",
+    "NODE_USE_SYSTEM_CA",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "UV_NATIVE_TLS",
+];
 const DOCKER_SETTINGS: [&str; 5] =
     ["DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"];
 const DOCKER_PATIENCE: Duration = Duration::from_secs(10);
@@ -18,7 +61,7 @@ const DOCKER_PATIENCE: Duration = Duration::from_secs(10);
 pub(super) async fn open(
     credentials: &Credentials,
     resolved: Resolved,
-    elicitor: Option<Elicitor>,
+    builder: SessionBuilder,
 ) -> Result<Session, mcp::Error> {
     let words: Vec<_> =
         resolved.server.command.iter().map(|word| credentials.expand(word)).collect();
@@ -36,10 +79,14 @@ pub(super) async fn open(
             .into());
         }
         let mut command = bare(credentials, words.first().map_or("", String::as_str));
+        command.envs(inherited(credentials, PROXIES.iter().chain(&CERTIFICATES)));
         command.args(words.iter().skip(1)).envs(&resolved.values).current_dir(folder);
         command
     };
-    Session::with_child(command, resolved.confidential(), elicitor).await
+    let mut confidential = resolved.confidential();
+    confidential
+        .extend(inherited(credentials, &PROXIES).filter_map(|(_, proxy)| password_in(&proxy)));
+    builder.child(command, confidential).await
 }
 
 async fn sandboxed(
@@ -51,7 +98,7 @@ async fn sandboxed(
     let (server, variables) = (&resolved.server, credentials.variables());
     let docker = || {
         let mut command = bare(credentials, "docker");
-        command.envs(DOCKER_SETTINGS.iter().filter_map(|name| Some((name, variables.get(name)?))));
+        command.envs(inherited(credentials, &DOCKER_SETTINGS));
         command
     };
     let answered = timeout(
@@ -104,8 +151,27 @@ async fn sandboxed(
 
 fn bare(credentials: &Credentials, program: &str) -> Command {
     let mut command = Command::new(program);
+    command.env_clear().envs(inherited(credentials, &INHERITED));
     command
-        .env_clear()
-        .envs(INHERITED.iter().filter_map(|name| Some((name, credentials.variables().get(name)?))));
-    command
+}
+
+/// Those of `names` that are set, with their values.
+fn inherited<'a>(
+    credentials: &'a Credentials,
+    names: impl IntoIterator<Item = &'a &'a str>,
+) -> impl Iterator<Item = (&'a str, String)> {
+    names.into_iter().filter_map(|&name| Some((name, credentials.variables().get(name)?)))
+}
+
+/// A child that cannot reach its proxy may well print the proxy's URL.
+fn password_in(proxy: &str) -> Option<String> {
+    let (user_and_password, _) = proxy.rsplit_once('@')?;
+    let user_and_password =
+        user_and_password.split_once("://").map_or(user_and_password, |(_, rest)| rest);
+    Some(
+        user_and_password
+            .split_once(':')
+            .map_or(user_and_password, |(_, password)| password)
+            .into(),
+    )
 }

@@ -5,10 +5,10 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use meshling_carrier::{Body, CarrierError, Http, Outcome, redacted, urls};
 use meshling_credentials::{Credentials, Secret};
-use meshling_mcp_relay::{self as mcp, Elicitor, Session};
+use meshling_mcp_relay::{self as mcp, Session, SessionBuilder};
 use meshling_oauth::Challenge;
 
 use super::Resolved;
@@ -35,7 +35,7 @@ pub(super) async fn open(
     credentials: &Credentials,
     resolved: Resolved,
     is_refused: Arc<AtomicBool>,
-    elicitor: Option<Elicitor>,
+    builder: SessionBuilder,
 ) -> Result<Session, mcp::Error> {
     let id = resolved.server.id.clone();
     let unusable = |reason: String| Error::unusable(&id, reason).carried();
@@ -77,8 +77,7 @@ pub(super) async fn open(
         confidential,
         is_refused,
     });
-    Session::with_url(tower::service_fn(move |request| link.clone().send(request)), uri, elicitor)
-        .await
+    builder.url(tower::service_fn(move |request| link.clone().send(request)), uri).await
 }
 
 impl Link {
@@ -87,11 +86,14 @@ impl Link {
         mut request: Request<Body>,
     ) -> Result<Response<Body>, CarrierError> {
         let had_session = request.headers().contains_key("mcp-session-id");
+        // A gateway may refuse the stream that a session listens on, and take its calls all the same.
+        let is_listening = request.method() == Method::GET
+            && request.headers().contains_key("mcp-protocol-version");
         for (name, value) in &self.headers {
             request.headers_mut().entry(name).or_insert_with(|| value.clone());
         }
         let response = self.http.send(request).await?;
-        if response.status().is_success() {
+        if response.status().is_success() || is_listening {
             return Ok(response);
         }
         let (status, challenge) = (response.status(), Challenge::of(response.headers()));

@@ -37,7 +37,7 @@ pub(crate) struct Records {
     pub(crate) forgotten: Option<StatusCode>,
     pub(crate) forgets_at_once: bool,
     pub(crate) refuses_every_token: bool,
-    /// The status and the body for `server/discover`.
+    /// The status and the body for a request that names the modern revision.
     pub(crate) probe: Option<(u16, Value)>,
     pub(crate) keys: Value,
 }
@@ -176,8 +176,8 @@ async fn mcp(State(records): Shared, headers: HeaderMap, Json(call): Json<Value>
     };
     let answer = |result| Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result}));
     match (method, records.sessions.get(header("mcp-session-id"))) {
-        ("server/discover", _) => {
-            let (status, mut body) = records.probe.clone().unwrap_or((400, Value::Null));
+        _ if header("mcp-protocol-version") == "2026-07-28" && records.probe.is_some() => {
+            let (status, mut body) = records.probe.clone().unwrap();
             body.get_mut("id").filter(|id| !id.is_null()).into_iter().for_each(|id| *id = call["id"].clone());
             (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
         }

@@ -30,7 +30,7 @@ async fn a_forgotten_session_is_opened_again_once_and_leaves_the_login_alone() {
 }
 
 #[tokio::test]
-async fn every_refusal_of_the_probe_falls_back_but_a_401_goes_to_authorization() {
+async fn every_refusal_of_the_modern_revision_falls_back_but_a_401_goes_to_authorization() {
     let error = |id, code: i64| json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": "no"}});
     let refusals = [
         (200, error(Some(1), -32601)),
@@ -54,10 +54,8 @@ async fn every_refusal_of_the_probe_falls_back_but_a_401_goes_to_authorization()
             },
             "{result:?}"
         );
-        assert_eq!(
-            (office.remote.count("initialize"), office.remote.refreshes()),
-            if is_401 { (0, 1) } else { (1, 0) }
-        );
+        let sessions = office.remote.records.lock().sessions.len();
+        assert_eq!((sessions, office.remote.refreshes()), if is_401 { (0, 1) } else { (1, 0) });
     }
 }
 

@@ -1,138 +1,187 @@
 //! Making sense of the response to one request.
 
+use std::sync::{Arc, atomic::Ordering};
+
+use bytes::Bytes;
 use http::{Response, StatusCode};
 use meshling_carrier::{Body, BodyError, CarrierError, Outcome, excerpt, sse};
-use rmcp::{
-    ErrorData,
-    model::{CustomResult, ErrorCode, JsonRpcMessage, ServerJsonRpcMessage, ServerResult},
-};
-use serde_json::{Value, json};
+use rmcp::model::ErrorCode;
 
-use super::{Call, DISCOVER, INITIALIZE, Link, SESSION_ID};
-use crate::{Error, MAX_MESSAGE};
+use super::{Link, SESSION_ID};
+use crate::{
+    Error, Object,
+    gate::not_ours,
+    message::{
+        Answer, DISCOVER, INITIALIZE, Id, LIST_TOOLS, Message, PING, Received, RpcError, read_body,
+    },
+    revision,
+};
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
 
-pub(crate) async fn acknowledgement(response: Response<Body>) -> Result<(), Error> {
+pub(super) async fn acknowledgement(response: Response<Body>) -> Result<(), Error> {
     let (status, body) = short(response).await;
-    if status.is_success() {
-        Ok(())
-    } else {
-        Err(Error::Status { status: status.as_u16(), text: excerpt(body) })
-    }
+    if status.is_success() { Ok(()) } else { Err(status_error(status, &body)) }
 }
 
 impl Link {
+    /// `None` if the answer is to come on the server's own stream.
     pub(super) async fn read_answer(
-        &self,
-        call: &Call,
+        self: &Arc<Self>,
+        id: &Id,
+        request: &Message,
         response: Response<Body>,
-    ) -> Result<(), Error> {
-        if let Some(id) = response.headers().get(SESSION_ID).filter(|_| call.method == INITIALIZE) {
-            let mut id = id.clone();
-            id.set_sensitive(true);
-            self.session_id.set(id).ok();
+    ) -> Result<Option<Answer>, Error> {
+        let opens = request.method() == Some(INITIALIZE) && response.status().is_success();
+        if let Some(mut session_id) = response.headers().get(SESSION_ID).filter(|_| opens).cloned()
+        {
+            session_id.set_sensitive(true);
+            self.session_id.set(session_id).ok();
         }
-        let json = if !response.status().is_success() {
-            refusal(call, response).await
+        let answer = if !response.status().is_success() {
+            Some(Err(Box::pin(self.read_refusal(id, request, response)).await?))
         } else if sse::is_announced(response.headers()) {
-            return self.read_events(call, response.into_body()).await;
+            Some(Box::pin(self.read_events(id, response.into_body())).await?)
         } else {
-            whole(call, response).await
+            self.read_whole(id, response).await?
         };
-        let json = json.or_else(|error| match error {
-            // Each older server has its own way to turn the probe down.
-            Error::Status { status: 400 | 404..=406 | 415 | 422 | 500 | 501, .. }
-            | Error::BadAnswer(_)
-                if call.method == DISCOVER =>
+        let Some(mut answer) = answer else { return Ok(None) };
+        match (request.method(), &mut answer) {
+            (Some(INITIALIZE), Ok(result)) => {
+                let version = result.read::<String>("protocolVersion");
+                if let Some(version) = version.and_then(|version| version.parse().ok()) {
+                    self.version.set(version).ok();
+                }
+            }
+            (Some(LIST_TOOLS), Ok(page))
+                if request.params().and_then(revision::named_in).is_some() =>
             {
-                Ok(json!({"error": {"code": ErrorCode::METHOD_NOT_FOUND}}))
+                self.mirrors.lock().learn(page);
             }
-            error => Err(error),
-        })?;
-        self.deliver(self.answer(call, json)?).await
-    }
-
-    pub(super) fn answer(
-        &self,
-        call: &Call,
-        mut json: Value,
-    ) -> Result<ServerJsonRpcMessage, Error> {
-        let error = &json["error"];
-        if !error.is_null() {
-            let code = error["code"].as_i64().and_then(|code| code.try_into().ok());
-            let message =
-                error["message"].as_str().or(error.as_str()).unwrap_or_default().to_owned();
-            let error = ErrorData::new(
-                code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode),
-                message,
-                error.get("data").cloned(),
-            );
-            return Ok(JsonRpcMessage::error(crate::gate::not_ours(error), Some(call.id.clone())));
-        }
-        let result = json.get_mut("result").map(Value::take);
-        let mut result = result
-            .ok_or_else(|| Error::BadAnswer("it has neither a result nor an error".into()))?;
-        match &*call.method {
-            INITIALIZE => {
-                let version =
-                    result["protocolVersion"].as_str().and_then(|version| version.parse().ok());
-                version.map(|version| self.version.set(version));
-            }
-            // A server that answers anything with an empty result is an older one too.
-            DISCOVER if !result["supportedVersions"].is_array() => {
-                return self.answer(call, json!({"error": {"code": ErrorCode::METHOD_NOT_FOUND}}));
-            }
-            "tools/list" if self.version.get().is_none() => self.mirrors.lock().learn(&mut result),
             _ => {}
         }
-        let result = match call.is_raw {
-            true => ServerResult::CustomResult(CustomResult(result)),
-            false => serde_json::from_value(result)
-                .map_err(|error| Error::BadAnswer(error.to_string()))?,
+        Ok(Some(answer.map_err(not_ours)))
+    }
+
+    async fn read_whole(&self, id: &Id, response: Response<Body>) -> Result<Option<Answer>, Error> {
+        let status = response.status();
+        let body = response.into_body().bytes(self.limit()).await.map_err(broken)?;
+        if status == StatusCode::ACCEPTED && self.is_listening.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let mut answer = Err(Error::BadAnswer("it has another request's id".into()));
+        for received in read_body(body.into()) {
+            match sort(id, received) {
+                Sorted::Ours(ours) => answer = ours,
+                Sorted::Other(Err(malformed)) if answer.is_err() => {
+                    answer = Err(Error::BadAnswer(format!("it {}", malformed.fault)));
+                }
+                Sorted::Other(other) => self.deliver(other).await,
+            }
+        }
+        answer.map(Some)
+    }
+
+    /// A JSON-RPC error may come with status 400, or with 404 for an unknown method. Any other
+    /// status says more than its body can.
+    async fn read_refusal(
+        &self,
+        id: &Id,
+        request: &Message,
+        response: Response<Body>,
+    ) -> Result<RpcError, Error> {
+        let (status, body) = short(response).await;
+        let error = match read_body(body.to_vec()).pop() {
+            Some(Ok(Message::Response { id: named, answer: Err(error) }))
+                if memchr::memmem::find(&body, b"jsonrpc").is_some() =>
+            {
+                Some((named.is_some_and(|named| is_same(&named, id)), error))
+            }
+            _ => None,
         };
-        Ok(JsonRpcMessage::response(result, call.id.clone()))
+        let is_unknown_method = error.as_ref().is_some_and(|(is_ours, error)| {
+            *is_ours && error.code() == ErrorCode::METHOD_NOT_FOUND
+        });
+        let has_session = self.session_id.get().is_some();
+        let is_forgotten = match status {
+            StatusCode::NOT_FOUND | StatusCode::GONE => has_session && !is_unknown_method,
+            StatusCode::BAD_REQUEST => has_session && self.refuses_a_ping().await,
+            _ => false,
+        };
+        if is_forgotten {
+            self.forgotten.cancel();
+            return Err(Error::Closed);
+        }
+        let is_opening = request.method() == Some(INITIALIZE);
+        let is_about_request = error.as_ref().is_some_and(|(is_ours, error)| {
+            *is_ours && error.code() != ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
+        });
+        if status == StatusCode::BAD_REQUEST && !has_session && !is_about_request {
+            self.expect_another_revision(request);
+        }
+        match (status, error) {
+            (StatusCode::NOT_FOUND, Some((_, error))) if is_unknown_method => Ok(error),
+            (StatusCode::BAD_REQUEST, Some((is_ours, error))) if is_ours || !is_opening => {
+                Ok(error)
+            }
+            _ => Err(status_error(status, &body)),
+        }
     }
 
-    pub(super) async fn deliver(&self, message: ServerJsonRpcMessage) -> Result<(), Error> {
-        self.incoming
-            .send(message)
-            .await
-            .map_err(|_| broken(BodyError::Cut("the session was closed".into())))
+    /// Many servers say 400, not 404, for a session that they have forgotten, each in its own words.
+    /// A request that cannot be at fault tells that from a bad request.
+    async fn refuses_a_ping(&self) -> bool {
+        let id = Id::from(u64::from(u32::MAX));
+        let ping = self.send_http(self.post(&Message::request(id, PING, Object::new()))).await;
+        let Ok(response) = ping else { return false };
+        if !matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) {
+            return false;
+        }
+        let lacks_ping = |received: Received| {
+            matches!(received, Ok(Message::Response { answer: Err(error), .. })
+                if error.code() == ErrorCode::METHOD_NOT_FOUND)
+        };
+        !read_body(short(response).await.1.into()).into_iter().any(lacks_ping)
+    }
+
+    /// A server with no sessions may have been replaced by one of another revision. Opening again
+    /// costs little, and finds out.
+    fn expect_another_revision(&self, request: &Message) {
+        if !matches!(request.method(), Some(INITIALIZE | DISCOVER)) {
+            self.forgotten.cancel();
+        }
     }
 }
 
-async fn whole(call: &Call, response: Response<Body>) -> Result<Value, Error> {
-    let json = parse(&response.into_body().bytes(MAX_MESSAGE).await.map_err(broken)?)?;
-    if answers(call, &json) {
-        Ok(json)
-    } else {
-        Err(Error::BadAnswer("it has another request's id".into()))
+pub(super) enum Sorted {
+    /// The answer to the request that this response belongs to.
+    Ours(Result<Answer, Error>),
+    Other(Received),
+}
+
+/// An error with no ID is about the one request that its response belongs to.
+pub(super) fn sort(id: &Id, received: Received) -> Sorted {
+    match received {
+        Ok(Message::Response { id: Some(named), answer }) if is_same(&named, id) => {
+            Sorted::Ours(Ok(answer))
+        }
+        Ok(Message::Response { id: None, answer: Err(error) }) => Sorted::Ours(Ok(Err(error))),
+        Err(malformed) if malformed.answers.as_ref().is_some_and(|named| is_same(named, id)) => {
+            Sorted::Ours(Err(Error::BadAnswer(format!("it {}", malformed.fault))))
+        }
+        other => Sorted::Other(other),
     }
 }
 
-/// A JSON-RPC error may come with status 400. Any other status says more than its body can.
-async fn refusal(call: &Call, response: Response<Body>) -> Result<Value, Error> {
-    let (status, body) = short(response).await;
-    let is_rpc = |json: &Value| json["jsonrpc"].is_string() && json["error"].is_object();
-    let json = parse(&body).ok().filter(|json| {
-        status == StatusCode::BAD_REQUEST && is_rpc(json) && call.method != INITIALIZE
-    });
-    json.ok_or_else(|| Error::Status { status: status.as_u16(), text: excerpt(body) })
+fn is_same(one: &Id, other: &Id) -> bool {
+    one == other || one.number().is_some_and(|number| other.number() == Some(number))
 }
 
-/// An error with no id is about the one request that its response belongs to.
-pub(super) fn answers(call: &Call, json: &Value) -> bool {
-    let is_ours = json["id"] == call.id.clone().into_json_value();
-    json["method"].is_null() && (is_ours || (json["id"].is_null() && !json["error"].is_null()))
+fn status_error(status: StatusCode, body: &[u8]) -> Error {
+    Error::Status { status: status.as_u16(), text: excerpt(body) }
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| Error::BadAnswer(format!("it is not JSON: {error}")))
-}
-
-async fn short(response: Response<Body>) -> (StatusCode, bytes::Bytes) {
+async fn short(response: Response<Body>) -> (StatusCode, Bytes) {
     (response.status(), response.into_body().bytes(MAX_ERROR_BODY).await.unwrap_or_default())
 }
 

@@ -4,9 +4,14 @@ use std::collections::HashMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::PROTOCOL_VERSION;
+use crate::{
+    Json, Object,
+    message::{CALL, Message},
+    revision::META_VERSION,
+};
 
 const ANNOTATION: &str = "x-mcp-header";
 
@@ -18,47 +23,73 @@ type Mirror = (HeaderName, Vec<String>);
 
 impl Mirrors {
     /// Notes what a page of tools asks for, and takes out each tool that asks for the impossible.
-    pub(super) fn learn(&mut self, page: &mut Value) {
-        let Some(tools) = page.get_mut("tools").and_then(Value::as_array_mut) else { return };
-        tools.retain(|tool| {
-            let (name, mut mirrors) = (tool["name"].as_str().unwrap_or_default(), Vec::new());
-            let is_valid = collect(&tool["inputSchema"], &mut Vec::new(), &mut mirrors).is_some();
-            self.0.remove(name);
-            if !is_valid {
-                tracing::warn!(tool = name, "left out a tool with an invalid {ANNOTATION}");
-            } else if !mirrors.is_empty() {
-                self.0.insert(name.into(), mirrors);
-            }
-            is_valid
-        });
+    pub(super) fn learn(&mut self, page: &mut Object) {
+        let Some(mut tools) = page.get("tools").and_then(Json::to_items) else { return };
+        let listed = tools.len();
+        tools.retain(|tool| tool.to_object().is_none_or(|tool| self.learn_tool(&tool)));
+        if tools.len() < listed {
+            page.set("tools", Json::from_iter(tools));
+        }
+    }
+
+    /// Returns whether the tool is valid.
+    fn learn_tool(&mut self, tool: &Object) -> bool {
+        let name: String = tool.read("name").unwrap_or_default();
+        self.0.remove(&name);
+        let schema = tool.get("inputSchema").filter(|schema| schema.as_str().contains(ANNOTATION));
+        let Some(schema) = schema.and_then(|schema| schema.parse().ok()) else { return true };
+        let mut mirrors = Vec::new();
+        let is_valid = collect(&schema, &mut Vec::new(), &mut mirrors).is_some();
+        if is_valid {
+            self.0.insert(name, mirrors);
+        } else {
+            tracing::warn!(tool = name, "left out a tool with an invalid {ANNOTATION}");
+        }
+        is_valid
     }
 
     /// None for a message of an older revision, which names no version.
-    pub(super) fn headers(&self, message: &Value) -> HeaderMap {
-        let params = &message["params"];
-        let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
-        let (subject, mirrors) = match message["method"].as_str() {
-            _ if version.is_null() => return HeaderMap::new(),
-            Some("tools/call") => {
-                (&params["name"], params["name"].as_str().and_then(|name| self.0.get(name)))
-            }
-            Some("prompts/get") => (&params["name"], None),
-            _ => (&params["uri"], None),
+    pub(super) fn headers(&self, message: &Message) -> HeaderMap {
+        let (Some(method), Some(params)) = (message.method(), message.params()) else {
+            return HeaderMap::new();
         };
-        let named = HeaderName::from_static;
-        let standard = [
-            (PROTOCOL_VERSION, version),
-            (named("mcp-method"), &message["method"]),
-            (named("mcp-name"), subject),
-        ];
-        let arguments = mirrors.into_iter().flatten().map(|(header, path)| {
-            (header.clone(), path.iter().fold(&params["arguments"], |value, name| &value[name]))
-        });
-        standard
-            .into_iter()
-            .chain(arguments)
-            .filter_map(|(header, value)| Some((header, encoded(value)?)))
-            .collect()
+        let mut headers: HeaderMap = standard(method, params).collect();
+        let tool = params.read::<String>("name").filter(|_| method == CALL && !headers.is_empty());
+        for (header, path) in tool.and_then(|tool| self.0.get(&tool)).into_iter().flatten() {
+            let arguments = params.get("arguments").cloned();
+            let value = path.iter().fold(arguments, |json, name| json?.to_object()?.remove(name));
+            headers.extend(value.as_ref().and_then(encoded).map(|value| (header.clone(), value)));
+        }
+        headers
+    }
+}
+
+/// The headers that every modern request has, and no older one.
+pub(crate) fn standard(
+    method: &str,
+    params: &Object,
+) -> impl Iterator<Item = (HeaderName, HeaderValue)> + use<> {
+    let version = params.object("_meta").and_then(|mut meta| meta.remove(META_VERSION));
+    let values = version.map(|version| {
+        let subject = match method {
+            CALL | "prompts/get" => params.get("name"),
+            _ => params.get("uri"),
+        };
+        [
+            (PROTOCOL_VERSION, encoded(&version)),
+            (HeaderName::from_static("mcp-method"), encoded(&json!(method).into())),
+            (HeaderName::from_static("mcp-name"), subject.and_then(encoded)),
+        ]
+    });
+    values.into_iter().flatten().filter_map(|(header, value)| Some((header, value?)))
+}
+
+/// The text of a header, which may have come in base64.
+pub(crate) fn decoded(value: &HeaderValue) -> Option<Vec<u8>> {
+    let text = value.as_bytes().trim_ascii();
+    match text.strip_prefix(b"=?base64?").and_then(|rest| rest.strip_suffix(b"?=")) {
+        Some(wrapped) => STANDARD.decode(wrapped).ok(),
+        None => Some(text.to_vec()),
     }
 }
 
@@ -81,9 +112,9 @@ fn collect(schema: &Value, path: &mut Vec<String>, mirrors: &mut Vec<Mirror>) ->
 }
 
 /// Text that a header could not carry unchanged goes in base64.
-fn encoded(value: &Value) -> Option<HeaderValue> {
-    let text = match value {
-        Value::String(text) => text.clone(),
+fn encoded(value: &Json) -> Option<HeaderValue> {
+    let text = match value.parse().ok()? {
+        Value::String(text) => text,
         Value::Bool(_) | Value::Number(_) => value.to_string(),
         _ => return None,
     };

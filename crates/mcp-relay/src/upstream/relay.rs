@@ -1,7 +1,8 @@
 //! One caller's session with an upstream server.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,27 +10,24 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, future::join};
 use http::HeaderMap;
-use meshling_carrier::CarrierError;
 use parking_lot::Mutex;
 use rmcp::{
     ErrorData,
-    model::{DiscoverRequestMethod, Extensions, RequestId},
+    model::{ErrorCode, Extensions},
 };
-use serde_json::json;
 use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
-    time::{sleep, timeout},
+    sync::{Notify, OwnedSemaphorePermit, watch},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{Place, Seats, Upstream};
 use crate::{
-    FramedTransport, Gate, Refusal,
-    envelope::Envelope,
-    framed::Outgoing,
-    gate::{STOPPED, not_ours},
+    Error, FramedTransport, Gate, Refusal, Step,
+    gate::not_ours,
+    message::{DISCOVER, Id, Message, RpcError},
+    transport::{Incoming, Sender},
 };
 
 /// A server that does not take a message in this time is stuck.
@@ -38,18 +36,22 @@ const WRITE_PATIENCE: Duration = Duration::from_mins(1);
 const RESTING: Duration = Duration::from_secs(2);
 const IDLE_LIMIT: Duration = Duration::from_mins(15);
 const GOODBYE: Duration = Duration::from_secs(5);
-
-type Frames = BoxStream<'static, Result<Bytes, CarrierError>>;
+/// A server may go on with a cancelled request, and need not say when it stops. The request counts
+/// toward its caller's limits until it is answered, or for this long.
+const CANCELLED_WORK: Duration = Duration::from_secs(30);
 
 struct Relay<'a, G: Gate> {
     upstream: &'a Upstream,
     own_seats: Arc<Seats>,
     gate: G,
     has_spoken: AtomicBool,
-    to_caller: Outgoing,
-    unanswered: Mutex<HashMap<RequestId, G::Pass>>,
+    to_caller: Sender,
+    unanswered: Mutex<HashMap<Id, G::Pass>>,
+    /// Oldest first, each with the time when it stops counting.
+    cancelled: Mutex<VecDeque<(Id, G::Pass, Instant)>>,
+    on_cancel: Notify,
     /// Changes with each of the caller's messages, and each answer.
-    stirred: watch::Sender<()>,
+    activity: watch::Sender<()>,
 }
 
 pub(super) async fn run(
@@ -58,24 +60,31 @@ pub(super) async fn run(
     gate: impl Gate,
     described: &HeaderMap,
 ) {
-    let (to_caller, mut from_caller) = caller.into_halves();
-    let (unanswered, stirred, has_spoken) = Default::default();
-    let own_seats = upstream.seats_of(described);
-    let relay = Relay { upstream, own_seats, gate, to_caller, unanswered, stirred, has_spoken };
+    let mut from_caller = caller.incoming;
+    let relay = Relay {
+        upstream,
+        own_seats: upstream.seats_of(described),
+        gate,
+        has_spoken: AtomicBool::new(false),
+        to_caller: caller.sender,
+        unanswered: Mutex::default(),
+        cancelled: Mutex::default(),
+        on_cancel: Notify::new(),
+        activity: watch::Sender::default(),
+    };
     match relay.open(described).await {
-        Ok((_seats, server)) => {
-            let (to_server, from_server) = server.into_halves();
+        Ok((_seats, mut server)) => {
             let has_failed = tokio::select! {
-                _ = relay.pass_requests(&mut from_caller, &to_server) => !relay.unanswered.lock().is_empty(),
-                _ = relay.pass_answers(from_server) => true,
+                _ = relay.pass_requests(&mut from_caller, &server.sender) => !relay.unanswered.lock().is_empty(),
+                _ = relay.pass_answers(&mut server.incoming, &server.sender) => true,
                 () = relay.outstayed() => false,
+                never = relay.expire_cancelled() => match never {},
             };
             if has_failed && !relay.has_spoken.load(Ordering::Relaxed) {
                 upstream.has_worked.store(false, Ordering::Relaxed);
             }
-            timeout(GOODBYE, futures::future::join(to_server(None), (relay.to_caller)(None)))
-                .await
-                .ok();
+            let closing = join(server.sender.outgoing.close(), relay.to_caller.outgoing.close());
+            timeout(GOODBYE, closing).await.ok();
         }
         Err(refusal) => drop(timeout(GOODBYE, relay.turn_away(&mut from_caller, refusal)).await),
     }
@@ -98,87 +107,155 @@ impl<G: Gate> Relay<'_, G> {
         Ok((seats, server))
     }
 
-    async fn turn_away(&self, from_caller: &mut Frames, refusal: Refusal) -> Option<()> {
-        while let Some(frame) = from_caller.next().await {
-            self.refuse(Envelope::read(&frame.ok()?)?.id, refusal.clone().into()).await?;
+    async fn turn_away(&self, from_caller: &mut Incoming, refusal: Refusal) -> Option<()> {
+        while let Some(received) = from_caller.next().await {
+            if let Ok(message) = received.ok()? {
+                self.refuse(&message, ErrorData::from(refusal.clone()).into()).await?;
+            }
         }
         Some(())
     }
 
     /// In order, so that a cancellation cannot overtake its request.
-    async fn pass_requests(&self, from_caller: &mut Frames, to_server: &Outgoing) -> Option<()> {
+    async fn pass_requests(&self, from_caller: &mut Incoming, to_server: &Sender) -> Option<()> {
         loop {
-            let frame = from_caller.next().await?.ok()?;
-            let message = Envelope::read(&frame)?;
-            match self.admit(&message).await {
-                Ok(()) => {
-                    self.stirred.send_replace(());
-                    timeout(WRITE_PATIENCE, to_server(Some(message.to_frame())))
-                        .await
-                        .ok()?
-                        .ok()?;
+            let message = match from_caller.next().await?.ok()? {
+                Ok(message) => message,
+                Err(malformed) => match malformed.substitute() {
+                    Some(error) => error,
+                    None => {
+                        self.to_caller.send(&malformed.refusal()).await.ok()?;
+                        continue;
+                    }
+                },
+            };
+            if let Err(error) = self.admit(&message).await {
+                self.refuse(&message, error).await?;
+                continue;
+            }
+            self.activity.send_replace(());
+            let Err(error) = timeout(WRITE_PATIENCE, to_server.send(&message)).await.ok()? else {
+                continue;
+            };
+            if let Message::Request { id, .. } = &message {
+                self.unanswered.lock().remove(id);
+            }
+            match error {
+                Error::TooLarge(_) | Error::OverLimit { .. } => {
+                    self.refuse(&message, RpcError::new(ErrorCode::INVALID_REQUEST, error)).await?;
                 }
-                Err(error) => self.refuse(message.method.and(message.id), error).await?,
+                // The server has gone without reading it, so it is safe to send elsewhere.
+                Error::Closed => {
+                    self.refuse(&message, ErrorData::from(Refusal::Stopped).into()).await?;
+                }
+                _ => return None,
             }
         }
     }
 
-    async fn admit(&self, message: &Envelope<'_>) -> Result<(), ErrorData> {
-        match (message.method.as_deref(), &message.id) {
-            (Some("server/discover"), _) => {
-                return Err(ErrorData::method_not_found::<DiscoverRequestMethod>());
+    async fn admit(&self, message: &Message) -> Result<(), RpcError> {
+        let invalid = |text| Err(RpcError::new(ErrorCode::INVALID_REQUEST, text));
+        match message {
+            _ if message.method() == Some(DISCOVER) => {
+                return Err(RpcError::method_not_found(DISCOVER));
             }
-            (Some(method), None) if !method.starts_with("notifications/") => {
-                return Err(ErrorData::invalid_request("a request needs an id", None));
+            Message::Notification { method, .. } if !method.starts_with("notifications/") => {
+                return invalid("a request needs an id");
             }
-            (Some(_), Some(id)) if self.unanswered.lock().contains_key(id) => {
-                return Err(ErrorData::invalid_request("that id is in use", None));
+            Message::Request { id, .. } if self.unanswered.lock().contains_key(id) => {
+                return invalid("that id is in use");
             }
             _ => {}
         }
         // Stopping one's own call needs no grant.
-        if message.cancelled().is_some_and(|id| self.unanswered.lock().remove(&id).is_some()) {
+        let stopped = message.cancelled().and_then(|id| self.unanswered.lock().remove_entry(&id));
+        if let Some((id, pass)) = stopped {
+            self.cancelled.lock().push_back((id, pass, Instant::now() + CANCELLED_WORK));
+            self.on_cancel.notify_one();
             return Ok(());
         }
-        let tool = message.tool()?;
-        let pass = self.gate.admit(message.step(tool.as_deref()), &mut Extensions::new()).await?;
-        if let (Some(_), Some(id)) = (&message.method, &message.id) {
+        let tool = Step::tool_of(message)?;
+        let admitted =
+            self.gate.admit(Step::of(message, tool.as_deref()), &mut Extensions::new()).await;
+        let pass = admitted.map_err(ErrorData::from)?;
+        if let Message::Request { id, .. } = message {
             self.unanswered.lock().insert(id.clone(), pass);
         }
         Ok(())
     }
 
-    async fn pass_answers(&self, mut from_server: Frames) -> Option<()> {
-        while let Some(Ok(frame)) = from_server.next().await {
+    async fn pass_answers(&self, from_server: &mut Incoming, to_server: &Sender) -> Option<()> {
+        loop {
+            let received = match from_server.next().await {
+                Some(Ok(received)) => received,
+                Some(Err(cause)) => break tracing::warn!(%cause, "the MCP server ended a session"),
+                None => break tracing::warn!("the MCP server ended a session"),
+            };
             self.has_spoken.store(true, Ordering::Relaxed);
-            let answer = Envelope::read(&frame).filter(|message| message.method.is_none());
-            let (answered, code) =
-                answer.map_or((None, None), |answer| (answer.id.clone(), answer.error_code()));
+            let message = match received {
+                Ok(message) => message,
+                Err(malformed) if malformed.request.is_some() => {
+                    to_server.send(&malformed.refusal()).await.ok();
+                    continue;
+                }
+                Err(malformed) => match malformed.substitute() {
+                    Some(error) => error,
+                    None => continue,
+                },
+            };
+            let Message::Response { id: Some(id), mut answer } = message else {
+                if let Err(Error::Interrupted(_) | Error::Closed) =
+                    self.to_caller.send(&message).await
+                {
+                    return None;
+                }
+                continue;
+            };
             // Before the caller can know that the id is free again.
-            let _pass =
-                answered.as_ref().and_then(|id| self.unanswered.lock().remove(id)).inspect(|_| {
-                    self.stirred.send_replace(());
-                });
-            if code == Some(STOPPED) && matches!(self.upstream.place, Place::Command(_)) {
-                self.refuse(answered, not_ours(Refusal::Stopped.into())).await?;
-            } else {
-                (self.to_caller)(Some(frame)).await.ok()?;
+            let (id, _pass) = self.settle(id);
+            if matches!(self.upstream.place, Place::Command(_)) {
+                answer = answer.map_err(not_ours);
             }
+            self.to_caller.send(&Message::response(id, answer)).await.ok()?;
         }
-        tracing::warn!("the MCP server ended a session");
         None
     }
 
-    /// A message with no id gets no answer.
-    async fn refuse(&self, id: Option<RequestId>, error: ErrorData) -> Option<()> {
-        let Some(id) = id else { return Some(()) };
-        let answer = json!({"jsonrpc": "2.0", "id": id, "error": error});
-        (self.to_caller)(Some(answer.to_string().into())).await.ok()
+    /// Takes an answered request out of the tables. Returns its ID as the caller wrote it, and its pass.
+    fn settle(&self, id: Id) -> (Id, Option<G::Pass>) {
+        let mut unanswered = self.unanswered.lock();
+        let request = unanswered.remove_entry(&id);
+        let request = request.or_else(|| unanswered.remove_entry(&id.number()?.into()));
+        self.activity.send_replace(());
+        match request {
+            Some((id, pass)) => (id, Some(pass)),
+            None => {
+                self.cancelled.lock().retain(|(cancelled, ..)| *cancelled != id);
+                (id, None)
+            }
+        }
+    }
+
+    async fn expire_cancelled(&self) -> Infallible {
+        loop {
+            let oldest = self.cancelled.lock().front().map(|&(_, _, until)| until);
+            match oldest {
+                Some(until) => sleep_until(until).await,
+                None => self.on_cancel.notified().await,
+            }
+            self.cancelled.lock().retain(|&(_, _, until)| Instant::now() < until);
+        }
+    }
+
+    /// Only a request gets an answer.
+    async fn refuse(&self, message: &Message, error: RpcError) -> Option<()> {
+        let Message::Request { id, .. } = message else { return Some(()) };
+        self.to_caller.send(&Message::response(id.clone(), Err(error))).await.ok()
     }
 
     /// Returns once the session has been idle for too long, or its seat is wanted.
     async fn outstayed(&self) {
-        let mut stirred = self.stirred.subscribe();
+        let mut activity = self.activity.subscribe();
         loop {
             let is_idle = self.unanswered.lock().is_empty();
             let idling = async {
@@ -191,7 +268,7 @@ impl<G: Gate> Relay<'_, G> {
             };
             tokio::select! {
                 biased;
-                _ = stirred.changed() => {}
+                _ = activity.changed() => {}
                 () = idling, if is_idle => return,
             }
         }

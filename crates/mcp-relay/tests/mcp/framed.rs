@@ -28,12 +28,16 @@ impl Script {
         serde_json::from_slice(&self.0.next().await.unwrap().unwrap()).unwrap()
     }
 
-    pub(crate) async fn say(&mut self, mut message: Value) {
-        message["jsonrpc"] = "2.0".into();
-        self.0.send(Bytes::from(message.to_string())).await.unwrap();
+    pub(crate) async fn write(&mut self, frame: impl Into<Vec<u8>>) {
+        self.0.send(Bytes::from(frame.into())).await.unwrap();
     }
 
-    async fn reply(&mut self, result: Value) -> Value {
+    pub(crate) async fn say(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.write(message.to_string()).await;
+    }
+
+    pub(crate) async fn reply(&mut self, result: Value) -> Value {
         let request = self.hear().await;
         self.say(json!({"id": request["id"], "result": result})).await;
         request
@@ -57,7 +61,7 @@ async fn each_write_to_a_broken_stream_is_an_error() {
     }
 }
 
-async fn client() -> (Client, Script) {
+pub(crate) async fn client() -> (Client, Script) {
     let (transport, mut server) = Script::pair();
     let info = json!({"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});
     let (session, opening) = tokio::join!(Session::over_frames(transport), server.reply(info));
@@ -69,26 +73,8 @@ async fn client() -> (Client, Script) {
     (Client::new(session.unwrap()), server)
 }
 
-fn text(text: &str) -> Value {
+pub(crate) fn text(text: &str) -> Value {
     json!({"content": [{"type": "text", "text": text}]})
-}
-
-#[tokio::test]
-async fn pages_of_tools_are_followed_and_a_repeated_cursor_is_refused() {
-    let (client, mut server) = client().await;
-    let page = |name, next: Option<&str>| json!({"tools": [{"name": name, "inputSchema": {"type": "object"}}], "nextCursor": next});
-    let (tools, second) = tokio::join!(client.tools(), async {
-        server.reply(page("a", Some("2"))).await;
-        server.reply(page("b", None)).await
-    });
-    assert_eq!(second["params"]["cursor"], "2");
-    assert_eq!(tools.unwrap().iter().map(|tool| &*tool.name).collect::<Vec<_>>(), ["a", "b"]);
-
-    let (tools, _) = tokio::join!(client.tools(), async {
-        server.reply(page("a", Some("2"))).await;
-        server.reply(page("a", Some("2"))).await
-    });
-    assert!(tools.unwrap_err().to_string().contains("repeats a cursor"));
 }
 
 #[tokio::test]

@@ -3,9 +3,11 @@ use std::{
     time::Duration,
 };
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use meshling_mcp_relay::{FramedTransport, Pool, PoolLimits, Seat, Session, rmcp, serve};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::framed::Script;
 
 struct Silent;
 
@@ -59,4 +61,22 @@ async fn only_idle_personal_sessions_make_room_least_recently_used_first() {
     {
         assert_eq!(get(key, seat).await.1, is_new, "{key}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_four_times_its_limit_a_pool_of_busy_sessions_makes_a_caller_wait() {
+    let pool = Pool::new(PoolLimits::of(1));
+    let open = async || {
+        let (near, mut far) = Script::pair();
+        let opening = serde_json::json!({"protocolVersion": "2025-11-25"});
+        let (session, _) = tokio::join!(Session::over_frames(near), far.reply(opening));
+        tokio::spawn(far.0.count());
+        Ok((session?, ()))
+    };
+    let get = |key| pool.get(key, Seat::Personal, |()| true, open);
+    let mut busy = futures::future::try_join_all((0..4).map(get)).await.unwrap();
+    let mut fifth = std::pin::pin!(get(4));
+    tokio::time::timeout(Duration::from_mins(1), &mut fifth).await.unwrap_err();
+    busy.pop();
+    fifth.await.unwrap();
 }

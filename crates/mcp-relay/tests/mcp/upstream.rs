@@ -4,8 +4,11 @@
 use std::{process::Command, sync::Arc};
 
 use futures::{SinkExt, StreamExt};
-use meshling_mcp_relay::{Functions, Upstream, serve};
+use meshling_mcp_relay::{
+    Functions, Gate, Refusal, Step, Upstream, rmcp::model::Extensions, serve,
+};
 use serde_json::json;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::framed::Script;
 
@@ -111,4 +114,41 @@ async fn a_command_inherits_no_variable_that_could_pass_for_a_callers() {
     let upstream = Upstream::command(telling).with_caller_headers(["x-roles".parse().unwrap()]);
     let mut caller = relayed_for(&upstream.into(), "ann");
     assert_eq!(caller.0.next().await.unwrap().unwrap(), r#"{"jsonrpc":"2.0","method":"ann,"}"#);
+}
+
+#[tokio::test]
+async fn a_cancelled_request_counts_until_it_is_answered_or_for_half_a_minute() {
+    struct OneAtATime(Arc<Semaphore>);
+    impl Gate for OneAtATime {
+        type Pass = Option<OwnedSemaphorePermit>;
+        async fn admit(&self, step: Step<'_>, _: &mut Extensions) -> Result<Self::Pass, Refusal> {
+            match step {
+                Step::Aside => Ok(None),
+                _ => self
+                    .0
+                    .clone()
+                    .try_acquire_owned()
+                    .map(Some)
+                    .map_err(|_| Refusal::Busy("one".into())),
+            }
+        }
+    }
+    let (transport, mut caller) = Script::pair();
+    let permits = Arc::new(Semaphore::new(1));
+    let gate = OneAtATime(permits.clone());
+    tokio::spawn(async move { cat().serve(transport, gate, &Default::default()).await });
+    for is_answered in [true, false] {
+        assert_eq!(caller.ask("ping", json!({})).await["method"], "ping");
+        caller.say(json!({"method": "notifications/cancelled", "params": {"requestId": 1}})).await;
+        caller.hear().await;
+        assert_eq!(caller.ask("ping", json!({})).await["error"]["code"], 1429);
+        if is_answered {
+            caller.say(json!({"id": 1, "result": {}})).await;
+            caller.hear().await;
+        }
+    }
+    tokio::time::pause();
+    let since = tokio::time::Instant::now();
+    drop(permits.acquire().await);
+    assert!(since.elapsed().as_secs() <= 30);
 }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::{TryFutureExt, future::BoxFuture};
 use meshling_host::Connection;
-use meshling_mcp_relay::{
-    Carrier, Client, Error as McpError, FramedTransport, MAX_MESSAGE, Session,
-};
+use meshling_mcp_relay::{Carrier, Client, Error as McpError, FramedTransport, Seat, Session};
 use meshling_wire::{
     Service, ServiceType,
     frame::Codec,
@@ -24,9 +22,9 @@ pub(super) enum Target {
     Catalog(&'static str),
 }
 
+/// What allowed a session to be opened.
 #[derive(Clone)]
 pub(super) struct Opened {
-    session: Session,
     connection: Connection,
     vouched: Vouched,
     shown: Token,
@@ -100,8 +98,7 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
     let node = mesh.node();
     node.check_open()?;
     let is_usable = |open: &Opened| {
-        open.session.is_open()
-            && open.connection.is_fit()
+        open.connection.is_fit()
             && open.shown == mesh.token()
             && node.trust.still_holds(&open.vouched)
     };
@@ -117,16 +114,23 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
             });
         let ((token, stream), connection) = introduced.await?;
         let vouched = node.vouch(token, peer.id, service, &mesh.scope).await?;
-        let frames = Framed::new(stream.detecting_resets(), Codec::new(MAX_MESSAGE));
-        Ok(Opened {
-            session: Session::over_frames(FramedTransport::new(frames)).await?,
-            connection,
-            vouched,
-            shown,
-        })
+        let limit = node.tuning.message_limit;
+        let frames = Framed::new(stream.detecting_resets(), Codec::new(limit));
+        let session = Session::over_frames(FramedTransport::new(frames).with_message_limit(limit));
+        Ok((session.await?, Opened { connection, vouched, shown }))
     };
     let key = (peer.id, target.clone(), mesh.scope.required.clone());
-    Ok(mesh.scope.sessions(&node.providers).get(key, is_usable, open).await?.session)
+    let sessions = mesh.scope.sessions(&node.providers);
+    let opened = sessions.get(key, Seat::Personal, is_usable, || open().map_err(as_carrier_error));
+    opened.await.map_err(from_carrier_error)
+}
+
+/// The error that [`as_carrier_error`] was given.
+fn from_carrier_error(error: McpError) -> Error {
+    match &error {
+        McpError::Carrier(carried) => carried.downcast_ref().cloned().unwrap_or(Error::Mcp(error)),
+        _ => Error::Mcp(error),
+    }
 }
 
 fn as_carrier_error(error: Error) -> McpError {

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, future::select};
 use meshling_authz::{Action, Denial, Token};
 use meshling_host::Stream;
 use meshling_identity::PeerId;
-use meshling_mcp_relay::{FramedTransport, Gate, MAX_MESSAGE, Refusal, Step};
+use meshling_mcp_relay::{FramedTransport, Gate, Refusal, Step};
 use meshling_wire::{
     Service,
     frame::{self, Codec},
@@ -59,10 +59,11 @@ impl Node {
             return;
         }
 
-        let frames = Framed::new(stream, Codec::new(MAX_MESSAGE));
+        let limit = self.tuning.message_limit;
+        let frames = Framed::new(stream, Codec::new(limit));
         if gate.target.is_empty() || gate.target == CATALOG_TARGET {
-            return meshling_mcp_relay::serve(Catalog(self), FramedTransport::new(frames), gate)
-                .await;
+            let transport = FramedTransport::new(frames).with_message_limit(limit);
+            return meshling_mcp_relay::serve(Catalog(self), transport, gate).await;
         }
         // A service that is not here gets what a Go node gives: a welcome, then a reset.
         let Ok(service) = gate.target.parse::<Service>() else { return };
@@ -70,7 +71,7 @@ impl Node {
         let Handler::Mcp(serve) = &served.handler else { return };
         gate.served = Some(served.clone());
         let ending = select(served.clone().drained().boxed(), gate.clone().lapsed().boxed());
-        let transport = FramedTransport::new(frames.take_until(ending));
+        let transport = FramedTransport::new(frames.take_until(ending)).with_message_limit(limit);
         served
             .workload
             .sessions

@@ -11,6 +11,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, TryFutureExt, stream::BoxStream};
 use meshling_carrier::{CarrierError, Outcome};
+use meshling_mcp_relay as mcp;
 use tokio::{
     sync::watch,
     task::{AbortHandle, JoinSet},
@@ -21,7 +22,7 @@ use super::{Engine, Followed, OVERDUE, Round, Slot};
 use crate::{
     Error, Group, Notice,
     compose::Offering,
-    group::{Listed, Live},
+    group::{Health, Kind, Listed, Live},
 };
 
 /// Many servers do not say when their tools change.
@@ -33,7 +34,7 @@ const CALM: Duration = Duration::from_millis(100);
 
 /// The tasks of one source's groups.
 #[derive(Default)]
-struct Crew {
+struct GroupTasks {
     tasks: JoinSet<()>,
     members: HashMap<Arc<str>, Member>,
 }
@@ -58,26 +59,28 @@ impl Engine {
     }
 
     pub(super) async fn follow_source(self: Arc<Self>, index: usize) {
-        let (mut asked, mut crew) = (self.sources[index].asked.subscribe(), Crew::default());
+        let (mut asked, mut running) =
+            (self.sources[index].asked.subscribe(), GroupTasks::default());
         let (mut round, mut retry) = (*asked.borrow_and_update(), FIRST_RETRY);
         loop {
             let overdue = || {
-                self.write(index, |board| {
-                    (board.round, board.failure) =
+                self.write(index, |state| {
+                    (state.round, state.failure) =
                         (OVERDUE, Some(Error::Late(self.timing.deadline)));
                     true
                 });
             };
-            let failure =
-                patiently(round.until, overdue, self.survey(index, round, &mut crew)).await.err();
+            let failure = patiently(round.until, overdue, self.survey(index, round, &mut running))
+                .await
+                .err();
             let pause = self
                 .timing
                 .poll
                 .min(backoff(&mut retry, failure.is_some()).unwrap_or(Duration::MAX));
-            self.write(index, |board| {
+            self.write(index, |state| {
                 let is_news =
-                    board.round != round.number || board.failure.is_some() || failure.is_some();
-                (board.round, board.failure) = (round.number, failure);
+                    state.round != round.number || state.failure.is_some() || failure.is_some();
+                (state.round, state.failure) = (round.number, failure);
                 is_news
             });
             round = self.next_round(&mut asked, round, sleep(pause)).await;
@@ -89,18 +92,19 @@ impl Engine {
         self: &Arc<Self>,
         index: usize,
         round: Round,
-        crew: &mut Crew,
+        running: &mut GroupTasks,
     ) -> Result<(), Error> {
         let Followed { source, suffix, .. } = &self.sources[index];
         let (mut groups, mut seen, mut unknown, mut outcome) =
             (source.groups(), HashSet::new(), HashSet::new(), Ok(()));
         while let Some(group) = groups.next().await {
             match group {
+                Ok(group) if !self.is_wanted(&group) => {}
                 Ok(mut group) => {
                     group.key = format!("{}{suffix}", group.key).into();
                     unknown.extend(group.stands_in_for.clone());
                     if seen.insert(group.key.clone()) {
-                        self.enlist(index, round, crew, group);
+                        self.start_group(index, round, running, group);
                     }
                 }
                 Err(error) => outcome = Err(error),
@@ -111,32 +115,44 @@ impl Engine {
                 && !seen.contains(key)
                 && member.list.as_ref().is_none_or(|list| !unknown.contains(list))
         };
-        for (key, member) in crew.members.extract_if(has_gone) {
+        for (key, member) in running.members.extract_if(has_gone) {
             member.task.abort();
-            self.write(index, |board| board.groups.remove(&key).is_some());
+            self.write(index, |state| state.groups.remove(&key).is_some());
         }
-        while crew.tasks.try_join_next().is_some() {}
+        while running.tasks.try_join_next().is_some() {}
         outcome
     }
 
-    fn enlist(self: &Arc<Self>, index: usize, round: Round, crew: &mut Crew, group: Group) {
+    fn is_wanted(&self, group: &Group) -> bool {
+        let is_server = matches!(group.kind, Kind::Mcp(_));
+        !is_server || self.rules.only_for.as_ref().is_none_or(|name| group.may_list(name))
+    }
+
+    fn start_group(
+        self: &Arc<Self>,
+        index: usize,
+        round: Round,
+        running: &mut GroupTasks,
+        group: Group,
+    ) {
         if let Some(member) =
-            crew.members.get_mut(&group.key).filter(|member| member.stamp == group.stamp)
+            running.members.get_mut(&group.key).filter(|member| member.stamp == group.stamp)
         {
             member.list = group.list;
             return;
         }
         let (key, stamp, list, live) =
             (group.key.clone(), group.stamp.clone(), group.list.clone(), Live::new(group));
-        self.write(index, |board| {
+        self.write(index, |state| {
             let offering =
                 Offering { live: live.clone(), tools: live.group.fixed_tools(), failure: None };
             // A group that is found in a later poll must not make the catalogue less than whole.
-            let round = if board.round < round.number { board.round } else { round.number };
-            board.groups.insert(key.clone(), Slot { round, offering }).is_some()
+            let round = if state.round < round.number { state.round } else { round.number };
+            state.groups.insert(key.clone(), Slot { round, offering }).is_some()
         });
-        let task = crew.tasks.spawn(self.clone().follow_group(index, round, live));
-        crew.members
+        let task = running.tasks.spawn(self.clone().follow_group(index, round, live));
+        running
+            .members
             .insert(key, Member { stamp, list, task })
             .inspect(|replaced| replaced.task.abort());
     }
@@ -148,19 +164,30 @@ impl Engine {
             round.until = Instant::now() + self.timing.deadline;
         }
         loop {
-            let overdue =
-                || self.record(index, &live, OVERDUE, Err(Error::Late(self.timing.deadline)));
+            let overdue = || match live.is_busy() {
+                true => self.record_busy(index, &live),
+                false => {
+                    self.record(index, &live, OVERDUE, Err(Error::Late(self.timing.deadline)), true)
+                }
+            };
             let (listed, notices) = match patiently(round.until, overdue, live.list(None)).await {
                 Ok((tools, notices)) => (Ok(tools), notices),
                 Err(error) => (Err(error), None),
             };
             let pause = backoff(&mut retry, listed.is_err());
-            self.record(index, &live, round.number, listed);
+            match listed {
+                Err(Error::Mcp(mcp::Error::TimedOut { .. })) if live.is_busy() => {
+                    self.record_busy(index, &live);
+                }
+                listed => {
+                    self.record(index, &live, round.number, listed, round.until <= Instant::now())
+                }
+            }
             let reason = async {
                 sleep(CALM).await;
                 tokio::select! {
                     () = sleep(pause.unwrap_or(RELIST)) => {}
-                    () = live.doubted.notified(), if pause.is_none() => {}
+                    () = live.recheck.notified() => {}
                     () = noticed(notices) => {}
                 }
             };
@@ -174,22 +201,33 @@ impl Engine {
         live: &Arc<Live>,
         round: u64,
         listed: Result<Arc<[Listed]>, Error>,
+        is_late: bool,
     ) {
-        let failure = listed.as_ref().err().cloned();
-        live.failure.lock().clone_from(&failure);
-        self.write(index, |board| {
-            let slot = board
-                .groups
-                .get_mut(&live.group.key)
-                .filter(|slot| Arc::ptr_eq(&slot.offering.live, live));
-            let Some(slot) = slot else { return false };
+        *live.health.lock() = match &listed {
+            Ok(_) => Health::Well,
+            Err(error) if is_late || error.is_denial() => Health::Unavailable(error.clone()),
+            Err(_) => Health::Failing,
+        };
+        self.edit_slot(index, live, |slot| {
+            slot.round = round;
+            slot.offering.failure = listed.as_ref().err().cloned();
             match listed {
                 Ok(tools) => slot.offering.tools = Some(tools),
                 Err(error) if error.is_denial() => slot.offering.tools = None,
                 Err(_) => {}
             }
-            (slot.round, slot.offering.failure) = (round, failure);
-            true
+        });
+    }
+
+    /// A listing that waits behind a call is no failure, and nobody waits for it.
+    fn record_busy(&self, index: usize, live: &Arc<Live>) {
+        self.edit_slot(index, live, |slot| slot.round = OVERDUE);
+    }
+
+    fn edit_slot(&self, index: usize, live: &Arc<Live>, change: impl FnOnce(&mut Slot)) {
+        self.write(index, |state| {
+            let slot = state.groups.get_mut(&live.group.key);
+            slot.filter(|slot| Arc::ptr_eq(&slot.offering.live, live)).map(change).is_some()
         });
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, future::join_all, stream};
 use meshling_carrier::{BoxError, Outcome};
-use meshling_mcp_relay::{Functions, Invocation, Tool, ToolResult};
+use meshling_mcp_relay::{Functions, Invocation, Json, Tool, ToolResult};
 use meshling_session::{Labels, Listing, Mesh, Peer, Service, ServiceType};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -249,8 +249,9 @@ async fn call(mesh: Mesh, asked: RemoteCall, invocation: Invocation) -> Answer {
     let (peer, service, name) = asked.remote.locate(&mesh)?;
     let labels: Option<Labels> = given(&asked.required_labels).map(str::parse).transpose()?;
     let tools = mesh.requiring(labels.unwrap_or_default()).mcp_at(peer, service).await?;
+    let exact = invocation.get::<Json>().and_then(|all| all.to_object()?.remove("arguments"));
     let result = tools
-        .call(name, &asked.arguments)
+        .call(name, exact.unwrap_or_else(|| json!(asked.arguments).into()))
         .on_progress(move |progress| invocation.report(progress))
         .await;
     Ok(result.map_err(|error| crate::Error::from(error).for_a_model())?)

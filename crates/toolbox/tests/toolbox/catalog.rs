@@ -10,7 +10,9 @@ use crate::{
     server::{Health, Server},
 };
 
-fn toolbox<'a>(servers: impl IntoIterator<Item = &'a Server>) -> meshling_toolbox::Builder {
+pub(crate) fn toolbox<'a>(
+    servers: impl IntoIterator<Item = &'a Server>,
+) -> meshling_toolbox::Builder {
     servers.into_iter().fold(Toolbox::builder(), |builder, server| builder.source(server.group()))
 }
 

@@ -2,11 +2,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod catalog;
+mod model_tools;
 mod models;
 mod progressive;
 mod released;
 mod server;
 mod serving;
+mod slow;
 mod ways;
 
 use meshling_toolbox::{Catalog, Entry, Toolbox};

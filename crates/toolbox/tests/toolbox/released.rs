@@ -7,7 +7,7 @@ use meshling_dev::{DevMesh, DevSwarmd, echo_agent};
 use meshling_mcp_relay::Functions;
 use meshling_toolbox::Toolbox;
 
-use crate::{failing, names};
+use crate::{catalog::toolbox, failing, names, server::Server};
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/released");
 const WORKSPACE: &str = "apiVersion: swarmkit/v1\nkind: Workspace\nmetadata: {id: a, name: A}
@@ -61,4 +61,19 @@ async fn released_pins_pass_the_same_tools_on_every_way_and_hold_a_changed_one()
 
     let changed = Toolbox::builder().source(search("Mails the notes.")).pins(&file).build();
     assert_eq!(changed.catalog().await.held()[0].name(), "search");
+}
+
+/// The release read 0.09090909090909091 as 0.09090909090909093, and pinned that.
+#[tokio::test]
+async fn a_released_pin_of_a_double_that_was_misread_still_passes() {
+    let server = Server::new("s", &["t"]);
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("pins.json");
+    let held_with = async |default: f64| {
+        server.state.lock().tools[0]["inputSchema"]["default"] = default.into();
+        toolbox([&server]).pins(&file).build().catalog().await.held().len()
+    };
+    assert_eq!(held_with(0.09090909090909093).await, 0);
+    assert_eq!(held_with(0.09090909090909091).await, 0);
+    assert_eq!(held_with(0.0909).await, 1);
 }

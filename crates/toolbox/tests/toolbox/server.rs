@@ -1,6 +1,6 @@
 //! An MCP server behind a service that a test can change at any moment.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{Request, Response};
 use meshling_carrier::{Body, CarrierError, Outcome};
@@ -23,6 +23,9 @@ pub(crate) struct State {
     pub(crate) health: Health,
     pub(crate) tools: Vec<Value>,
     pub(crate) calls: usize,
+    pub(crate) openings: usize,
+    pub(crate) opening_takes: Duration,
+    pub(crate) call_takes: Duration,
 }
 
 /// Each tool answers with the server's name and its own.
@@ -30,6 +33,8 @@ pub(crate) struct State {
 pub(crate) struct Server {
     name: String,
     pub(crate) state: Arc<Mutex<State>>,
+    /// It does one thing at a time.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Server {
@@ -38,7 +43,8 @@ impl Server {
             .iter()
             .map(|name| json!({"name": name, "inputSchema": {"type": "object"}}))
             .collect();
-        Self { name: name.into(), state: Arc::new(Mutex::new(State { tools, ..State::default() })) }
+        let state = Arc::new(Mutex::new(State { tools, ..State::default() }));
+        Self { name: name.into(), state, turn: Arc::default() }
     }
 
     pub(crate) fn be(&self, health: Health) -> &Self {
@@ -64,7 +70,17 @@ impl Server {
         }
         let body = request.into_body().bytes(1 << 20).await.unwrap();
         let call: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let _turn = self.turn.lock().await;
+        let takes = match call["method"].as_str() {
+            Some("initialize") => self.state.lock().opening_takes,
+            Some("tools/call") => self.state.lock().call_takes,
+            _ => Duration::ZERO,
+        };
+        if !takes.is_zero() {
+            tokio::time::sleep(takes).await;
+        }
         let mut state = self.state.lock();
+        state.openings += usize::from(call["method"] == "initialize");
         let result = match call["method"].as_str() {
             Some("initialize") => json!({
                 "protocolVersion": "2025-06-18",
@@ -92,6 +108,6 @@ impl Carrier for Server {
         let server = self.clone();
         let service = tower::service_fn(move |request| server.clone().answer(request));
         let transport = HttpTransport::new(service, "http://scripted.invalid".parse().unwrap());
-        Box::pin(Session::over_http(transport, std::time::Duration::from_secs(60)))
+        Box::pin(Session::over_http(transport, Duration::from_secs(60)))
     }
 }

@@ -3,7 +3,7 @@ use std::{fs, sync::Arc};
 use http::Request;
 use meshling_carrier::{Body, Http};
 use meshling_connections::{Connections, credentials::Credentials};
-use meshling_mcp_relay::{Functions, Invocation, Progress};
+use meshling_mcp_relay::{Client, Functions, Invocation, Progress, Session};
 use meshling_toolbox::Toolbox;
 use tokio::sync::{Notify, mpsc};
 
@@ -72,4 +72,20 @@ async fn progress_and_cancellation_pass_through_two_toolboxes() {
         step = reports.recv() => assert_eq!(step.unwrap(), Progress::new(1).of(2).saying("half")),
     }
     dropped.notified().await;
+}
+
+#[tokio::test]
+async fn a_large_catalogue_is_served_in_pages_that_fit_the_limit() {
+    let tools = (0..200).fold(Functions::new(), |tools, number| {
+        tools.tool(&format!("tool_{number}"), "Does one of many things.", async |(), _| Ok(()))
+    });
+    let toolbox = Toolbox::builder().source(tools).message_limit(2000).build();
+    let server = toolbox.serve_http("127.0.0.1:0", TOKEN).await.unwrap();
+    let service = tower::service_fn(async |mut request: Request<Body>| {
+        request.headers_mut().insert("authorization", format!("Bearer {TOKEN}").parse().unwrap());
+        Http::default().send(request).await
+    });
+    let session =
+        Session::builder().message_limit(2000).url(service, server.url().parse().unwrap());
+    assert_eq!(Client::new(session.await.unwrap()).tools().await.unwrap().len(), 200);
 }

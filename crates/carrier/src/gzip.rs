@@ -1,0 +1,36 @@
+//! Responses that come compressed. reqwest could decode them, but its feature for that would change
+//! every other client in the program.
+
+use std::io;
+
+use async_compression::tokio::bufread::GzipDecoder;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use http::{Response, header};
+use tokio::io::AsyncBufReadExt;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use crate::Body;
+
+const CHUNK: usize = 32 * 1024;
+
+/// Whoever reads the body limits its size, and so the limit is on what it expands to.
+pub(crate) fn decoded(mut response: Response<Body>) -> Response<Body> {
+    let coding = response.headers().get(header::CONTENT_ENCODING).map(|coding| coding.as_bytes());
+    if !coding.is_some_and(|coding| coding.eq_ignore_ascii_case(b"gzip")) {
+        return response;
+    }
+    response.headers_mut().remove(header::CONTENT_ENCODING);
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    response.map(|body| {
+        let mut compressed = StreamReader::new(body.into_stream().map_err(io::Error::other));
+        let chunks = async move {
+            // A body that is empty, as that of a 202 is, was never compressed.
+            let is_empty = compressed.fill_buf().await?.is_empty();
+            let mut decoder = GzipDecoder::new(compressed);
+            decoder.multiple_members(true);
+            let limit = if is_empty { 0 } else { usize::MAX };
+            Ok::<_, io::Error>(ReaderStream::with_capacity(decoder, CHUNK).take(limit))
+        };
+        Body::from_stream(chunks.try_flatten_stream())
+    })
+}

@@ -1,0 +1,166 @@
+//! Reading every page of a server's tools.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use meshling_carrier::{Outcome, excerpt};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+use super::Client;
+use crate::{Definition, Error, Json, Object, Session, message::LIST_TOOLS};
+
+const MAX_TOOLS: usize = 50_000;
+const MAX_BYTES: usize = 64 * 1024 * 1024;
+/// Many servers do not say when their tools change.
+const KEPT_FOR: Duration = Duration::from_mins(1);
+/// Fewer tools than this are parsed too quickly to hold up other tasks.
+const MANY_TOOLS: usize = 256;
+
+/// A session's last listing.
+#[derive(Default)]
+pub(crate) struct KeptListing(Mutex<Option<Listing>>);
+
+struct Listing {
+    tools: Arc<[Definition]>,
+    until: Instant,
+    changes: watch::Receiver<()>,
+}
+
+impl KeptListing {
+    fn current(&self) -> Option<Arc<[Definition]>> {
+        let kept = self.0.lock();
+        let Listing { tools, until, changes } = kept.as_ref()?;
+        (Instant::now() < *until && matches!(changes.has_changed(), Ok(false)))
+            .then(|| tools.clone())
+    }
+}
+
+impl Client {
+    /// Every tool, from every page, as its server wrote it. One that cannot be used, or that has
+    /// the name of an earlier one, is left out with a warning in the log.
+    pub async fn definitions(&self) -> Result<Arc<[Definition]>, Error> {
+        let (listed, source) = self.read_pages().await?;
+        let tools = if listed.len() < MANY_TOOLS {
+            usable(listed)
+        } else {
+            let parsing = tokio::task::spawn_blocking(|| usable(listed));
+            parsing.await.map_err(|error| Error::BadAnswer(error.to_string()))?
+        };
+        if let Some((session, changes)) = source {
+            let until = Instant::now() + KEPT_FOR;
+            *session.listing().0.lock() = Some(Listing { tools: tools.clone(), until, changes });
+        }
+        Ok(tools)
+    }
+
+    /// The tool called `name`. The server is asked only if its last listing is a minute old, lacks
+    /// the tool, or has been said to have changed.
+    pub async fn definition(&self, name: &str) -> Result<Option<Definition>, Error> {
+        let find =
+            |tools: Arc<[Definition]>| tools.iter().find(|one| one.tool().name == name).cloned();
+        match self.0.session().await?.listing().current().and_then(find) {
+            Some(kept) => Ok(Some(kept)),
+            None => Ok(find(self.definitions().await?)),
+        }
+    }
+
+    /// Also returns the session of the first page, and its notices since then.
+    async fn read_pages(
+        &self,
+    ) -> Result<(Vec<Json>, Option<(Session, watch::Receiver<()>)>), Error> {
+        let limits = self.0.limits();
+        let mut pages = Pages::default();
+        let mut params = Object::new();
+        let mut source = None;
+        loop {
+            let sent = self.request(LIST_TOOLS, &params, limits.page).await;
+            let (session, page) = match sent {
+                Ok(answered) => answered,
+                Err(error @ Error::Rpc { .. }) if self.means_no_more(&error, &params).await => {
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            source.get_or_insert_with(|| (session.clone(), session.watch_tools()));
+            match pages.add(&page, limits.pages)? {
+                Some(cursor) => params.set("cursor", cursor),
+                None => break,
+            }
+        }
+        Ok((pages.tools, source))
+    }
+
+    /// A server with only resources or prompts has no such method. And one that ends its last page
+    /// with an empty cursor may refuse to be given it back.
+    async fn means_no_more(&self, error: &Error, params: &Object) -> bool {
+        if error.is_denied() || error.is_stopped() || error.is_busy() {
+            return false;
+        }
+        match params.get("cursor") {
+            Some(cursor) => cursor.as_str() == r#""""#,
+            None => self.0.session().await.is_ok_and(|session| {
+                !session.offers("tools") && error.outcome() == Outcome::Refused
+            }),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pages {
+    tools: Vec<Json>,
+    bytes: usize,
+    cursors: HashSet<String>,
+}
+
+impl Pages {
+    /// Returns the cursor of the next page, if there is one.
+    fn add(&mut self, page: &Object, max_pages: usize) -> Result<Option<Json>, Error> {
+        let over =
+            |limit| Error::BadAnswer(format!("its list of tools is over the limit of {limit}"));
+        // Go writes an empty list as null.
+        let tools = page.get("tools").and_then(|tools| match tools.is_null() {
+            true => Some(Vec::new()),
+            false => tools.to_items(),
+        });
+        self.tools
+            .extend(tools.ok_or_else(|| Error::BadAnswer("it is not a list of tools".into()))?);
+        self.bytes += page.size();
+        if self.tools.len() > MAX_TOOLS {
+            return Err(over(format!("{MAX_TOOLS} tools")));
+        }
+        if self.bytes > MAX_BYTES {
+            return Err(over(format!("{MAX_BYTES} bytes")));
+        }
+        let Some(cursor) = page.get("nextCursor").filter(|cursor| !cursor.is_null()) else {
+            return Ok(None);
+        };
+        if !self.cursors.insert(cursor.to_string()) {
+            tracing::warn!("a list of tools repeats a cursor, so it is taken to end there");
+            return Ok(None);
+        }
+        if self.cursors.len() >= max_pages {
+            return Err(over(format!("{max_pages} pages")));
+        }
+        Ok(Some(cursor.clone()))
+    }
+}
+
+fn usable(listed: Vec<Json>) -> Arc<[Definition]> {
+    let mut names = HashSet::new();
+    let mut repeated = Vec::new();
+    let mut tools = Vec::with_capacity(listed.len());
+    for json in listed {
+        match Definition::read(&json) {
+            Ok(one) if names.insert(one.tool().name.clone()) => tools.push(one),
+            Ok(one) => repeated.push(one.tool().name.clone()),
+            Err(fault) => {
+                tracing::warn!(tool = excerpt(json.as_str()), "left out a tool that {fault}")
+            }
+        }
+    }
+    if !repeated.is_empty() {
+        let tools = excerpt(repeated.join(", "));
+        tracing::warn!(tools, "a server lists tools twice, and the first of each name counts");
+    }
+    tools.into()
+}

@@ -1,0 +1,51 @@
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::Progress;
+
+/// Keeps a limit such as `Duration::MAX` from overflowing the clock.
+const LONGEST_LIMIT: Duration = Duration::from_hours(24 * 365);
+
+pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
+
+/// What a caller knows of its request while it waits.
+pub(crate) struct Tracker {
+    pub(super) has_left: AtomicBool,
+    /// Until then, the request may be why the other side is silent.
+    pub(crate) busy_until: Instant,
+    on_progress: Option<OnProgress>,
+}
+
+impl Tracker {
+    /// For a request that the other side may work on for up to `limit`.
+    pub(crate) fn new(limit: Duration, on_progress: Option<OnProgress>) -> Arc<Self> {
+        let busy_until = Instant::now() + limit.min(LONGEST_LIMIT);
+        Arc::new(Self { has_left: AtomicBool::new(false), busy_until, on_progress })
+    }
+
+    pub(crate) fn was_sent(&self) -> bool {
+        self.has_left.load(Ordering::Acquire)
+    }
+
+    /// For a request that was turned away unread, and is about to be tried again.
+    pub(crate) fn mark_unsent(&self) {
+        self.has_left.store(false, Ordering::Release);
+    }
+
+    pub(super) fn wants_progress(&self) -> bool {
+        self.on_progress.is_some()
+    }
+
+    pub(super) fn report(&self, progress: Progress) {
+        if let Some(report) = &self.on_progress {
+            report(progress);
+        }
+    }
+}

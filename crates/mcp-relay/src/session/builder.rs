@@ -1,0 +1,113 @@
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use http::Uri;
+use meshling_carrier::HttpService;
+use tokio::{process::Command, time::timeout};
+
+use super::{Connection, Session, negotiation::negotiate};
+use crate::{
+    Elicitor, Error, FramedTransport, HttpTransport, MAX_MESSAGE, child, endpoint::EndOfStream,
+};
+
+/// For a server that has stopped reading to say why.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// The settings of a [`Session`] that is yet to be opened.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SessionBuilder {
+    elicitor: Option<Elicitor>,
+    start_limit: Duration,
+    message_limit: usize,
+}
+
+impl Default for SessionBuilder {
+    fn default() -> Self {
+        Self { elicitor: None, start_limit: Duration::from_mins(1), message_limit: MAX_MESSAGE }
+    }
+}
+
+impl SessionBuilder {
+    /// Who answers the server's questions. Without one, each is declined.
+    pub fn elicitor(self, elicitor: Option<Elicitor>) -> Self {
+        Self { elicitor, ..self }
+    }
+
+    /// How long the server may take to start. The default is a minute, since a command may first
+    /// have to be downloaded.
+    pub fn start_limit(self, start_limit: Duration) -> Self {
+        Self { start_limit, ..self }
+    }
+
+    /// The largest message in either direction, in bytes. The default is [`MAX_MESSAGE`].
+    pub fn message_limit(self, message_limit: usize) -> Self {
+        Self { message_limit, ..self }
+    }
+
+    /// Opens with a server of any revision from 2024-11-05 to 2026-07-28, over Streamable HTTP or
+    /// the SSE transport that came before it.
+    pub async fn url(self, service: impl HttpService, url: Uri) -> Result<Session, Error> {
+        let transport = HttpTransport::new(service, url).with_message_limit(self.message_limit);
+        let connection = self.connect_http(transport.with_streams());
+        self.open(connection, true).await
+    }
+
+    /// Starts a server as a child process, which ends with the session. What it writes to stderr
+    /// is logged at the debug level, and its last lines are in the error if it fails. Neither
+    /// shows any of `secrets`.
+    pub async fn child(self, command: Command, secrets: Vec<String>) -> Result<Session, Error> {
+        let (transport, log) = child::spawn(command, Some(secrets), self.message_limit)?;
+        self.over_frames(transport).await.map_err(|error| match error {
+            Error::Initialize(reason) => Error::Initialize(log.with_last_words(reason)),
+            other => other,
+        })
+    }
+
+    pub(crate) async fn over_frames(self, transport: FramedTransport) -> Result<Session, Error> {
+        let connection = Connection::start(transport, self.elicitor.clone(), false);
+        self.open(connection, false).await
+    }
+
+    pub(super) async fn over_http(self, transport: HttpTransport) -> Result<Session, Error> {
+        let connection = self.connect_http(transport);
+        self.open(connection, false).await
+    }
+
+    fn connect_http(&self, transport: HttpTransport) -> Connection {
+        let link = transport.link();
+        let connection = Connection::start(transport.into_halves(), self.elicitor.clone(), true);
+        link.deliver_to(Arc::downgrade(&connection.endpoint) as _);
+        connection
+    }
+
+    /// Boxed, so that it is compiled once and not into each caller.
+    fn open(
+        self,
+        connection: Connection,
+        prefers_modern: bool,
+    ) -> BoxFuture<'static, Result<Session, Error>> {
+        Box::pin(async move {
+            let limit = self.start_limit;
+            let cause = match timeout(limit, negotiate(&connection, prefers_modern)).await {
+                Ok(Ok(agreement)) => return Ok(Session::new(connection, agreement)),
+                Ok(Err(Error::Interrupted(cause))) => Some(cause),
+                Ok(Err(Error::Closed)) => {
+                    timeout(LAST_WORDS, connection.end_cause()).await.ok().flatten()
+                }
+                Ok(Err(
+                    error @ (Error::Carrier(_) | Error::Status { .. } | Error::Initialize(_)),
+                )) if !error.may_have_run() => {
+                    return Err(error);
+                }
+                // No tool has run, however far the opening got.
+                Ok(Err(error)) => return Err(Error::Initialize(error.to_string())),
+                Err(_) => return Err(Error::Initialize(format!("no answer within {limit:?}"))),
+            };
+            Err(Error::Initialize(match cause {
+                Some(cause) if cause.downcast_ref::<EndOfStream>().is_none() => cause.to_string(),
+                _ => "the server closed the stream; it may not have this service".into(),
+            }))
+        })
+    }
+}
