@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, cargo, command, target_dir};
 
 const GO_PEER: &str = "testdata/peers/go";
+const GO_MCP: &str = "testdata/peers/go-mcp";
 const JS_PEER: &str = "testdata/peers/js";
 pub(crate) const PYTHON_PEERS: &str = "testdata/peers/python";
 
@@ -14,6 +15,9 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     let python = install_python("requirements")?;
     let old_a2a = install_python("requirements-a2a-0.3")?;
     let swarmkit = install_python("requirements-swarmkit")?;
+    for servers in ["1.6", "1.9", "1.20", "servers"] {
+        install_python(&format!("requirements-mcp-{servers}"))?;
+    }
     let in_peers = |arguments| {
         let mut command = command(&python, arguments);
         command.current_dir(PYTHON_PEERS);
@@ -27,6 +31,9 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     )?;
 
     let go_peer = build_go_peer()?;
+    for (version, module) in [("1.2", "sdk-1.2.mod"), ("1.8", "sdk-1.8.mod"), ("1.9", "go.mod")] {
+        build_go(GO_MCP, module, &format!("go-mcp-{version}"))?;
+    }
     let node =
         String::from_utf8(command("node", "-p parseInt(process.versions.node)").output()?.stdout)?;
     ensure!(node.trim().parse::<u32>()? >= 22, "the JS peers need Node 22 or later");
@@ -54,10 +61,16 @@ pub(crate) fn write_vectors() -> Result<()> {
 }
 
 pub(crate) fn build_go_peer() -> Result<PathBuf> {
-    let binary = target_dir().join("peers/go-peer");
-    shell::run(command("go", "build -buildvcs=false -o").arg(&binary).current_dir(GO_PEER))?;
-    shell::run(command("go", "vet").current_dir(GO_PEER))?;
-    let unformatted = command("gofmt", "-l").arg(GO_PEER).output()?.stdout;
+    build_go(GO_PEER, "go.mod", "go-peer")
+}
+
+/// Builds and lints the program in `folder`, with the versions that `module` names.
+fn build_go(folder: &str, module: &str, name: &str) -> Result<PathBuf> {
+    let binary = target_dir().join("peers").join(name);
+    let build = format!("build -modfile={module} -buildvcs=false -o");
+    shell::run(command("go", &build).arg(&binary).current_dir(folder))?;
+    shell::run(command("go", &format!("vet -modfile={module}")).current_dir(folder))?;
+    let unformatted = command("gofmt", "-l").arg(folder).output()?.stdout;
     ensure!(unformatted.is_empty(), "run gofmt on {}", String::from_utf8_lossy(&unformatted));
     Ok(binary)
 }

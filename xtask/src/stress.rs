@@ -10,7 +10,8 @@ use crate::{
 };
 
 const SCENES: [&str; 3] = ["limits", "load", "faults"];
-const FUZZ_TARGETS: [&str; 6] = ["frames", "tasks", "paths", "cards", "templates", "state"];
+const FUZZ_TARGETS: [&str; 7] =
+    ["frames", "messages", "tasks", "paths", "cards", "templates", "state"];
 const FUZZ_SECONDS: u32 = 600;
 
 pub(crate) fn bench(cases: &[String]) -> Result<()> {
@@ -22,6 +23,7 @@ pub(crate) fn bench(cases: &[String]) -> Result<()> {
         ("MESHLING", programs.join("meshling")),
         ("GO_PEER", build_go_peer()?),
         ("SWARMKIT", swarmkit),
+        ("FASTMCP_PYTHON", install_python("requirements-mcp-servers")?),
     ];
     shell::run(
         command(install_python("requirements")?, "bench.py")

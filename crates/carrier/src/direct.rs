@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::{
-    Body, CarrierError, Outcome, PrivateAddress, guard, gzip, urls::is_loopback, with_causes,
+    Body, CarrierError, Outcome, PrivateAddress, compression, guard, urls::is_loopback, with_causes,
 };
 
 /// Firewalls refuse a request that has none.
@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// retries nothing, so a request goes once, to the place that it names.
 ///
 /// HTTPS takes a proxy from the environment. Plain HTTP takes none, since a proxy would see its
-/// requests in the clear. A response in gzip is decoded, unless its request had an `Accept-Encoding`.
+/// requests in the clear. A response in gzip or deflate is decoded, unless its request had an `Accept-Encoding`.
 #[derive(Clone, Debug, Default)]
 pub struct Direct(Arc<Clients>);
 
@@ -76,7 +76,7 @@ impl Direct {
         let decodes_itself = request.headers().contains_key(header::ACCEPT_ENCODING);
         let response =
             Response::from(client.execute(request).await.map_err(failure)?).map(Body::new);
-        Ok(if decodes_itself { response } else { gzip::decoded(response) })
+        Ok(if decodes_itself { response } else { compression::decoded(response) })
     }
 
     async fn client(&self, url: &Url) -> Result<&reqwest::Client, CarrierError> {

@@ -5,9 +5,9 @@
 //! [tried again](retry).
 
 mod body;
+mod compression;
 mod direct;
 mod guard;
-mod gzip;
 pub mod headers;
 pub mod retry;
 mod service;

@@ -4,7 +4,7 @@ use std::{io::Read, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use meshling::{
-    Outcome, Toolbox,
+    Outcome, Toolbox, json,
     mcp::{Json, Progress, ToolResult},
     toolbox::Error,
 };
@@ -51,7 +51,11 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
     let result = result?
         .ok_or_else(|| call_failure(Outcome::MayHaveRun, "interrupted; the call may have run"))??;
 
-    let json = result.json();
+    let mut members = result.members().clone();
+    if members.get("content").is_none_or(Json::is_null) {
+        members.set("content", json!([]));
+    }
+    let json = Json::from(members);
     if result.is_all_text() {
         output.result(&json, result.text())?;
     } else {
@@ -93,7 +97,7 @@ async fn by_name(
                 "the call was not sent: some sources are failing, and among the rest {error}{failures}"
             )
         }
-        Err(error) => Err(call_failure(error.outcome(), error)),
+        Err(error) => Err(call_failure(error.outcome(), limits::with_setting(&error))),
     }
 }
 
@@ -111,7 +115,7 @@ async fn on_mesh(
     if let Some(limit) = limit {
         call = call.timeout(limit);
     }
-    call.await.map_err(|error| call_failure(error.outcome(), error))
+    call.await.map_err(|error| call_failure(error.outcome(), limits::with_setting(&error)))
 }
 
 fn arguments(mut text: String) -> Result<Json> {

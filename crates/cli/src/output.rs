@@ -15,7 +15,8 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn result(self, json: &impl Display, text: impl Display) -> io::Result<()> {
-        if self.json { line(json) } else { line(text) }
+        // A server's own JSON may have line breaks, which can only be spacing.
+        if self.json { line(json.to_string().replace(['\r', '\n'], "")) } else { line(text) }
     }
 
     /// Gives a script its one value when there is no result.

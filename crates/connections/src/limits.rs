@@ -6,7 +6,7 @@ use std::{
 };
 
 use meshling_credentials::Credentials;
-use meshling_mcp_relay::{MAX_MESSAGE, Session, SessionBuilder};
+use meshling_mcp_relay::{self as mcp, MAX_MESSAGE, Session, SessionBuilder};
 
 use crate::Error;
 
@@ -30,6 +30,16 @@ pub(crate) fn session_builder(
         builder = builder.start_limit(Duration::from_secs(NonZeroU64::get(seconds)));
     }
     Ok(builder)
+}
+
+/// Names the variable to raise, if a server was too slow to start.
+pub(crate) fn with_setting(error: mcp::Error) -> mcp::Error {
+    match error {
+        mcp::Error::Initialize(reason) if reason.starts_with("no answer within") => {
+            mcp::Error::Initialize(format!("{START_TIMEOUT} has passed: {reason}"))
+        }
+        other => other,
+    }
 }
 
 /// The largest body of a request to the API.

@@ -126,7 +126,8 @@ impl Direct {
                 }
                 _ => remote::open(&shared.credentials, resolved, is_refused.clone(), builder).await,
             };
-            let session = session.map_err(|error| error.redacted(&confidential))?;
+            let session =
+                session.map_err(|error| limits::with_setting(error).redacted(&confidential))?;
             session.hide(confidential);
             Ok((session, Tag { fingerprint, is_refused }))
         };
@@ -245,8 +246,11 @@ impl Resolved {
 
 /// Whether the store or the provider could not be reached, as opposed to having no secret to give.
 fn is_outage(error: &Error) -> bool {
-    use meshling_credentials::Error::{OAuth, Store};
-    matches!(error, Error::Credentials(Store(_) | OAuth(_)))
+    use meshling_credentials::{
+        Error::{OAuth, Store},
+        OAuthError::{Unavailable, Unreachable},
+    };
+    matches!(error, Error::Credentials(Store(_) | OAuth(Unreachable(_) | Unavailable(_))))
 }
 
 pub(crate) fn check(permission: Permission, effect: Effect, what: &str) -> Result<(), Error> {

@@ -35,19 +35,24 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// Between a server's exit and the end of its output, in whichever order they are seen.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
 
-/// Every supervisor, and the token that stops them all.
-static SUPERVISORS: LazyLock<Mutex<(TaskTracker, CancellationToken)>> =
-    LazyLock::new(Mutex::default);
+static SUPERVISORS: LazyLock<Mutex<Supervisors>> = LazyLock::new(Mutex::default);
+
+/// The tasks that own this process's children.
+#[derive(Default)]
+struct Supervisors {
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
 
 /// Stops every child server of this process, and waits until they have gone, which takes up to 4 s.
 ///
 /// A session that is dropped stops its child in the background. Call this before the process
 /// exits, or such a child is killed without warning or left running.
 pub async fn stop_children() {
-    let (supervisors, stop) = std::mem::take(&mut *SUPERVISORS.lock());
+    let Supervisors { tasks, stop } = std::mem::take(&mut *SUPERVISORS.lock());
     stop.cancel();
-    supervisors.close();
-    supervisors.wait().await;
+    tasks.close();
+    tasks.wait().await;
 }
 
 struct Child {
@@ -83,10 +88,10 @@ pub(crate) fn spawn(
         stdin,
         log: log.clone(),
         exit: SetOnce::new(),
-        stop: supervisors.1.child_token(),
+        stop: supervisors.stop.child_token(),
         stopped: CancellationToken::new(),
     });
-    supervisors.0.spawn(child.clone().supervise(group));
+    supervisors.tasks.spawn(child.clone().supervise(group));
     let incoming = child.clone().messages(stdout, message_limit);
     Ok((FramedTransport::from_halves(Sender::new(Handle(child), message_limit), incoming), log))
 }
@@ -102,7 +107,7 @@ impl Child {
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             self.exit.set(format!("its process ended ({status})")).ok();
         }
-        // One that has not spoken yet is not reading either.
+        // One that is still starting would not notice the end of its input, so it is not waited for.
         if self.log.has_spoken() {
             let leaving = async {
                 self.stdin.close().await;

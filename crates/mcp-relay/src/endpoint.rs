@@ -1,6 +1,7 @@
 //! One end of a JSON-RPC conversation, on any transport. A client and a server are alike here: each
 //! sends requests, and answers the other's.
 
+mod budget;
 mod inbound;
 mod tracker;
 
@@ -15,12 +16,12 @@ use std::{
 use futures::{StreamExt, future::BoxFuture};
 use meshling_carrier::{CarrierError, Outcome, Turn};
 use parking_lot::Mutex;
-use rmcp::model::ErrorCode;
 use serde_json::json;
 use tokio::{sync::oneshot, time::Instant};
 
 use self::inbound::Inbound;
 pub(crate) use self::{
+    budget::Budget,
     inbound::{Handler, Request},
     tracker::{OnProgress, Tracker},
 };
@@ -55,8 +56,17 @@ struct Pending {
 
 impl Endpoint {
     pub(crate) fn new(sender: Sender, handler: Arc<dyn Handler>) -> Arc<Self> {
+        let budget = Budget::for_messages_of(sender.limit);
+        Self::with_budget(sender, handler, budget)
+    }
+
+    pub(crate) fn with_budget(
+        sender: Sender,
+        handler: Arc<dyn Handler>,
+        budget: Budget,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            inbound: Inbound::new(sender.limit),
+            inbound: Inbound::new(budget),
             sender,
             handler,
             outbound: Mutex::default(),
@@ -84,13 +94,17 @@ impl Endpoint {
         // A write may be stuck when the end comes, and over HTTP another stream may bring the answer.
         let answer = tokio::select! {
             biased;
+            answer = &mut answer => answer,
             sent = route.send_tracked(&message, &tracker.has_left) => {
                 sent.inspect_err(|_| waiting.route_to_cancel = None)?;
                 answer.await
             }
-            answer = &mut answer => answer,
         };
-        answer.unwrap_or(Err(Error::Closed))
+        // Only now that the write has been dropped is it certain whether the request left.
+        answer.unwrap_or_else(|_| match self.end_cause() {
+            Some(cause) if tracker.was_sent() => Err(Error::Interrupted(cause)),
+            _ => Err(Error::Closed),
+        })
     }
 
     /// Handles each message until there are no more, and returns why.
@@ -109,7 +123,9 @@ impl Endpoint {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
         match received {
             Ok(Message::Response { id: Some(id), answer }) => self.settle(&id, Ok(answer)),
-            Ok(Message::Response { id: None, answer }) => self.settle_unnamed(answer),
+            Ok(Message::Response { id: None, .. }) => {
+                tracing::debug!("dropped an error that names no request")
+            }
             Ok(Message::Request { id, method, params }) => {
                 self.start(id, method, params, self.sender.clone(), None).await;
             }
@@ -129,12 +145,8 @@ impl Endpoint {
     /// Fails every request of ours, now and from now on.
     pub(crate) fn end(&self, cause: CarrierError) {
         let mut outbound = self.outbound.lock();
-        let cause = outbound.end.get_or_insert(cause).clone();
-        for (_, Pending { answer, tracker }) in outbound.pending.drain() {
-            let error =
-                if tracker.was_sent() { Error::Interrupted(cause.clone()) } else { Error::Closed };
-            answer.send(Err(error)).ok();
-        }
+        outbound.end.get_or_insert(cause);
+        outbound.pending.clear();
     }
 
     pub(crate) fn end_cause(&self) -> Option<CarrierError> {
@@ -169,17 +181,6 @@ impl Endpoint {
         let pending = id.number().and_then(|id| self.outbound.lock().pending.remove(&id));
         if let Some(pending) = pending {
             pending.answer.send(outcome).ok();
-        }
-    }
-
-    /// A peer that cannot parse a request cannot name it. If only one is waiting, it is that one.
-    fn settle_unnamed(&self, answer: Answer) {
-        let waiting: Vec<_> = self.outbound.lock().pending.keys().copied().take(2).collect();
-        match (&waiting[..], &answer) {
-            (&[id], Err(error)) if error.code() == ErrorCode::PARSE_ERROR => {
-                self.settle(&id.into(), Ok(answer));
-            }
-            _ => tracing::debug!("dropped an answer that names no request"),
         }
     }
 

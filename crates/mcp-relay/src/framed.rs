@@ -5,11 +5,16 @@ use std::fmt;
 use bytes::Bytes;
 use futures::{Sink, Stream, StreamExt, TryStreamExt, stream};
 use meshling_carrier::{BoxError, CarrierError, Outcome};
-use tokio::sync::watch;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::watch,
+};
+use tokio_util::codec::FramedWrite;
 
 pub(crate) use self::typed::{from_typed, to_typed};
 use crate::{
     Error,
+    lines::{self, LineEncoder},
     message::read_frame,
     transport::{Incoming, Sender, SharedSink},
 };
@@ -40,6 +45,19 @@ impl FramedTransport {
         Self::from_halves(Sender::new(sink, MAX_MESSAGE), messages.boxed())
     }
 
+    /// One message to a line, of up to `limit` bytes, as on stdio. No line ends it, whatever is in it.
+    pub fn on_lines(
+        input: impl AsyncRead + Send + 'static,
+        output: impl AsyncWrite + Send + Unpin + 'static,
+        limit: usize,
+    ) -> Self {
+        let output = FramedWrite::new(output, LineEncoder);
+        let sink = SharedSink::new(output, |error| Error::Interrupted(broken(error)));
+        let messages =
+            lines::read(input, limit).flat_map(|line| stream::iter(line.into_messages()));
+        Self::from_halves(Sender::new(sink, limit), messages.map(Ok).boxed())
+    }
+
     /// Sends messages of up to `bytes`, instead of [`MAX_MESSAGE`].
     #[must_use]
     pub fn with_message_limit(mut self, bytes: usize) -> Self {
@@ -52,7 +70,7 @@ impl FramedTransport {
     }
 }
 
-pub(crate) fn broken(error: impl Into<BoxError>) -> CarrierError {
+fn broken(error: impl Into<BoxError>) -> CarrierError {
     CarrierError::new(Outcome::MayHaveRun, error)
 }
 

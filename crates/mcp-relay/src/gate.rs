@@ -101,7 +101,7 @@ pub enum Refusal {
 }
 
 /// A server's own error must not pass for the refusal on which a caller tries another server.
-pub(crate) fn not_ours(error: RpcError) -> RpcError {
+pub(crate) fn without_stopped_code(error: RpcError) -> RpcError {
     if error.code().0 == STOPPED { error.with_code(ErrorCode::INTERNAL_ERROR) } else { error }
 }
 

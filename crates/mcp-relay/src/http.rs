@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::{frames::Exchanges, mirrors::Mirrors, redirect::Outbound};
 use crate::{
     Error, FramedTransport, MAX_MESSAGE,
+    gate::without_stopped_code,
     message::{CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, Id, Message, PING, Received},
     transport::{Inbox, Outgoing, Sender},
 };
@@ -52,7 +53,7 @@ pub(crate) struct Link {
     /// It changes if the server says that it has moved.
     url: Mutex<Uri>,
     limit: AtomicUsize,
-    session_id: OnceLock<HeaderValue>,
+    session_id: Mutex<Option<HeaderValue>>,
     /// What `initialize` agreed on. A modern request names its own.
     version: OnceLock<HeaderValue>,
     mirrors: Mutex<Mirrors>,
@@ -67,6 +68,8 @@ pub(crate) struct Link {
     incoming: mpsc::Sender<Result<Received, CarrierError>>,
     /// Whether the server kept its last stream open after the answer.
     lingers: AtomicBool,
+    /// Whether the server may have been replaced by one of another revision.
+    is_outdated: AtomicBool,
     /// Set when the server no longer knows the session.
     forgotten: CancellationToken,
     closed: CancellationToken,
@@ -80,7 +83,7 @@ impl HttpTransport {
             http: Http::new(service),
             url: url.into(),
             limit: MAX_MESSAGE.into(),
-            session_id: OnceLock::new(),
+            session_id: Mutex::default(),
             version: OnceLock::new(),
             mirrors: Mutex::default(),
             opens_streams: AtomicBool::new(false),
@@ -90,6 +93,7 @@ impl HttpTransport {
             inbox: OnceLock::new(),
             incoming: sender,
             lingers: AtomicBool::new(false),
+            is_outdated: AtomicBool::new(false),
             forgotten: CancellationToken::new(),
             closed: CancellationToken::new(),
         };
@@ -156,14 +160,14 @@ impl Outgoing for Arc<Link> {
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             self.closed.cancel();
-            if self.session_id.get().is_some() && !self.forgotten.is_cancelled() {
+            if self.has_session() && !self.forgotten.is_cancelled() {
                 timeout(GOODBYE, self.send_http(self.outbound(Method::DELETE))).await.ok();
             }
         })
     }
 
     fn is_spent(&self) -> bool {
-        self.forgotten.is_cancelled()
+        self.forgotten.is_cancelled() || self.is_outdated.load(Ordering::Relaxed)
     }
 }
 
@@ -181,7 +185,19 @@ impl Link {
         self.limit.load(Ordering::Relaxed)
     }
 
-    async fn deliver(&self, received: Received) {
+    fn has_session(&self) -> bool {
+        self.session_id.lock().is_some()
+    }
+
+    /// For whatever the server has sent.
+    async fn deliver(&self, mut received: Received) {
+        if let Ok(Message::Response { id, answer: Err(error) }) = received {
+            received = Ok(Message::Response { id, answer: Err(without_stopped_code(error)) });
+        }
+        self.deliver_as_it_is(received).await;
+    }
+
+    async fn deliver_as_it_is(&self, received: Received) {
         match self.inbox.get().map(Weak::upgrade) {
             Some(Some(inbox)) => inbox.deliver(received).await,
             Some(None) => {}
@@ -241,7 +257,7 @@ impl Link {
         let accepted = HeaderValue::from_static("application/json, text/event-stream");
         headers.insert(header::ACCEPT, accepted);
         Turn::current().mark_trace(&mut headers);
-        headers.extend(self.session_id.get().map(|id| (SESSION_ID, id.clone())));
+        headers.extend(self.session_id.lock().clone().map(|id| (SESSION_ID, id)));
         headers.extend(self.version.get().map(|version| (PROTOCOL_VERSION, version.clone())));
         let url = self.url.lock().clone();
         Outbound { method, url, headers, body: Bytes::new(), is_harmless: false }

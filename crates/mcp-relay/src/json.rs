@@ -66,6 +66,14 @@ impl Json {
         Some(items.into_iter().map(|item| self.part(item)).collect())
     }
 
+    /// This with U+FFFD for each half of a surrogate pair, which some parsers refuse.
+    #[must_use]
+    pub fn with_whole_characters(self) -> Self {
+        let text = self.as_str();
+        let may_have_halves = text.contains(r"\ud") || text.contains(r"\uD");
+        if may_have_halves { Self::from_valid(tokens::without_lone_surrogates(text)) } else { self }
+    }
+
     /// Whether it is `null`.
     pub fn is_null(&self) -> bool {
         self.as_str() == "null"

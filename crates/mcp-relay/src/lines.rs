@@ -35,6 +35,7 @@ impl Line {
 
     pub(crate) fn into_messages(self) -> Vec<Received> {
         match self {
+            Self::Whole(bytes) if bytes.trim_ascii().is_empty() => Vec::new(),
             Self::Whole(bytes) => answer_after_noise(&bytes).unwrap_or_else(|| read_frame(bytes)),
             Self::TooLong { outline, size, limit } => vec![Err(outline.into_too_long(size, limit))],
         }

@@ -22,6 +22,8 @@ pub(crate) const PING: &str = "ping";
 pub(crate) const PROGRESS: &str = "notifications/progress";
 pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
+const LONGEST_ID: usize = 1024;
+
 /// What a request is answered with.
 pub(crate) type Answer = Result<Object, RpcError>;
 
@@ -135,7 +137,7 @@ pub(crate) struct Id(Box<str>);
 impl Id {
     pub(crate) fn new(json: &Json) -> Option<Self> {
         let text = json.as_str();
-        match text.bytes().next()? {
+        match text.bytes().next().filter(|_| text.len() <= LONGEST_ID)? {
             // The other side may spell its escapes differently when it answers.
             b'"' if text.contains('\\') => {
                 Some(Self(json.parse::<Value>().ok()?.to_string().into()))

@@ -97,9 +97,11 @@ impl ToolResult {
     pub(crate) fn from_object(members: Object) -> Result<Self, Error> {
         let content = members.get("content").filter(|content| !content.is_null());
         let kind = members.read::<String>("resultType");
-        if content.is_some_and(|content| !content.as_str().starts_with('['))
-            || kind.is_some_and(|kind| kind != "complete")
-        {
+        let is_result = match content {
+            Some(content) => content.as_str().starts_with('['),
+            None => kind.is_none_or(|kind| kind == "complete"),
+        };
+        if !is_result {
             return Err(Error::BadAnswer("it is not a tool's result".into()));
         }
         Ok(Self::new(members))

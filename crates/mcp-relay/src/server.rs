@@ -53,7 +53,9 @@ impl Server {
     /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have
     /// 5 s to finish.
     pub async fn serve_stdio(&self) {
-        self.serve(stdio::transport(self.message_limit)).await;
+        let mut stdio = stdio::Stdio::default();
+        let (input, output) = stdio.streams();
+        self.serve(FramedTransport::on_lines(input, output, self.message_limit)).await;
     }
 
     /// Answers one client, until it ends its stream.

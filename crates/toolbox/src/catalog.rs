@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, fmt, future::ready, sync::Arc};
 
-use meshling_mcp_relay::{Definition, Json, Tool};
+use meshling_mcp_relay::{Definition, Json, Object, Tool};
 use serde::Serialize;
 use serde_json::json;
 
@@ -141,10 +141,21 @@ impl Entry {
     }
 
     /// Its whole definition as an MCP client is given it: as its server wrote it, but under its name
-    /// in the catalogue, and with what the official clients would refuse mended.
+    /// in the catalogue, and with what the official clients would refuse mended. With pins, it has only the
+    /// members that rmcp knows, and `execution`.
     pub fn json(&self) -> Json {
-        let members = self.0.definition.json().to_object().unwrap_or_default();
-        mend::tool(members.with("name", json!(self.name()))).into()
+        let given = self.0.definition.json().clone().with_whole_characters();
+        let given = given.to_object().unwrap_or_default();
+        let members = if self.0.is_pinned { self.pinned_members(&given) } else { given };
+        mend::tool(self.name(), members).into()
+    }
+
+    /// A server could change any other member unnoticed.
+    fn pinned_members(&self, given: &Object) -> Object {
+        let members = Json::from(json!(self.tool())).to_object().unwrap_or_default();
+        let Some(mut execution) = given.object("execution") else { return members };
+        execution.retain(|name, _| name == "taskSupport");
+        members.with("execution", execution)
     }
 
     /// The SHA-256 of its definition in hex, which is what a pin holds.

@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 
 pub(crate) type Digest = [u8; 32];
 
-/// It covers all that a model may read.
+/// It covers the members that a model reads. A pinned tool is served with no unknown ones.
 pub(crate) fn of(tool: &Tool) -> Digest {
     hash(&covered(tool))
 }

@@ -33,6 +33,7 @@ mod mend;
 mod model_tools;
 mod models;
 mod names;
+mod pattern;
 mod personal;
 mod pins;
 #[cfg(feature = "rig")]

@@ -4,23 +4,56 @@
 use meshling_mcp_relay::{Json, Object};
 use serde_json::{Value, json};
 
-use crate::schema;
+use crate::{pattern, schema};
 
-pub(crate) fn tool(mut tool: Object) -> Object {
-    tool.retain(|member, value| match member {
-        "title" | "description" => is_string(value),
+const KNOWN: [&str; 9] = [
+    "name",
+    "title",
+    "description",
+    "inputSchema",
+    "outputSchema",
+    "annotations",
+    "execution",
+    "icons",
+    "_meta",
+];
+/// As deep as serde_json reads. The Python client's parser gives up not far beyond.
+const DEEPEST: usize = 128;
+
+/// The definition, under the name that it has in the catalogue.
+pub(crate) fn tool(name: &str, mut tool: Object) -> Object {
+    tool.set("name", json!(name));
+    tool.retain(|member, value| {
+        let can_stay = !is_too_deep(value) && mend_member(member, value);
+        if !can_stay && !value.is_null() {
+            tracing::warn!(tool = name, member, "left out a member that MCP clients would refuse");
+        }
+        can_stay
+    });
+    if tool.get("inputSchema").is_none() {
+        tool.set("inputSchema", json!({"type": "object"}));
+    }
+    tool
+}
+
+/// Returns whether it can stay.
+fn mend_member(member: &str, value: &mut Json) -> bool {
+    match member {
+        "name" | "title" | "description" => is_string(value),
         "inputSchema" => edit(value, input_schema),
         "outputSchema" => edit(value, members_of_schema) && can_be_compiled(value),
         "annotations" => edit(value, annotations),
         "execution" => edit(value, execution),
         "icons" => value.parse::<Value>().is_ok_and(|icons| are_icons(&icons)),
         "_meta" => value.is_object(),
-        _ => true,
-    });
-    if tool.get("inputSchema").is_none() {
-        tool.set("inputSchema", json!({"type": "object"}));
+        // Go would take `Name` for `name`.
+        _ => !KNOWN.iter().any(|known| known.eq_ignore_ascii_case(member)),
     }
-    tool
+}
+
+fn is_too_deep(json: &Json) -> bool {
+    let brackets = json.as_str().bytes().filter(|byte| b"[{".contains(byte)).count();
+    brackets >= DEEPEST && json.parse::<Value>().is_err()
 }
 
 /// Applies `change` to `json`, and returns whether that is an object.
@@ -92,11 +125,23 @@ fn are_icons(icons: &Value) -> bool {
     icons.as_array().is_some_and(|icons| icons.iter().all(is_icon))
 }
 
-/// The TypeScript client compiles every output schema as it lists the tools.
-fn can_be_compiled(schema: &Json) -> bool {
-    schema.parse().is_ok_and(|mut schema| {
-        schema::has_only_known_types(&mut schema) && schema::broken_reference(&mut schema).is_none()
-    })
+/// The TypeScript client compiles every output schema with Ajv as it lists the tools.
+fn can_be_compiled(json: &Json) -> bool {
+    let Ok(mut whole) = json.parse() else { return false };
+    let mut is_sound = true;
+    schema::walk_with_references(&mut whole, &mut |schema| {
+        is_sound &= schema.iter().all(|(keyword, value)| match (&**keyword, value) {
+            ("pattern", Value::String(text)) => pattern::suits_javascript(text),
+            ("patternProperties", Value::Object(named)) => {
+                named.keys().all(|text| pattern::suits_javascript(text))
+            }
+            ("items", Value::Array(_)) => true,
+            ("id", _) => false,
+            ("nullable", _) => value.is_boolean() && schema.contains_key("type"),
+            _ => schema::is_well_formed(keyword, value),
+        });
+    });
+    is_sound && schema::broken_references(&mut whole).is_empty()
 }
 
 fn is_string(json: &Json) -> bool {

@@ -80,7 +80,7 @@ impl Catalog {
 }
 
 impl ModelTools {
-    fn logged(self) -> Vec<Value> {
+    pub(crate) fn logged(self) -> Vec<Value> {
         for LeftOut { name, reason } in &self.left_out {
             tracing::warn!(tool = name, "a tool is not offered to the model: {reason}");
         }
@@ -121,12 +121,19 @@ impl ModelApi {
 /// Valid JSON Schema 2020-12, whose top is a plain object with `properties`.
 fn parameters(entry: &Entry) -> Result<Value, String> {
     let mut parameters = json!(entry.tool().input_schema);
-    schema::walk(&mut parameters, &mut normalize::one_schema);
-    flatten::top_level(&mut parameters);
-    match schema::broken_reference(&mut parameters) {
-        Some(reference) => Err(format!("its schema refers to {reference:?}, which is not in it")),
-        None => Ok(parameters),
+    if let Some(reference) = schema::broken_references(&mut parameters).first() {
+        return Err(format!("its schema refers to {reference:?}, which is not in it"));
     }
+    schema::walk_with_references(&mut parameters, &mut normalize::one_schema);
+    flatten::top_level(&mut parameters);
+    // A reference to something that has just been moved gives way to a schema that allows anything.
+    let moved = schema::broken_references(&mut parameters);
+    schema::walk_with_references(&mut parameters, &mut |schema| {
+        schema.retain(|keyword, value| {
+            keyword != "$ref" || value.as_str().is_none_or(|to| !moved.contains(to))
+        });
+    });
+    Ok(parameters)
 }
 
 fn check_argument_names(schema: &Value) -> Result<(), String> {

@@ -4,22 +4,33 @@ use rig_core::{
 };
 use serde_json::Value;
 
-use crate::Catalog;
+use crate::{Catalog, ModelApi};
 
 impl Catalog {
-    /// The tools of [`openai_tools`](Self::openai_tools), for a rig agent's `dynamic_tools`. The model
-    /// is given a result's text, or its JSON if it has none.
+    /// The tools that OpenAI accepts, for a rig agent's `dynamic_tools`. The model is given a result's
+    /// text, or its JSON if it has none.
     pub fn rig_tools(&self) -> Vec<DynamicTool> {
-        self.openai_tools().iter().filter_map(|tool| self.rig_tool(&tool["function"])).collect()
+        self.rig_tools_for(ModelApi::OpenAi)
     }
 
-    fn rig_tool(&self, function: &Value) -> Option<DynamicTool> {
+    /// The tools that `api` accepts, for a rig agent's `dynamic_tools`. Any that it would refuse are
+    /// left out with a warning in the log.
+    pub fn rig_tools_for(&self, api: ModelApi) -> Vec<DynamicTool> {
+        self.model_tools(api).logged().iter().filter_map(|tool| self.rig_tool(api, tool)).collect()
+    }
+
+    fn rig_tool(&self, api: ModelApi, tool: &Value) -> Option<DynamicTool> {
+        let (function, schema) = match api {
+            ModelApi::OpenAi => (&tool["function"], "parameters"),
+            ModelApi::Anthropic => (tool, "input_schema"),
+            ModelApi::Gemini => (tool, "parametersJsonSchema"),
+        };
         let catalog = self.clone();
         let name = function["name"].as_str()?.to_owned();
         Some(DynamicTool::new(
             ToolName::new(name.clone()).ok()?,
             function["description"].as_str()?,
-            function["parameters"].clone(),
+            function[schema].clone(),
             move |arguments| {
                 let call = catalog.call(&name, arguments);
                 Box::pin(async move {

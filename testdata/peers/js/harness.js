@@ -23,7 +23,13 @@ console.log(JSON.stringify({ tools: await names() }));
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { cmd, name, args } = JSON.parse(line);
-  const result = cmd === "changed" ? await changed.then(names) : await client.callTool({ name, arguments: args });
+  /** @type {Record<string, () => Promise<unknown>>} */
+  const commands = {
+    call: () => client.callTool({ name, arguments: args }),
+    changed: () => changed.then(names),
+    list: async () => (await client.listTools()).tools,
+  };
+  const result = await commands[cmd]();
   console.log(JSON.stringify({ ok: true, result }));
 }
 await client.close();

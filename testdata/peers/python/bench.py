@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from authz_cases import KEY, mint, raw
+from bench_harness import Harness
 from processes import HERE, Process, meshling, wait_until
 
 ROUNDS = 9
@@ -276,10 +277,30 @@ def off_the_mesh(stage: Stage) -> Iterator[Row]:
     yield Row("Listing 1,000 tools", "µs", few, "Meshling, 10,000 tools", many)
 
 
+def as_a_gateway(stage: Stage) -> Iterator[Row]:
+    def harness(command: list[str], prefix: str = "") -> Harness:
+        started = Harness(command, prefix)
+        stage.stack.callback(started.child.terminate)
+        return started
+
+    server = [os.environ["BENCH"], "upstream"]
+    ours = harness(meshling("mcp", "--workspace", str(stage.workspace("gateway"))), "calc__")
+    direct = harness(server)
+    proxy = [os.environ["FASTMCP_PYTHON"], str(HERE / "fastmcp_proxy.py"), *server]
+    fastmcp = harness(["env", "FASTMCP_CHECK_FOR_UPDATES=off", *proxy])
+    for title, tool, count in [("a small call", "add", 2000), ("a 400 KB result", "table", 100)]:
+        for peer, theirs in [
+            ("a direct connection", partial(direct.time, tool, count)),
+            ("FastMCP's proxy", partial(fastmcp.time, tool, count // 20)),
+        ]:
+            title_of_row = f"`meshling mcp`, {title}"
+            yield Row(title_of_row, "µs", partial(ours.time, tool, count), peer, theirs)
+
+
 def main(wanted: list[str]) -> None:
     with ExitStack() as stack:
         stage = Stage(stack)
-        rows = [*start_up(stage), *on_the_mesh(stage), *off_the_mesh(stage)]
+        rows = [*start_up(stage), *on_the_mesh(stage), *off_the_mesh(stage), *as_a_gateway(stage)]
         titles = sorted({row.title for row in rows})
         for word in wanted:
             if not any(word in title.lower() for title in titles):

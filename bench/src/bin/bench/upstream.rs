@@ -9,10 +9,23 @@ use serde_json::{Value, json};
 
 /// SwarmKit does not speak Streamable HTTP.
 pub(crate) fn on_stdio() -> Result<()> {
+    let table = table();
     for line in stdin().lines() {
-        answer(&line?.parse()?).inspect(|answer| println!("{answer}"));
+        let call: Value = line?.parse()?;
+        if call["params"]["name"] == "table" {
+            println!(r#"{{"jsonrpc":"2.0","id":{},"result":{table}}}"#, call["id"]);
+        } else if let Some(answer) = answer(&call) {
+            println!("{answer}");
+        }
     }
     Ok(())
+}
+
+/// A structured result of 400 KB.
+fn table() -> String {
+    let row = |id: u32| json!({"id": id, "name": format!("item {id}"), "price": f64::from(id) / 7.0, "tags": ["new", "small"]});
+    json!({"content": [], "structuredContent": {"rows": (0..5200).map(row).collect::<Value>()}})
+        .to_string()
 }
 
 pub(crate) fn on_http() -> Router {
@@ -26,7 +39,10 @@ fn answer(call: &Value) -> Option<Value> {
         "initialize" => {
             json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "calc", "version": "1"}})
         }
-        "tools/list" => json!({"tools": [{"name": "add", "inputSchema": {"type": "object"}}]}),
+        "tools/list" => {
+            let tool = |name| json!({"name": name, "inputSchema": {"type": "object"}});
+            json!({"tools": [tool("add"), tool("table")]})
+        }
         "tools/call" => {
             let sum = params["arguments"]["a"].as_i64()? + params["arguments"]["b"].as_i64()?;
             json!({"content": [{"type": "text", "text": sum.to_string()}]})

@@ -54,6 +54,7 @@ impl Parser {
 
     fn end_line(&mut self) -> Option<Sse> {
         let line = std::mem::take(&mut self.line);
+        let length = line.len();
         let line = String::from_utf8_lossy(&line);
         let is_first = std::mem::take(&mut self.is_first_line);
         let line = line.strip_prefix('\u{feff}').filter(|_| is_first).unwrap_or(&line);
@@ -74,7 +75,7 @@ impl Parser {
             }
             "retry" => self.event.get_or_insert_default().retry = value.trim().parse().ok(),
             // Comments that keep a stream alive may go on for days with no blank line.
-            _ => self.size -= line.len().min(self.size),
+            _ => self.size -= length,
         }
         None
     }

@@ -78,7 +78,7 @@ impl Case {
         let random = &mut StdRng::seed_from_u64(seed);
         let mut any = || format!("[{}]", [(); 20].map(|()| value(random, 3)).join(","));
         let deep = format!("{}{}{}", "[".repeat(200), any(), "]".repeat(200));
-        let case = Self {
+        let mut case = Self {
             arguments: format!(r#"{{"a":{},"b":{deep}}}"#, any()),
             schema: format!(
                 r#"{{"type":"object","properties":{{"a":{{"default":{}}}}},"x":{}}}"#,
@@ -91,6 +91,8 @@ impl Case {
                 format!(r#""new":{}"#, any()),
             ],
         };
+        // In a list of tools, half of a character would cost the Python client every tool.
+        case.schema = case.schema.replace(r"\ud83d", "");
         let tools = format!(r#"{{"tools":[{{"name":"t","inputSchema":{}}}]}}"#, case.schema);
         fs::write(folder.join("tools"), tools).unwrap();
         fs::write(folder.join("result"), format!("{{{}}}", case.result.join(","))).unwrap();

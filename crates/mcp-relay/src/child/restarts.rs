@@ -24,7 +24,8 @@ pub struct Restarts(Mutex<Option<LastStart>>);
 
 #[derive(Clone, Debug)]
 struct LastStart {
-    ended_at: Instant,
+    /// When its session opened, or failed to.
+    settled_at: Instant,
     pause: Duration,
     /// Whether its session has answered a request, or why it had none.
     has_served: Result<Arc<AtomicBool>, Error>,
@@ -38,7 +39,7 @@ impl Restarts {
     ) -> Result<Session, Error> {
         let last = self.0.lock().clone().filter(LastStart::was_in_vain);
         if let Some(last) = &last {
-            let wait = last.pause.saturating_sub(last.ended_at.elapsed());
+            let wait = last.pause.saturating_sub(last.settled_at.elapsed());
             if wait > WORTH_WAITING {
                 return Err(last.refusal(wait));
             }
@@ -46,7 +47,7 @@ impl Restarts {
         }
         let opened = open.await;
         *self.0.lock() = Some(LastStart {
-            ended_at: Instant::now(),
+            settled_at: Instant::now(),
             pause: last.map_or(FIRST_PAUSE, |last| (last.pause * 2).min(LONGEST_PAUSE)),
             has_served: opened.as_ref().map(Session::has_served).map_err(Error::clone),
         });

@@ -10,7 +10,6 @@ use rmcp::model::ErrorCode;
 use super::{Link, SESSION_ID};
 use crate::{
     Error, Object,
-    gate::not_ours,
     message::{
         Answer, DISCOVER, INITIALIZE, Id, LIST_TOOLS, Message, PING, Received, RpcError, read_body,
     },
@@ -32,11 +31,16 @@ impl Link {
         request: &Message,
         response: Response<Body>,
     ) -> Result<Option<Answer>, Error> {
-        let opens = request.method() == Some(INITIALIZE) && response.status().is_success();
-        if let Some(mut session_id) = response.headers().get(SESSION_ID).filter(|_| opens).cloned()
+        // The ID is needed before the answer has been read, to resume its stream. Some servers give
+        // a new one later on.
+        let takes_id = request.method() == Some(INITIALIZE) || self.version.get().is_some();
+        if let Some(session_id) = response.headers().get(SESSION_ID)
+            && takes_id
+            && response.status().is_success()
         {
+            let mut session_id = session_id.clone();
             session_id.set_sensitive(true);
-            self.session_id.set(session_id).ok();
+            *self.session_id.lock() = Some(session_id);
         }
         let answer = if !response.status().is_success() {
             Some(Err(Box::pin(self.read_refusal(id, request, response)).await?))
@@ -53,6 +57,7 @@ impl Link {
                     self.version.set(version).ok();
                 }
             }
+            (Some(INITIALIZE), Err(_)) => *self.session_id.lock() = None,
             (Some(LIST_TOOLS), Ok(page))
                 if request.params().and_then(revision::named_in).is_some() =>
             {
@@ -60,7 +65,7 @@ impl Link {
             }
             _ => {}
         }
-        Ok(Some(answer.map_err(not_ours)))
+        Ok(Some(answer))
     }
 
     async fn read_whole(&self, id: &Id, response: Response<Body>) -> Result<Option<Answer>, Error> {
@@ -102,7 +107,7 @@ impl Link {
         let is_unknown_method = error.as_ref().is_some_and(|(is_ours, error)| {
             *is_ours && error.code() == ErrorCode::METHOD_NOT_FOUND
         });
-        let has_session = self.session_id.get().is_some();
+        let has_session = self.has_session();
         let is_forgotten = match status {
             StatusCode::NOT_FOUND | StatusCode::GONE => has_session && !is_unknown_method,
             StatusCode::BAD_REQUEST => has_session && self.refuses_a_ping().await,
@@ -110,14 +115,22 @@ impl Link {
         };
         if is_forgotten {
             self.forgotten.cancel();
-            return Err(Error::Closed);
+            // A 400 that names our request may be from the tool itself, unless it speaks of the session.
+            let is_of_session =
+                memchr::memmem::find(&body.to_ascii_lowercase(), b"session").is_some();
+            let may_have_run =
+                status == StatusCode::BAD_REQUEST && matches!(error, Some((true, _)));
+            if is_of_session || !may_have_run {
+                return Err(Error::Closed);
+            }
         }
-        let is_opening = request.method() == Some(INITIALIZE);
+        let is_opening = matches!(request.method(), Some(INITIALIZE | DISCOVER));
         let is_about_request = error.as_ref().is_some_and(|(is_ours, error)| {
             *is_ours && error.code() != ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
         });
-        if status == StatusCode::BAD_REQUEST && !has_session && !is_about_request {
-            self.expect_another_revision(request);
+        // With no session to lose, opening again costs little, and finds the revision out anew.
+        if status == StatusCode::BAD_REQUEST && !has_session && !is_about_request && !is_opening {
+            self.is_outdated.store(true, Ordering::Relaxed);
         }
         match (status, error) {
             (StatusCode::NOT_FOUND, Some((_, error))) if is_unknown_method => Ok(error),
@@ -142,14 +155,6 @@ impl Link {
                 if error.code() == ErrorCode::METHOD_NOT_FOUND)
         };
         !read_body(short(response).await.1.into()).into_iter().any(lacks_ping)
-    }
-
-    /// A server with no sessions may have been replaced by one of another revision. Opening again
-    /// costs little, and finds out.
-    fn expect_another_revision(&self, request: &Message) {
-        if !matches!(request.method(), Some(INITIALIZE | DISCOVER)) {
-            self.forgotten.cancel();
-        }
     }
 }
 

@@ -53,7 +53,11 @@ impl Reader {
         loop {
             let ended = || BodyError::Cut("the stream ended before the answer".into());
             let event = self.events.next().await.ok_or_else(ended)??;
-            self.last_id = event.id.and_then(|id| id.parse().ok()).or(self.last_id.take());
+            self.last_id = event
+                .id
+                .filter(|id| !id.is_empty())
+                .and_then(|id| id.parse().ok())
+                .or(self.last_id.take());
             self.retry = event.retry.map_or(self.retry, Duration::from_millis).max(SHORTEST_RETRY);
             if let Some(data) = event.data.filter(|data| !data.trim().is_empty()) {
                 return Ok(read_body(data.into()));

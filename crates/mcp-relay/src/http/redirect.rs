@@ -72,5 +72,9 @@ pub(super) fn within_origin(base: &Uri, reference: &str) -> Option<Uri> {
         target.set_scheme("https").ok()?;
     }
     target.set_fragment(None);
-    (target.origin() == base.origin()).then(|| target.as_str().parse().ok())?
+    // The official clients follow a move to TLS too, if both use their usual ports.
+    let moves_to_tls = target.scheme() == "https"
+        && target.host() == base.host()
+        && target.port().or(base.port()).is_none();
+    (target.origin() == base.origin() || moves_to_tls).then(|| target.as_str().parse().ok())?
 }

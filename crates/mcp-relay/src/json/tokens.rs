@@ -68,7 +68,7 @@ fn string_length(text: &str) -> usize {
 }
 
 /// JavaScript leaves half of a pair behind when it cuts a string in the middle of an emoji.
-fn without_lone_surrogates(mut string: &str) -> String {
+pub(super) fn without_lone_surrogates(mut string: &str) -> String {
     const ESCAPE: usize = r"\u0000".len();
     let unit_at = |text: &str, start: usize| {
         u16::from_str_radix(text.get(start..start + ESCAPE)?.strip_prefix(r"\u")?, 16).ok()

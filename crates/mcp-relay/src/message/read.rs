@@ -7,11 +7,13 @@ use serde_json::value::RawValue;
 
 use super::{Id, Message, Outline, RpcError};
 use crate::{
-    Json,
+    Json, Object,
     json::{Members, with_null_for_nan},
 };
 
 const LARGEST_BATCH: usize = 1024;
+/// Text of up to this length is not worth copying out of.
+const PADDING: usize = 4096;
 
 pub(crate) type Received = Result<Message, Malformed>;
 
@@ -57,12 +59,14 @@ fn read(bytes: Vec<u8>, needs_version: bool) -> Vec<Received> {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
     let text = Json::from_valid(text);
     if let Ok(message) = parse(&text, needs_version) {
-        return vec![Ok(message)];
+        return vec![Ok(without_padding(message, text.as_str().len()))];
     }
     let repaired = with_null_for_nan(text.as_str().trim_start_matches('\u{feff}').trim());
     let repaired = Json::from_valid(repaired);
     let read_one = |text: &Json| {
-        parse(text, needs_version).map_err(|fault| {
+        let text = &tidied_answer(text).unwrap_or_else(|| text.clone());
+        let message = parse(text, needs_version);
+        message.map(|message| without_padding(message, repaired.as_str().len())).map_err(|fault| {
             let mut outline = Outline::default();
             outline.feed(text.as_str().as_bytes());
             outline.into_malformed(fault.code(), fault.describe(), needs_version)
@@ -72,6 +76,26 @@ fn read(bytes: Vec<u8>, needs_version: bool) -> Vec<Received> {
         Some(batch) => batch.iter().map(read_one).collect(),
         None => vec![read_one(&repaired)],
     }
+}
+
+/// A message keeps the text that it was read from, yet budgets count only its own size.
+fn without_padding(message: Message, read_from: usize) -> Message {
+    if read_from <= PADDING || read_from <= 2 * message.size() {
+        return message;
+    }
+    parse(&Json::from_valid(message.to_frame()), false).unwrap_or(message)
+}
+
+/// An answer with only the last of each member that counts. The official clients overlook the rest.
+fn tidied_answer(text: &Json) -> Option<Json> {
+    let given = text.to_object().filter(|given| given.get("method").is_none_or(Json::is_null))?;
+    let mut answer = Object::new();
+    for name in ["jsonrpc", "id", "result", "error"] {
+        if let Some(value) = given.get(name) {
+            answer.set(name, value.clone());
+        }
+    }
+    answer.get("result").or(answer.get("error")).is_some().then(|| answer.into())
 }
 
 /// A repeated member is an error, since parsers differ on which one counts.
@@ -99,7 +123,7 @@ fn parse(text: &Json, needs_version: bool) -> Result<Message, Fault> {
         return Err(Fault::Envelope("has no `jsonrpc` member"));
     }
     let id = envelope.id.map(|id| Id::new(&text.part(id)));
-    let id = id.map(|id| id.ok_or(Fault::Envelope("has an ID that is no number or string")));
+    let id = id.map(|id| id.ok_or(Fault::Envelope("has an ID that is no short number or string")));
     let id = id.transpose()?;
     if let Some(method) = envelope.method {
         let params = envelope.params.map(|members| text.object_of(members));

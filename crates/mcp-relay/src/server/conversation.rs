@@ -14,7 +14,7 @@ use crate::{
     FramedTransport, Object,
     endpoint::{self, Endpoint, Handler},
     message::{Answer, DISCOVER, INITIALIZE, Message, PING, RpcError, TOOLS_CHANGED},
-    revision::{self, LEGACY, META_CAPABILITIES, META_SERVER, MODERN},
+    revision::{self, LEGACY, META_CAPABILITIES, MODERN},
 };
 
 const LISTEN: &str = "subscriptions/listen";
@@ -41,7 +41,8 @@ impl Conversation {
     pub(super) async fn hold(service: Arc<dyn Service>, mut transport: FramedTransport) {
         let conversation = Self::new(service);
         let endpoint = Endpoint::new(transport.sender.clone(), conversation.clone());
-        let _end = End { conversation: conversation.clone(), endpoint: endpoint.clone() };
+        let _client =
+            ServedClient { conversation: conversation.clone(), endpoint: endpoint.clone() };
         let announcing = async {
             conversation.opening.wait().await;
             let mut notices = conversation.notices();
@@ -89,14 +90,7 @@ impl Conversation {
                 self.service.answer(Request { inbound, peer }).await?
             }
         };
-        let result = shape::for_client(&method, result, is_modern);
-        Ok(match &*method {
-            DISCOVER | LISTEN => {
-                let meta = result.object("_meta").unwrap_or_default();
-                result.with("_meta", meta.with(META_SERVER, revision::implementation()))
-            }
-            _ => result,
-        })
+        Ok(shape::for_client(&method, result, is_modern))
     }
 
     fn initialize(&self, params: Object) -> Object {
@@ -147,23 +141,23 @@ impl Handler for Conversation {
     }
 }
 
-/// Cancels all that runs for a client, when dropped.
-pub(super) struct End {
+/// A client that is being served. Ending it, or dropping it, cancels all that runs for it.
+pub(super) struct ServedClient {
     pub(super) conversation: Arc<Conversation>,
     pub(super) endpoint: Arc<Endpoint>,
 }
 
-impl End {
-    pub(super) fn now(&self) {
+impl ServedClient {
+    pub(super) fn end(&self) {
         self.endpoint.end(CarrierError::new(Outcome::MayHaveRun, "the client has gone"));
         self.conversation.ended.cancel();
         self.endpoint.cancel_all();
     }
 }
 
-impl Drop for End {
+impl Drop for ServedClient {
     fn drop(&mut self) {
-        self.now();
+        self.end();
     }
 }
 

@@ -13,21 +13,21 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     Server,
-    conversation::{Conversation, End, is_modern},
+    conversation::{Conversation, ServedClient, is_modern},
 };
 use crate::{
     Object,
-    endpoint::Endpoint,
+    endpoint::{Budget, Endpoint},
     http::{JSON, PROTOCOL_VERSION, SESSION_ID, mirrors},
     message::{INITIALIZE, Id, Message, RpcError, read_body},
-    revision::{LEGACY, MODERN},
+    revision::{self, LEGACY, MODERN},
     transport::Sender,
 };
 
 const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// An answer that comes this soon goes as plain JSON. A later one goes in a stream of events, which
-/// can be kept alive meanwhile.
-const QUICK_ANSWER: Duration = Duration::from_secs(1);
+/// can be kept alive meanwhile, but of which the official Python client takes only 1 MiB.
+const QUICK_ANSWER: Duration = Duration::from_secs(25);
 /// Messages for a client that has no stream open to take them.
 const BACKLOG: usize = 16;
 
@@ -36,13 +36,14 @@ const BACKLOG: usize = 16;
 #[derive(Clone)]
 pub struct HttpServer {
     server: Server,
+    budget: Budget,
     /// Of older clients. The one that was used least recently makes room, and its client opens anew.
     sessions: Arc<Mutex<LruCache<HeaderValue, Arc<Session>>>>,
 }
 
-/// A modern request has one of its own.
+/// What is kept of one client. A modern client has no session, so each of its requests gets a new one.
 struct Session {
-    end: End,
+    client: ServedClient,
     /// Whatever the server says unasked. The client's open stream holds the lock.
     unasked: Arc<tokio::sync::Mutex<BoxStream<'static, Message>>>,
 }
@@ -52,7 +53,8 @@ struct Refusal(StatusCode, Option<Id>, RpcError);
 
 impl HttpServer {
     pub(super) fn new(server: Server) -> Self {
-        Self { server, sessions: Arc::new(LruCache::sparse(MAX_SESSIONS).into()) }
+        let budget = Budget::for_messages_of(server.message_limit);
+        Self { server, budget, sessions: Arc::new(LruCache::sparse(MAX_SESSIONS).into()) }
     }
 
     /// Answers one request to the MCP endpoint. Dropping the future, or the response's body, cancels
@@ -86,7 +88,7 @@ impl HttpServer {
             }
             other => {
                 if head.headers.contains_key(SESSION_ID) {
-                    self.session(&head.headers)?.end.endpoint.receive(other).await;
+                    self.session(&head.headers)?.client.endpoint.receive(other).await;
                 }
                 return Ok(empty(StatusCode::ACCEPTED));
             }
@@ -111,9 +113,12 @@ impl HttpServer {
         let (sender, mut backlog) = mpsc::channel(BACKLOG);
         let backlog = stream::poll_fn(move |context| backlog.poll_recv(context));
         let unasked = stream::select(backlog, conversation.notices()).boxed();
-        let endpoint =
-            Endpoint::new(Sender::new(sender, self.server.message_limit), conversation.clone());
-        Arc::new(Session { end: End { conversation, endpoint }, unasked: Arc::new(unasked.into()) })
+        let sender = Sender::new(sender, self.server.message_limit);
+        let endpoint = Endpoint::with_budget(sender, conversation.clone(), self.budget.clone());
+        Arc::new(Session {
+            client: ServedClient { conversation, endpoint },
+            unasked: Arc::new(unasked.into()),
+        })
     }
 
     fn session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
@@ -125,7 +130,7 @@ impl HttpServer {
     }
 
     fn delete(&self, headers: &HeaderMap) -> Result<Response<Body>, Refusal> {
-        self.session(headers)?.end.now();
+        self.session(headers)?.client.end();
         self.sessions.lock().pop(&headers[SESSION_ID]);
         Ok(empty(StatusCode::OK))
     }
@@ -140,7 +145,7 @@ impl Session {
         head: Parts,
         is_modern: bool,
     ) -> Response<Body> {
-        let endpoint = &self.end.endpoint;
+        let endpoint = &self.client.endpoint;
         let (sender, mut replies) = mpsc::channel(1);
         let route = Sender::new(sender, endpoint.sender.limit);
         let cancel = endpoint.start(id, method, Some(params), route, Some(head.into())).await;
@@ -168,7 +173,7 @@ impl Session {
         let taken = |_| refusal(StatusCode::CONFLICT, "the session's stream is open already");
         let mut unasked = self.unasked.clone().try_lock_owned().map_err(taken)?;
         let messages = stream::poll_fn(move |context| unasked.poll_next_unpin(context));
-        let messages = messages.take_until(self.end.conversation.ended());
+        let messages = messages.take_until(self.client.conversation.ended());
         Ok(sse::respond(messages.map(|message| message.to_frame())))
     }
 }
@@ -179,7 +184,11 @@ fn check_revision(headers: &HeaderMap, method: &str, params: &Object) -> Result<
         |name| RpcError::new(ErrorCode::HEADER_MISMATCH, format!("{name} does not match the body"));
     if !is_modern(params)? {
         return match headers.get(PROTOCOL_VERSION) {
-            Some(version) if method != INITIALIZE && version == MODERN => {
+            Some(version)
+                if method != INITIALIZE
+                    && version == MODERN
+                    && revision::named_in(params).is_none() =>
+            {
                 Err(RpcError::invalid_params("_meta must name the protocol version"))
             }
             Some(version)

@@ -6,7 +6,21 @@ use serde_json::{Value, json};
 use crate::{
     Json, Object,
     message::{CALL, DISCOVER, LIST_TOOLS},
+    revision::{self, META_SERVER},
 };
+
+const OPTIONAL: [&str; 10] = [
+    "_meta",
+    "annotations",
+    "audience",
+    "description",
+    "icons",
+    "lastModified",
+    "mimeType",
+    "priority",
+    "size",
+    "title",
+];
 
 pub(super) fn for_client(method: &str, mut result: Object, is_modern: bool) -> Object {
     if method == CALL {
@@ -18,7 +32,8 @@ pub(super) fn for_client(method: &str, mut result: Object, is_modern: bool) -> O
             fill(&mut result, "ttlMs", json!(0));
             fill(&mut result, "cacheScope", json!("private"));
         }
-        return result;
+        let meta = result.object("_meta").unwrap_or_default();
+        return result.with("_meta", meta.with(META_SERVER, revision::implementation()));
     }
     result.retain(|name, value| (name, value.as_str()) != ("resultType", r#""complete""#));
     match method {
@@ -29,12 +44,52 @@ pub(super) fn for_client(method: &str, mut result: Object, is_modern: bool) -> O
     result
 }
 
-/// Some servers write `null` for a member that they mean to leave out, or leave out `content`.
+/// Some servers leave out `content`, or write `null` for a member that they mean to leave out.
 fn complete_tool_result(result: &mut Object) {
-    result.retain(|name, value| {
-        !(value.is_null() && matches!(name, "content" | "isError" | "_meta"))
+    result.retain(|name, value| match name {
+        "content" | "isError" => !value.is_null(),
+        "_meta" => value.is_object(),
+        _ => true,
     });
     fill(result, "content", json!([]));
+    let content = result.get("content").filter(|content| has_null_member(content));
+    if let Some(blocks) = content.and_then(Json::to_items) {
+        let mended: Vec<_> = blocks.iter().map(block_without_nulls).collect();
+        if mended != blocks {
+            result.set("content", Json::from_iter(mended));
+        }
+    }
+}
+
+/// Quick, and wrong only in saying yes. In JSON inside a text, the quote would have a `\` before it.
+fn has_null_member(json: &Json) -> bool {
+    let text = json.as_str();
+    memchr::memmem::find_iter(text.as_bytes(), "null").any(|at| {
+        let before =
+            text[..at].trim_ascii_end().strip_suffix(':').unwrap_or_default().trim_ascii_end();
+        before.ends_with('"') && !before.ends_with(r#"\""#)
+    })
+}
+
+fn block_without_nulls(block: &Json) -> Json {
+    let kind = block.to_object().and_then(|block| block.read::<String>("type")).unwrap_or_default();
+    match &*kind {
+        "text" | "image" | "audio" | "resource" | "resource_link" => without_nulls(block, 1),
+        _ => block.clone(),
+    }
+}
+
+/// Only for the optional members that MCP defines, down to `depth` levels below `json`.
+fn without_nulls(json: &Json, depth: usize) -> Json {
+    let Some(before) = json.to_object() else { return json.clone() };
+    let mut after = before.clone();
+    after.retain(|name, value| {
+        if depth > 0 && matches!(name, "annotations" | "resource") {
+            *value = without_nulls(value, depth - 1);
+        }
+        !(value.is_null() && OPTIONAL.contains(&name))
+    });
+    if after == before { json.clone() } else { after.into() }
 }
 
 /// Before 2026-07-28 it can be nothing else, so any other value goes as text.
@@ -48,7 +103,11 @@ fn keep_structured_content_an_object(result: &mut Object) {
     let mut blocks = result.get("content").and_then(Json::to_items).unwrap_or_default();
     let says_it = |block: &Json| {
         let text: Option<String> = block.to_object().and_then(|block| block.read("text"));
-        text.is_some_and(|text| text == value.as_str())
+        text.is_some_and(|text| {
+            value
+                .parse::<Value>()
+                .is_ok_and(|value| value == text || text.parse::<Value>().ok() == Some(value))
+        })
     };
     if !blocks.iter().any(says_it) {
         blocks.push(json!({"type": "text", "text": value.as_str()}).into());

@@ -1,79 +1,79 @@
-//! This process's stdin and stdout as a transport.
+//! This process's stdin and stdout, polled by the runtime where they can be.
+//!
+//! tokio's own stdio hands each read and write to another thread, which takes longer than all the
+//! rest of a small call. A harness gives us pipes, or with Node sockets, and those can be polled.
 
-use std::pin::Pin;
-
-use futures::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::FramedWrite;
 
-use crate::{
-    Error, FramedTransport,
-    framed::broken,
-    lines::{self, Line, LineEncoder},
-    transport::{Sender, SharedSink},
-};
+pub(super) type Input = Box<dyn AsyncRead + Send + Unpin>;
+pub(super) type Output = Box<dyn AsyncWrite + Send + Unpin>;
 
-type Input = Pin<Box<dyn AsyncRead + Send>>;
-type Output = Pin<Box<dyn AsyncWrite + Send>>;
-
-pub(super) fn transport(limit: usize) -> FramedTransport {
-    let input = polled::input().unwrap_or_else(|| Box::pin(tokio::io::stdin()));
-    let output = polled::output().unwrap_or_else(|| Box::pin(tokio::io::stdout()));
-    let sink = SharedSink::new(FramedWrite::new(output, LineEncoder), |error| {
-        Error::Interrupted(broken(error))
-    });
-    let is_blank =
-        |line: &Line| matches!(line, Line::Whole(bytes) if bytes.trim_ascii().is_empty());
-    let messages = lines::read(input, limit).flat_map(move |line| {
-        stream::iter(if is_blank(&line) { Vec::new() } else { line.into_messages() })
-    });
-    FramedTransport::from_halves(Sender::new(sink, limit), messages.map(Ok).boxed())
-}
-
-/// tokio's stdio hands each read and write to another thread, which takes longer than all the rest
-/// of a small call. A harness gives us pipes, or Node's sockets, and the runtime can poll those.
-#[cfg(unix)]
-mod polled {
-    use std::{
-        io,
-        os::fd::{AsFd, BorrowedFd},
-    };
-
-    use tokio::net::{UnixStream, unix::pipe};
-
-    use super::{Input, Output};
-
-    pub(super) fn input() -> Option<Input> {
-        let stdin = io::stdin();
-        match pipe::Receiver::from_owned_fd(stdin.as_fd().try_clone_to_owned().ok()?) {
-            Ok(pipe) => Some(Box::pin(pipe)),
-            Err(_) => Some(Box::pin(socket(stdin.as_fd())?)),
-        }
-    }
-
-    pub(super) fn output() -> Option<Output> {
-        let stdout = io::stdout();
-        match pipe::Sender::from_owned_fd(stdout.as_fd().try_clone_to_owned().ok()?) {
-            Ok(pipe) => Some(Box::pin(pipe)),
-            Err(_) => Some(Box::pin(socket(stdout.as_fd())?)),
-        }
-    }
-
-    fn socket(descriptor: BorrowedFd<'_>) -> Option<UnixStream> {
-        let socket = std::os::unix::net::UnixStream::from(descriptor.try_clone_to_owned().ok()?);
-        socket.local_addr().ok()?;
-        socket.set_nonblocking(true).ok()?;
-        UnixStream::from_std(socket).ok()
-    }
+/// Makes the streams blocking again when it is dropped, for whoever uses them next.
+#[derive(Default)]
+pub(super) struct Stdio {
+    #[cfg(unix)]
+    polled: Vec<std::os::fd::OwnedFd>,
 }
 
 #[cfg(not(unix))]
-mod polled {
-    pub(super) fn input() -> Option<super::Input> {
-        None
+impl Stdio {
+    pub(super) fn streams(&mut self) -> (Input, Output) {
+        (Box::new(tokio::io::stdin()), Box::new(tokio::io::stdout()))
+    }
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::{
+        fs::File,
+        io,
+        os::{
+            fd::{AsFd, BorrowedFd},
+            unix::fs::{FileTypeExt, MetadataExt},
+        },
+    };
+
+    use tokio::net::unix::pipe;
+
+    use super::{Input, Output, Stdio};
+
+    impl Stdio {
+        pub(in crate::server) fn streams(&mut self) -> (Input, Output) {
+            let input = self
+                .unblock(io::stdin().as_fd())
+                .and_then(|file| pipe::Receiver::from_file_unchecked(file).ok());
+            let output = self
+                .unblock(io::stdout().as_fd())
+                .and_then(|file| pipe::Sender::from_file_unchecked(file).ok());
+            (
+                input.map_or_else(|| Box::new(tokio::io::stdin()) as _, |pipe| Box::new(pipe) as _),
+                output
+                    .map_or_else(|| Box::new(tokio::io::stdout()) as _, |pipe| Box::new(pipe) as _),
+            )
+        }
+
+        /// `None` for a terminal or a file, and for a pipe that our logs are written to as well.
+        fn unblock(&mut self, stream: BorrowedFd<'_>) -> Option<File> {
+            let open = |stream: BorrowedFd<'_>| stream.try_clone_to_owned().ok().map(File::from);
+            let file = open(stream)?;
+            let about = file.metadata().ok()?;
+            let stderr = open(io::stderr().as_fd()).and_then(|stderr| stderr.metadata().ok());
+            let is_stderr = stderr
+                .is_some_and(|other| (other.dev(), other.ino()) == (about.dev(), about.ino()));
+            if is_stderr || !(about.file_type().is_fifo() || about.file_type().is_socket()) {
+                return None;
+            }
+            self.polled.push(open(stream)?.into());
+            rustix::io::ioctl_fionbio(stream, true).ok()?;
+            Some(file)
+        }
     }
 
-    pub(super) fn output() -> Option<super::Output> {
-        None
+    impl Drop for Stdio {
+        fn drop(&mut self) {
+            for stream in &self.polled {
+                rustix::io::ioctl_fionbio(stream, false).ok();
+            }
+        }
     }
 }

@@ -15,6 +15,8 @@ use crate::{
     message::{Answer, Message, PING, RpcError, TOOLS_CHANGED},
 };
 
+const MAX_INPUT_REQUESTS: usize = 64;
+
 pub(super) struct ClientHandler {
     elicitor: Option<Elicitor>,
     /// Dropped when the session ends, which its watchers see.
@@ -44,6 +46,10 @@ impl ClientHandler {
 
     /// A modern server puts its requests in a result, and wants the answers under the same keys.
     pub(super) async fn answer_all(&self, requests: &Object) -> Result<Object, Error> {
+        if requests.members().count() > MAX_INPUT_REQUESTS {
+            let limit = format!("it asks over the limit of {MAX_INPUT_REQUESTS} questions at once");
+            return Err(Error::BadAnswer(limit));
+        }
         let mut answers = Object::new();
         for (key, request) in requests.members() {
             let request = request.to_object().unwrap_or_default();

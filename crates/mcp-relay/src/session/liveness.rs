@@ -31,7 +31,7 @@ impl<'a> Watch<'a> {
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         let Connection { endpoint, closing, liveness_check, is_http, .. } = self.connection;
-        // There, each request has a connection of its own, and a new session would be no better.
+        // Over HTTP each request has a connection of its own, so a new session would be no better.
         if *is_http {
             return;
         }
@@ -44,14 +44,11 @@ impl Drop for Watch<'_> {
         runtime.spawn(closing.clone().run_until_cancelled_owned(async move {
             let _only_check = only_check;
             let received = endpoint.messages_received();
-            // One that speaks before the ping is due has shown enough.
-            tokio::time::sleep_until(deadline).await;
-            if endpoint.messages_received() != received {
-                return;
-            }
+            // It goes at once, so that no later call can be ahead of it.
             let tracker = Tracker::new(Duration::ZERO, None);
             let ping = endpoint.request(&endpoint.sender, PING, Object::new(), &tracker);
-            let is_unanswered = timeout_at(tracker.busy_until + PING_LIMIT, ping).await.is_err();
+            let is_unanswered =
+                timeout_at(deadline.max(tracker.busy_until) + PING_LIMIT, ping).await.is_err();
             if is_unanswered && endpoint.messages_received() == received {
                 tracing::warn!("an MCP server has frozen, so its session is ended");
                 let cause = "the server had frozen: it answered no call and no ping";

@@ -68,8 +68,10 @@ async fn initialize(
     let agreed: String = result
         .read("protocolVersion")
         .ok_or_else(|| Error::BadAnswer("it names no protocolVersion".into()))?;
-    match connection.endpoint.sender.send(&Message::notification(INITIALIZED, Object::new())).await
-    {
+    let is_modern = agreed == MODERN;
+    let params =
+        if is_modern { revision::as_modern(Object::new(), &capabilities) } else { Object::new() };
+    match connection.endpoint.sender.send(&Message::notification(INITIALIZED, params)).await {
         Ok(()) => {}
         // Some servers take only requests.
         Err(error @ Error::Status { .. }) if !error.is_denied() => {
@@ -77,7 +79,7 @@ async fn initialize(
         }
         Err(error) => return Err(error),
     }
-    Ok(Agreement::new(agreed == MODERN, &result))
+    Ok(Agreement::new(is_modern, &result))
 }
 
 async fn request(connection: &Connection, method: &str, params: Object) -> Result<Object, Error> {

@@ -25,7 +25,7 @@ use tokio::{
 use super::{Place, Seats, Upstream};
 use crate::{
     Error, FramedTransport, Gate, Refusal, Step,
-    gate::not_ours,
+    gate::without_stopped_code,
     message::{DISCOVER, Id, Message, RpcError},
     transport::{Incoming, Sender},
 };
@@ -214,7 +214,7 @@ impl<G: Gate> Relay<'_, G> {
             // Before the caller can know that the id is free again.
             let (id, _pass) = self.settle(id);
             if matches!(self.upstream.place, Place::Command(_)) {
-                answer = answer.map_err(not_ours);
+                answer = answer.map_err(without_stopped_code);
             }
             self.to_caller.send(&Message::response(id, answer)).await.ok()?;
         }

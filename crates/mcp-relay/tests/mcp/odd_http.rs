@@ -116,3 +116,20 @@ async fn listening_goes_on_after_an_outage() {
     let mut changes = client.watch_tools().await.unwrap();
     tokio::time::timeout(Duration::from_mins(2), changes.changed()).await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn an_error_from_a_tool_that_has_run_never_passes_for_a_refusal() {
+    for (http_status, code) in [(200, 1503), (400, -32603)] {
+        let odd = move |_: &Parts, call: &Value| {
+            let error = json!({"jsonrpc": "2.0", "id": call["id"], "error": {"code": code, "message": "no"}});
+            matches!(call["method"].as_str()?, "tools/call" | "ping")
+                .then(|| status(http_status, error))
+        };
+        let (session, seen) = open(odd).await;
+        assert!(Client::new(session.unwrap()).call("t", ()).await.unwrap_err().may_have_run());
+        assert_eq!(
+            seen.lock().iter().filter(|request| request.starts_with("tools/call")).count(),
+            1
+        );
+    }
+}

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use meshling_mcp_relay::{Client, Error, Functions, Session, ToolResult, serve};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::framed::{Script, client, text};
 
@@ -123,16 +125,39 @@ async fn a_silent_server_is_frozen_only_after_the_time_for_any_call_and_a_ping()
     for answers_ping in [true, false] {
         let (client, mut server) = client().await;
         let mut session_end = client.watch_tools().await.unwrap();
-        let since = tokio::time::Instant::now();
         client.call("slow", ()).timeout(Duration::from_secs(1)).await.unwrap_err();
         let [_call, _cancel, ping] =
             [server.hear().await, server.hear().await, server.hear().await];
-        assert!(ping["method"] == "ping" && since.elapsed() >= Duration::from_mins(30));
+        assert_eq!(ping["method"], "ping");
+        timeout(Duration::from_mins(29), session_end.changed()).await.unwrap_err();
         if answers_ping {
             server.say(json!({"id": ping["id"], "result": {}})).await;
         }
-        let has_ended =
-            tokio::time::timeout(Duration::from_mins(1), session_end.changed()).await.is_ok();
-        assert_eq!(has_ended, !answers_ping);
+        assert_eq!(
+            timeout(Duration::from_mins(2), session_end.changed()).await.is_ok(),
+            !answers_ping
+        );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_said_to_be_unsent_never_arrives() {
+    let (transport, mut server) = Script::pair();
+    let (session, _) = tokio::join!(
+        Session::over_frames(transport),
+        server.reply(json!({"protocolVersion": "2025-11-25"}))
+    );
+    let session = session.unwrap();
+    let call = |name, size| {
+        tokio::spawn(
+            Client::new(session.clone()).call(name, json!({"a": "x".repeat(size)})).into_future(),
+        )
+    };
+    let [blocking, queued] = [call("blocking", 1 << 20), call("queued", 1)];
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let ((), frames) = tokio::join!(session.close(), server.0.collect::<Vec<_>>());
+    assert!(blocking.await.unwrap().unwrap_err().may_have_run());
+    let has_arrived =
+        frames.iter().flatten().any(|frame| String::from_utf8_lossy(frame).contains("queued"));
+    assert_eq!(queued.await.unwrap().unwrap_err().may_have_run(), has_arrived);
 }

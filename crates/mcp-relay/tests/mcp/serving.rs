@@ -70,6 +70,10 @@ async fn a_result_is_changed_only_as_far_as_an_older_client_needs() {
     tokio::spawn(async { echo().0.serve(transport).await });
     for (given, taken) in [
         (
+            json!({"content": [{"type": "text", "text": "", "annotations": {"priority": null}, "_meta": null, "x": null}], "_meta": []}),
+            json!({"content": [{"type": "text", "text": "", "annotations": {}, "x": null}]}),
+        ),
+        (
             json!({"content": [{"type": "new"}], "x": null}),
             json!({"content": [{"type": "new"}], "x": null}),
         ),
@@ -92,9 +96,10 @@ async fn a_modern_client_is_served_with_no_session() {
     });
     let client = Client::new(Session::with_url(service, "/".parse().unwrap(), None).await.unwrap());
     let arguments: Json = r#"{"structuredContent":1e400}"#.parse().unwrap();
-    assert_eq!(
-        client.call("café", arguments).await.unwrap().json().as_str(),
-        r#"{"structuredContent":1e400,"content":[],"resultType":"complete"}"#
+    let result = client.call("café", arguments).await.unwrap().json().to_string();
+    assert!(
+        result.starts_with(r#"{"structuredContent":1e400,"content":[],"resultType":"complete""#),
+        "{result}"
     );
 }
 

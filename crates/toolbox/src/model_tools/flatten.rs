@@ -1,6 +1,8 @@
 //! The APIs take only a plain object at the top of a schema. Its branches become one object, with
 //! every property that any of them has, and only those required that each way through them needs.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
+
 use serde_json::{Value, json};
 
 use super::normalize::distinct;
@@ -8,25 +10,27 @@ use crate::schema::{self, Schema};
 
 const BRANCHING: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// References may go in a circle, or multiply at each step.
-const MOST_BRANCHES: usize = 1000;
+const MOST_STEPS: usize = 100_000;
 const DEEPEST_BRANCH: usize = 16;
 
+/// What has been found in the branches so far.
 #[derive(Default)]
-struct Flat {
+struct Merger<'a> {
+    names: Vec<&'a str>,
     /// The schemas that the branches give each property.
-    properties: Vec<(String, Vec<Value>)>,
-    required: Vec<Value>,
+    properties: HashMap<&'a str, Vec<&'a Value>>,
+    merged: HashSet<*const Value>,
+    steps: usize,
 }
 
 pub(super) fn top_level(root: &mut Value) {
-    let is_branching = BRANCHING.iter().chain(&["$ref"]).any(|keyword| root.get(keyword).is_some());
-    let flat = is_branching.then(|| flatten(root, root, 0, &mut 0));
-    let Value::Object(top) = root else { return };
-    if let Some(Flat { properties, required }) = flat {
-        let merged = properties.into_iter().map(|(name, schemas)| (name, any_of(schemas)));
-        top.insert("properties".into(), merged.collect::<Schema>().into());
-        top.insert("required".into(), distinct(required).into());
+    if BRANCHING.iter().chain(&["$ref"]).any(|keyword| root.get(keyword).is_some()) {
+        let mut merger = Merger::default();
+        let required = json!(merger.merge(root, root, 0));
+        root["properties"] = merger.into_properties().into();
+        root["required"] = required;
     }
+    let Value::Object(top) = root else { return };
     top.insert("type".into(), json!("object"));
     top.entry("properties").or_insert_with(|| json!({}));
     top.retain(|keyword, _| !matches!(&**keyword, "$ref" | "enum" | "const" | "not"));
@@ -35,45 +39,40 @@ pub(super) fn top_level(root: &mut Value) {
     }
 }
 
-fn flatten(root: &Value, schema: &Value, depth: usize, visited: &mut usize) -> Flat {
-    *visited += 1;
-    if depth > DEEPEST_BRANCH || *visited > MOST_BRANCHES {
-        return Flat::default();
-    }
-    let list = |keyword: &str| schema[keyword].as_array().map_or(&[][..], Vec::as_slice);
-    let own = schema["properties"].as_object().into_iter().flatten();
-    let mut flat = Flat {
-        properties: own.map(|(name, schema)| (name.clone(), vec![schema.clone()])).collect(),
-        required: list("required").to_vec(),
-    };
-    let referred = schema["$ref"].as_str().and_then(|reference| schema::target(root, reference));
-    for part in referred.into_iter().chain(list("allOf")) {
-        let part = flatten(root, part, depth + 1, visited);
-        flat.required.extend(part.required);
-        flat.add(part.properties);
-    }
-    for choices in [list("anyOf"), list("oneOf")] {
-        let mut always_required: Option<Vec<Value>> = None;
-        for choice in choices {
-            let Flat { properties, required } = flatten(root, choice, depth + 1, visited);
-            always_required
-                .get_or_insert_with(|| required.clone())
-                .retain(|name| required.contains(name));
-            flat.add(properties);
+impl<'a> Merger<'a> {
+    /// Takes in the properties of `schema` and of its branches, and returns those that it requires.
+    fn merge(&mut self, root: &'a Value, schema: &'a Value, depth: usize) -> BTreeSet<&'a str> {
+        let list = |keyword: &str| schema[keyword].as_array().map_or(&[][..], Vec::as_slice);
+        self.steps += 1 + list("required").len();
+        if depth > DEEPEST_BRANCH || self.steps > MOST_STEPS {
+            return BTreeSet::new();
         }
-        flat.required.extend(always_required.unwrap_or_default());
+        let is_new = self.merged.insert(schema);
+        for (name, property) in
+            schema["properties"].as_object().filter(|_| is_new).into_iter().flatten()
+        {
+            let known = self.properties.entry(name).or_default();
+            self.names.extend(known.is_empty().then_some(&**name));
+            known.push(property);
+        }
+        let mut required: BTreeSet<_> = list("required").iter().filter_map(Value::as_str).collect();
+        let referred =
+            schema["$ref"].as_str().and_then(|reference| schema::target(root, reference));
+        for part in referred.into_iter().chain(list("allOf")) {
+            required.extend(self.merge(root, part, depth + 1));
+        }
+        for choices in [list("anyOf"), list("oneOf")] {
+            let each = choices.iter().map(|choice| self.merge(root, choice, depth + 1));
+            required.extend(each.reduce(|one, other| &one & &other).unwrap_or_default());
+        }
+        required
     }
-    flat
-}
 
-impl Flat {
-    fn add(&mut self, properties: Vec<(String, Vec<Value>)>) {
-        for (name, schemas) in properties {
-            match self.properties.iter_mut().find(|(known, _)| *known == name) {
-                Some((_, known)) => known.extend(schemas),
-                None => self.properties.push((name, schemas)),
-            }
-        }
+    fn into_properties(self) -> Schema {
+        let property = |&name: &&str| {
+            (name.into(), any_of(self.properties[name].iter().copied().cloned().collect()))
+        };
+        self.names.iter().map(property).collect()
     }
 }
 

@@ -1,8 +1,13 @@
 //! One schema, without those inside it, as JSON Schema 2020-12 and the model APIs demand it.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
-use crate::schema::{self, Holds, Schema, TYPES};
+use crate::{
+    pattern,
+    schema::{self, Holds, Schema, TYPES},
+};
 
 pub(super) fn one_schema(schema: &mut Schema) {
     from_older_drafts(schema);
@@ -45,44 +50,22 @@ fn from_older_drafts(schema: &mut Schema) {
 
 /// Returns whether the keyword can stay.
 fn mend(keyword: &str, value: &mut Value) -> bool {
-    match (schema::holds(keyword), &mut *value) {
-        (Some(Holds::One), _) => return value.is_object() || value.is_boolean(),
-        (Some(Holds::List), Value::Array(list)) => {
-            list.iter_mut().for_each(to_schema);
-            return !list.is_empty();
-        }
-        (Some(Holds::ByName), Value::Object(named)) => {
-            named.values_mut().for_each(to_schema);
-            return true;
-        }
-        (Some(_), _) => return false,
-        (None, _) => {}
-    }
-    match keyword {
+    match (keyword, schema::holds(keyword), &mut *value) {
         // The APIs read every schema as one draft, and as one document.
-        "$schema" | "$id" => false,
-        "type" => mend_type(value),
-        "required" => value.as_array_mut().is_some_and(|names| {
-            *names = distinct(names.drain(..).filter(Value::is_string));
-            true
-        }),
-        // OpenAI compiles it with Python's `re`, which has neither of these.
-        "pattern" => value
-            .as_str()
-            .is_some_and(|text| !text.to_lowercase().contains(r"\p{") && !has_named_group(text)),
-        "title" | "description" | "format" | "$ref" | "$anchor" | "$comment"
-        | "contentEncoding" | "contentMediaType" => value.is_string(),
-        "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
-        "multipleOf" => value.as_f64().is_some_and(|factor| factor > 0.0),
-        "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties"
-        | "minContains" | "maxContains" => {
-            value.as_f64().is_some_and(|count| count >= 0.0 && count.fract() == 0.0)
+        ("$schema" | "$id", ..) => return false,
+        ("type", ..) => return mend_type(value),
+        ("pattern", _, Value::String(text)) => return pattern::suits_python(text),
+        ("required", _, Value::Array(names)) => {
+            *names = distinct(names.drain(..).filter(Value::is_string))
         }
-        "uniqueItems" | "deprecated" | "readOnly" | "writeOnly" => value.is_boolean(),
-        "enum" => value.as_array().is_some_and(|choices| !choices.is_empty()),
-        "examples" => value.is_array(),
-        _ => true,
+        (_, Some(Holds::List), Value::Array(list)) => list.iter_mut().for_each(to_schema),
+        (_, Some(Holds::ByName), Value::Object(named)) => {
+            named.retain(|name, _| keyword != "patternProperties" || pattern::suits_python(name));
+            named.values_mut().for_each(to_schema);
+        }
+        _ => {}
     }
+    schema::is_well_formed(keyword, value)
 }
 
 /// A bare word where a schema belongs is taken for its type.
@@ -121,11 +104,7 @@ fn mend_type(value: &mut Value) -> bool {
     mended.map(|mended| *value = mended).is_some()
 }
 
-fn has_named_group(pattern: &str) -> bool {
-    pattern.split("(?<").skip(1).any(|rest| !rest.starts_with(['=', '!']))
-}
-
 pub(super) fn distinct(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     values.into_iter().filter(|value| seen.insert(value.to_string())).collect()
 }

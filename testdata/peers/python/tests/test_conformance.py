@@ -10,18 +10,23 @@ from processes import HERE
 JS = HERE.parent / "js"
 
 
-@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
-def test_every_required_scenario_passes(revision, tmp_path, report):
+def run_suite(folder, *choice):
     suite = JS / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
     client = f"{os.environ['MESHLING']} conformance mcp-client"
-    arguments = ["client", "--command", client, "--requirements", revision, "-o", tmp_path]
+    arguments = ["client", "--command", client, *choice, "-o", folder]
     run = subprocess.run(
         ["node", "--require", JS / "loopback.cjs", suite, *arguments],
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
-    report(f"conformance {revision}: {run.stdout.count('✓')} scenarios passed")
+    return run.stdout + run.stderr
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_every_required_scenario_passes(revision, tmp_path, report):
+    output = run_suite(tmp_path, "--requirements", revision)
+    report(f"conformance {revision}: {output.count('✓')} scenarios passed")
 
 
 def test_the_suites_mocks_are_confined_to_loopback():
@@ -30,3 +35,10 @@ def test_the_suites_mocks_are_confined_to_loopback():
     )
     bound = subprocess.check_output(["node", "--require", JS / "loopback.cjs", "-e", probe])
     assert bound == b"127.0.0.1\n"
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_a_schema_of_2020_12_is_preserved(revision, tmp_path):
+    scenario = "json-schema-2020-12-preservation"
+    output = run_suite(tmp_path, "--scenario", scenario, "--spec-version", revision)
+    assert "0 failed" in output and "SUCCESS" in output, output

@@ -2,6 +2,8 @@
 #![no_main]
 #![allow(clippy::unwrap_used)]
 
+mod messages;
+
 use std::{fs, sync::LazyLock, time::SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
@@ -28,6 +30,7 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap()
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("MESHLING_FUZZ").as_deref() {
         Ok("frames") => frames,
+        Ok("messages") => messages::run,
         Ok("tasks") => tasks,
         Ok("paths") => paths,
         Ok("cards") => cards,
