@@ -18,6 +18,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use crate::with_causes;
 
 const ARRIVAL: Duration = Duration::from_mins(1);
+const DISCARDING: Duration = Duration::from_secs(2);
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -51,8 +52,12 @@ impl Body {
     }
 
     /// The whole body, which may be at most `limit` bytes.
-    pub async fn bytes(self, limit: usize) -> Result<Bytes, BodyError> {
-        if http_body::Body::size_hint(&self).lower() > limit as u64 {
+    pub async fn bytes(mut self, limit: usize) -> Result<Bytes, BodyError> {
+        self.read_up_to(limit).await
+    }
+
+    async fn read_up_to(&mut self, limit: usize) -> Result<Bytes, BodyError> {
+        if http_body::Body::size_hint(self).lower() > limit as u64 {
             return Err(BodyError::TooLarge(limit));
         }
         match Limited::new(self, limit).collect().await {
@@ -64,10 +69,17 @@ impl Body {
 
     /// The whole body of an inbound request, which has a minute to arrive and may be at most
     /// `limit` bytes. An error comes with the status to answer with.
-    pub async fn received(self, limit: usize) -> Result<Bytes, (StatusCode, BodyError)> {
-        match timeout(ARRIVAL, self.bytes(limit)).await {
+    pub async fn received(mut self, limit: usize) -> Result<Bytes, (StatusCode, BodyError)> {
+        match timeout(ARRIVAL, self.read_up_to(limit)).await {
             Ok(Ok(bytes)) => Ok(bytes),
-            Ok(Err(error @ BodyError::TooLarge(_))) => Err((StatusCode::PAYLOAD_TOO_LARGE, error)),
+            Ok(Err(error @ BodyError::TooLarge(_))) => {
+                // Many clients read no response until they have sent everything.
+                tokio::spawn(timeout(
+                    DISCARDING,
+                    self.into_stream().try_for_each(async |_| Ok(())),
+                ));
+                Err((StatusCode::PAYLOAD_TOO_LARGE, error))
+            }
             Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error)),
             Err(_) => Err((
                 StatusCode::REQUEST_TIMEOUT,

@@ -1,6 +1,10 @@
 //! `meshling call`.
 
-use std::{io::Read, process::ExitCode, time::Duration};
+use std::{
+    io::Read,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
 use meshling::{
@@ -8,6 +12,7 @@ use meshling::{
     mcp::{Json, Progress, ToolResult},
     toolbox::Error,
 };
+use tokio::time::timeout;
 
 use crate::{
     limits,
@@ -110,10 +115,18 @@ async fn on_mesh(
 ) -> Result<ToolResult> {
     let (service, tool) =
         path.split_once('/').ok_or_else(|| usage("name the tool too: mcp://SERVICE/TOOL"))?;
-    let tools = sources.in_time(sources.joined().await?.mcp(service)).await?;
+    let mesh = sources.joined().await?;
+    // Opening a session may start a server, which the call's own limit allows for.
+    let since = Instant::now();
+    let tools = match limit {
+        Some(limit) => timeout(limit, mesh.mcp(service)).await.ok().with_context(|| {
+            format!("{service} did not start within {limit:?}, so nothing was sent")
+        })??,
+        None => sources.in_time(mesh.mcp(service)).await?,
+    };
     let mut call = tools.call(tool, arguments).on_progress(show);
     if let Some(limit) = limit {
-        call = call.timeout(limit);
+        call = call.timeout(limit.saturating_sub(since.elapsed()));
     }
     call.await.map_err(|error| call_failure(error.outcome(), limits::with_setting(&error)))
 }

@@ -19,6 +19,8 @@ Environment:
   AGENTMESH_JWT_PATH                or a file with a JWT
   AGENTMESH_STATE_DIR               where the credential is kept [default: ~/.config/agentmesh/mcp]
   AGENTMESH_INSECURE_CONTROL_PLANE  `true` allows http:// beyond loopback
+  MESHLING_MESSAGE_LIMIT            the largest MCP message, in bytes [default: 8388608]
+  MESHLING_START_TIMEOUT            seconds for a workspace's server to start [default: 60]
   RUST_LOG                          what to log, such as `meshling=debug`";
 
 #[derive(clap::Args)]

@@ -106,8 +106,12 @@ impl Sources {
         &self,
         step: impl Future<Output = Result<T, E>>,
     ) -> Result<T> {
-        let late =
-            || format!("the mesh did not answer within {:?}, so nothing was sent", self.deadline);
+        let late = || {
+            format!(
+                "the mesh did not answer within {:?}, so nothing was sent; --deadline waits longer",
+                self.deadline
+            )
+        };
         tokio::time::timeout(self.deadline, step).await.ok().with_context(late)?.map_err(Into::into)
     }
 

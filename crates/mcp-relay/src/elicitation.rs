@@ -49,7 +49,10 @@ pub(crate) async fn answer(elicitor: Option<&Elicitor>, params: &Object) -> Obje
         Some(Elicitor(ask)) if schema.is_object() => {
             ask(Question { message, schema: schema.clone() }).await
         }
-        _ => None,
+        _ => {
+            tracing::warn!("a server's question was declined, since nobody here can answer it");
+            None
+        }
     };
     let Some(mut form) = form else { return Object::new().with("action", json!("decline")) };
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {

@@ -68,7 +68,7 @@ pub(crate) struct Link {
     incoming: mpsc::Sender<Result<Received, CarrierError>>,
     /// Whether the server kept its last stream open after the answer.
     lingers: AtomicBool,
-    /// Whether the server may have been replaced by one of another revision.
+    /// Whether new calls had better open another session. Those in flight go on.
     is_outdated: AtomicBool,
     /// Set when the server no longer knows the session.
     forgotten: CancellationToken,
@@ -219,8 +219,15 @@ impl Link {
 
     async fn exchange(self: &Arc<Self>, id: &Id, request: &Message) -> Result<(), Error> {
         let response = self.send_http(self.post(request)).await?;
-        if let Some(answer) = self.read_answer(id, request, response).await? {
-            self.deliver(Ok(Message::response(id.clone(), answer))).await;
+        match self.read_answer(id, request, response).await {
+            Ok(Some(answer)) => self.deliver(Ok(Message::response(id.clone(), answer))).await,
+            Ok(None) => {}
+            Err(error) => {
+                if matches!(error, Error::Interrupted(_)) && Box::pin(self.cuts_a_ping()).await {
+                    self.is_outdated.store(true, Ordering::Relaxed);
+                }
+                return Err(error);
+            }
         }
         Ok(())
     }

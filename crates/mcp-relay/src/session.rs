@@ -84,6 +84,7 @@ impl Session {
         let endpoint = &self.0.connection.endpoint;
         !self.0.is_retired.load(Ordering::Acquire)
             && !endpoint.sender.outgoing.is_spent()
+            && !self.0.connection.liveness.is_frozen(endpoint)
             && endpoint.end_cause().is_none()
     }
 

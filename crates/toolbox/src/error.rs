@@ -59,8 +59,11 @@ impl Error {
 
     /// A model would otherwise simply try again.
     pub(crate) fn for_a_model(&self) -> String {
-        let warning =
-            if self.may_have_run() { " (it may have run: check before you retry)" } else { "" };
+        let warning = match self {
+            Self::Mcp(mcp::Error::TimedOut { sent: true, .. }) => ": check before you retry",
+            _ if self.may_have_run() => " (it may have run: check before you retry)",
+            _ => "",
+        };
         match self {
             Self::Mcp(mcp::Error::Rpc { data: Some(data), .. }) if !data.is_null() => {
                 format!("{self}{warning}\n{data}")

@@ -1,6 +1,7 @@
 //! The `meshling` binary, as a script would run it.
 #![allow(clippy::unwrap_used)]
 
+mod children;
 mod crashes;
 mod publishing;
 mod toolbox;

@@ -86,7 +86,7 @@ pub(super) async fn open(
     let mut confidential = resolved.confidential();
     confidential
         .extend(inherited(credentials, &PROXIES).filter_map(|(_, proxy)| password_in(&proxy)));
-    confidential.extend(variables_in(credentials, &resolved.server.command));
+    confidential.extend(values_in_commands(credentials));
     builder.child(command, confidential).await
 }
 
@@ -177,13 +177,11 @@ fn password_in(proxy: &str) -> Option<String> {
     )
 }
 
-/// The values of the variables in a command, which may be passwords. A child that fails often prints
-/// its arguments. Those too short to hide, and those that every child is given, are left out.
-fn variables_in(credentials: &Credentials, command: &[String]) -> Vec<String> {
-    let names = command.iter().flat_map(|word| word.split("${").skip(1));
-    let names = names.filter_map(|rest| Some(rest.split_once('}')?.0));
-    let values = names
-        .filter(|name| !INHERITED.contains(name))
-        .filter_map(|name| credentials.variables().get(name));
-    values.filter(|value| value.len() >= 4).collect()
+/// These may be passwords, and a child that fails often prints its arguments. Those too short to hide
+/// are left out, and so are those that every child is given, such as the home folder.
+fn values_in_commands(credentials: &Credentials) -> Vec<String> {
+    let common: Vec<_> = inherited(credentials, &INHERITED).map(|(_, value)| value).collect();
+    let mut values = credentials.workspace().config().values_in_commands().to_vec();
+    values.retain(|value| value.len() >= 4 && !common.contains(value));
+    values
 }

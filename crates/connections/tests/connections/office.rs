@@ -104,6 +104,16 @@ mcp_servers:
         audit_rows(self.folder.path(), self.postgres.as_deref())
     }
 
+    /// Runs SQL on the database that has the tokens.
+    pub(crate) fn change_tokens(&self, sql: &str) {
+        if let Some(url) = &self.postgres {
+            psql(url, sql);
+            return;
+        }
+        let file = self.folder.path().join(".swarmkit/state/oauth.db");
+        rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap();
+    }
+
     /// Every byte of the store.
     pub(crate) fn stored(&self) -> String {
         if let Some(url) = &self.postgres {

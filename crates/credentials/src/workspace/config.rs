@@ -32,6 +32,7 @@ pub struct Config {
     interpolated: Value,
     credentials: BTreeMap<String, Credential>,
     servers: Vec<Server>,
+    values_in_commands: Vec<String>,
     skills: Vec<Skill>,
     skipped: Vec<String>,
 }
@@ -50,7 +51,12 @@ impl Config {
         let (skills, skipped) = skills::read_all(dir, &interpolator);
         let (credentials, servers) =
             (document.credentials.unwrap_or_default(), document.mcp_servers.unwrap_or_default());
+        let entries = written["mcp_servers"].as_array().into_iter().flatten();
+        let words = entries.filter_map(|server| server["command"].as_array()).flatten();
+        let values_in_commands =
+            words.filter_map(Value::as_str).flat_map(|word| interpolator.values_in(word)).collect();
         Ok(Self {
+            values_in_commands,
             name: document.metadata.name,
             written,
             interpolated,
@@ -64,6 +70,11 @@ impl Config {
     /// The workspace's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What `${NAME}` has put into the servers' commands. Any of it may be a secret.
+    pub fn values_in_commands(&self) -> &[String] {
+        &self.values_in_commands
     }
 
     /// Every credential, by name.

@@ -46,6 +46,11 @@ impl<'a> Interpolator<'a> {
         }
     }
 
+    /// What each reference in `text` stands for.
+    pub(super) fn values_in(&self, text: &str) -> Vec<String> {
+        REFERENCE.captures_iter(text).map(|found| self.replacement(&found)).collect()
+    }
+
     fn replacement(&self, found: &Captures<'_>) -> String {
         let (whole, name) = (&found[0], &found[2]);
         if !found[1].is_empty() {

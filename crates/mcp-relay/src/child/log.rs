@@ -41,7 +41,7 @@ impl Log {
     ) -> Arc<Self> {
         let log = Arc::new(Self {
             program,
-            secrets: secrets.iter().flat_map(|secret| secret.lines()).map(Into::into).collect(),
+            secrets: secrets.iter().flat_map(|secret| secret.lines()).flat_map(spellings).collect(),
             last_lines: Mutex::default(),
             has_spoken: AtomicBool::new(false),
             stderr_ended: CancellationToken::new(),
@@ -104,4 +104,9 @@ impl Log {
         }
         lines.push_back(excerpt(text));
     }
+}
+
+/// As it is in a log of JSON, and as it is.
+fn spellings(secret: &str) -> [String; 2] {
+    [secret.replace('\\', r"\\").replace('"', r#"\""#), secret.into()]
 }

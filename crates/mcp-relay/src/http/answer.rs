@@ -1,11 +1,15 @@
 //! Making sense of the response to one request.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use meshling_carrier::{Body, BodyError, CarrierError, Outcome, excerpt, sse};
 use rmcp::model::ErrorCode;
+use tokio::time::timeout;
 
 use super::{Link, SESSION_ID};
 use crate::{
@@ -17,6 +21,7 @@ use crate::{
 };
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
+const PING_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) async fn acknowledgement(response: Response<Body>) -> Result<(), Error> {
     let (status, body) = short(response).await;
@@ -141,12 +146,30 @@ impl Link {
         }
     }
 
+    /// A session of the Python SDK up to 1.9 can break, and from then on cuts every answer short.
+    pub(super) async fn cuts_a_ping(&self) -> bool {
+        let is_cut = async {
+            let Ok(response) = self.ping().await else { return false };
+            let is_success = response.status().is_success();
+            is_success
+                && !response
+                    .into_body()
+                    .bytes(MAX_ERROR_BODY)
+                    .await
+                    .is_ok_and(|body| !body.is_empty())
+        };
+        self.has_session() && timeout(PING_LIMIT, is_cut).await.unwrap_or(false)
+    }
+
+    async fn ping(&self) -> Result<Response<Body>, Error> {
+        let id = Id::from(u64::from(u32::MAX));
+        self.send_http(self.post(&Message::request(id, PING, Object::new()))).await
+    }
+
     /// Many servers say 400, not 404, for a session that they have forgotten, each in its own words.
     /// A request that cannot be at fault tells that from a bad request.
     async fn refuses_a_ping(&self) -> bool {
-        let id = Id::from(u64::from(u32::MAX));
-        let ping = self.send_http(self.post(&Message::request(id, PING, Object::new()))).await;
-        let Ok(response) = ping else { return false };
+        let Ok(response) = self.ping().await else { return false };
         if !matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) {
             return false;
         }

@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use meshling_carrier::{CarrierError, Outcome};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::handler::ClientHandler;
+use super::{handler::ClientHandler, liveness::Liveness};
 use crate::{Elicitor, FramedTransport, endpoint::Endpoint};
 
 /// For cancellations that are still on their way out.
@@ -19,8 +19,7 @@ pub(super) struct Connection {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) handler: Arc<ClientHandler>,
     pub(super) is_http: bool,
-    /// One check of liveness runs at a time.
-    pub(super) liveness_check: Arc<Semaphore>,
+    pub(super) liveness: Arc<Liveness>,
     pub(super) closing: CancellationToken,
     /// Set when no more answers can come.
     ended: CancellationToken,
@@ -39,7 +38,7 @@ impl Connection {
             endpoint: Endpoint::new(transport.sender.clone(), handler.clone()),
             handler: handler.clone(),
             is_http,
-            liveness_check: Semaphore::new(1).into(),
+            liveness: Arc::default(),
             closing: CancellationToken::new(),
             ended: CancellationToken::new(),
             closed: CancellationToken::new(),

@@ -62,6 +62,11 @@ async fn each_write_to_a_broken_stream_is_an_error() {
 }
 
 pub(crate) async fn client() -> (Client, Script) {
+    let (session, server) = session().await;
+    (Client::new(session), server)
+}
+
+pub(crate) async fn session() -> (Session, Script) {
     let (transport, mut server) = Script::pair();
     let info = json!({"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}});
     let (session, opening) = tokio::join!(Session::over_frames(transport), server.reply(info));
@@ -70,7 +75,7 @@ pub(crate) async fn client() -> (Client, Script) {
         (&json!("initialize"), &json!("2025-11-25"))
     );
     assert_eq!(server.hear().await["method"], "notifications/initialized");
-    (Client::new(session.unwrap()), server)
+    (session.unwrap(), server)
 }
 
 pub(crate) fn text(text: &str) -> Value {

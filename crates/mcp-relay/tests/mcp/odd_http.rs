@@ -133,3 +133,17 @@ async fn an_error_from_a_tool_that_has_run_never_passes_for_a_refusal() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_cut_answer_ends_the_session_only_if_a_ping_is_cut_too() {
+    for (cut, stays_open) in [(&["tools/call"][..], true), (&["tools/call", "ping"], false)] {
+        let odd = move |_: &Parts, call: &Value| {
+            cut.iter()
+                .any(|method| call["method"] == *method)
+                .then(|| sse::respond(stream::empty()))
+        };
+        let session = open(odd).await.0.unwrap();
+        let error = Client::new(session.clone()).call("t", ()).await.unwrap_err();
+        assert_eq!((session.is_open(), error.may_have_run()), (stays_open, true));
+    }
+}

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use meshling_mcp_relay::{Client, Error, Functions, Session, ToolResult, serve};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
-use crate::framed::{Script, client, text};
+use crate::framed::{Script, client, session, text};
 
 /// The result of a call that is answered with `frame`, in which `ID` stands for its ID. Another
 /// call is in flight meanwhile, and must not suffer.
@@ -121,40 +121,34 @@ async fn a_server_that_refuses_initialize_is_asked_what_it_knows() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_server_is_frozen_only_after_the_time_for_any_call_and_a_ping() {
-    for answers_ping in [true, false] {
-        let (client, mut server) = client().await;
-        let mut session_end = client.watch_tools().await.unwrap();
-        client.call("slow", ()).timeout(Duration::from_secs(1)).await.unwrap_err();
-        let [_call, _cancel, ping] =
-            [server.hear().await, server.hear().await, server.hear().await];
-        assert_eq!(ping["method"], "ping");
-        timeout(Duration::from_mins(29), session_end.changed()).await.unwrap_err();
-        if answers_ping {
-            server.say(json!({"id": ping["id"], "result": {}})).await;
-        }
-        assert_eq!(
-            timeout(Duration::from_mins(2), session_end.changed()).await.is_ok(),
-            !answers_ping
-        );
+async fn a_silent_server_is_frozen_only_after_the_time_for_any_call_and_until_it_speaks() {
+    let (session, mut server) = session().await;
+    Client::new(session.clone())
+        .call("slow", ())
+        .timeout(Duration::from_secs(1))
+        .await
+        .unwrap_err();
+    let [_call, _cancel, ping] = [server.hear().await, server.hear().await, server.hear().await];
+    assert_eq!(ping["method"], "ping");
+    for (minutes, is_open) in [(29, true), (2, false)] {
+        sleep(Duration::from_mins(minutes)).await;
+        assert_eq!(session.is_open(), is_open);
     }
+    server.say(json!({"id": ping["id"], "result": {}})).await;
+    sleep(Duration::from_secs(1)).await;
+    assert!(session.is_open());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_is_said_to_be_unsent_never_arrives() {
-    let (transport, mut server) = Script::pair();
-    let (session, _) = tokio::join!(
-        Session::over_frames(transport),
-        server.reply(json!({"protocolVersion": "2025-11-25"}))
-    );
-    let session = session.unwrap();
+    let (session, server) = session().await;
     let call = |name, size| {
         tokio::spawn(
             Client::new(session.clone()).call(name, json!({"a": "x".repeat(size)})).into_future(),
         )
     };
     let [blocking, queued] = [call("blocking", 1 << 20), call("queued", 1)];
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    sleep(Duration::from_secs(1)).await;
     let ((), frames) = tokio::join!(session.close(), server.0.collect::<Vec<_>>());
     assert!(blocking.await.unwrap().unwrap_err().may_have_run());
     let has_arrived =
