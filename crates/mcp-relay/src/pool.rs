@@ -83,7 +83,11 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
                 None => tokio::time::sleep(ROOM_CHECK).await,
             }
         };
-        Ok(flight.get(|(session, tag)| session.is_open() && is_current(tag), open).await?.0)
+        let is_usable = |(session, tag): &(Session, T)| {
+            session.close_if_frozen();
+            session.is_open() && is_current(tag)
+        };
+        Ok(flight.get(is_usable, open).await?.0)
     }
 
     /// Lets go of each session whose key is `unwanted`. It ends once its calls in flight have.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use http::Uri;
-use meshling_carrier::{HttpService, Turn};
+use meshling_carrier::{CarrierError, HttpService, Outcome, Turn};
 use serde_json::json;
 use tokio::{process::Command, sync::watch};
 
@@ -159,6 +159,15 @@ impl Session {
     /// Set once the server has answered a request, other than the opening.
     pub(crate) fn has_served(&self) -> Arc<AtomicBool> {
         self.0.has_served.clone()
+    }
+
+    /// For a session that a new request needs. Requests that wait on a frozen server fail now.
+    pub(crate) fn close_if_frozen(&self) {
+        let Connection { endpoint, liveness, closing, .. } = &self.0.connection;
+        if liveness.is_frozen(endpoint) {
+            endpoint.end(CarrierError::new(Outcome::MayHaveRun, "the server had frozen"));
+            closing.cancel();
+        }
     }
 
     /// Whether anything but one handle holds it, such as a call in flight.

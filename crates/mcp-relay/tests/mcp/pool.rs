@@ -4,10 +4,12 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt};
-use meshling_mcp_relay::{FramedTransport, Pool, PoolLimits, Seat, Session, rmcp, serve};
+use meshling_mcp_relay::{
+    Client, Error, FramedTransport, Pool, PoolLimits, Seat, Session, rmcp, serve,
+};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::framed::Script;
+use crate::framed::session;
 
 struct Silent;
 
@@ -66,17 +68,30 @@ async fn only_idle_personal_sessions_make_room_least_recently_used_first() {
 #[tokio::test(start_paused = true)]
 async fn past_four_times_its_limit_a_pool_of_busy_sessions_makes_a_caller_wait() {
     let pool = Pool::new(PoolLimits::of(1));
-    let open = async || {
-        let (near, mut far) = Script::pair();
-        let opening = serde_json::json!({"protocolVersion": "2025-11-25"});
-        let (session, _) = tokio::join!(Session::over_frames(near), far.reply(opening));
-        tokio::spawn(far.0.count());
-        Ok((session?, ()))
-    };
-    let get = |key| pool.get(key, Seat::Personal, |()| true, open);
+    let get = |key| pool.get(key, Seat::Personal, |()| true, mute_session);
     let mut busy = futures::future::try_join_all((0..4).map(get)).await.unwrap();
     let mut fifth = std::pin::pin!(get(4));
     tokio::time::timeout(Duration::from_mins(1), &mut fifth).await.unwrap_err();
     busy.pop();
     fifth.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_server_is_replaced_by_the_next_request_and_its_calls_then_fail() {
+    let pool = Pool::new(PoolLimits::of(1));
+    let get =
+        async || Client::new(pool.get((), Seat::Shared, |()| true, mute_session).await.unwrap());
+    get().await.call("t", ()).await.unwrap_err();
+    let waiting = tokio::spawn(get().await.call("t", ()).into_future());
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    assert!(!waiting.is_finished());
+    get().await;
+    assert!(waiting.await.unwrap().unwrap_err().to_string().ends_with("the server had frozen"));
+}
+
+/// Its server answers nothing after the opening.
+async fn mute_session() -> Result<(Session, ()), Error> {
+    let (session, server) = session().await;
+    tokio::spawn(server.0.count());
+    Ok((session, ()))
 }
