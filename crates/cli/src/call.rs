@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use futures::FutureExt;
 use meshling::{
     Outcome, Toolbox, json,
     mcp::{Json, Progress, ToolResult},
@@ -121,9 +122,10 @@ async fn on_mesh(
     let tools = match limit {
         Some(limit) => timeout(limit, mesh.mcp(service)).await.ok().with_context(|| {
             format!("{service} did not start within {limit:?}, so nothing was sent")
-        })??,
-        None => sources.in_time(mesh.mcp(service)).await?,
+        })?,
+        None => sources.in_time(mesh.mcp(service).map(anyhow::Ok)).await?,
     };
+    let tools = tools.map_err(|error| anyhow!(limits::with_setting(&error)))?;
     let mut call = tools.call(tool, arguments).on_progress(show);
     if let Some(limit) = limit {
         call = call.timeout(limit.saturating_sub(since.elapsed()));

@@ -20,7 +20,7 @@ Environment:
   AGENTMESH_STATE_DIR               where the credential is kept [default: ~/.config/agentmesh/mcp]
   AGENTMESH_INSECURE_CONTROL_PLANE  `true` allows http:// beyond loopback
   MESHLING_MESSAGE_LIMIT            the largest MCP message, in bytes [default: 8388608]
-  MESHLING_START_TIMEOUT            seconds for a workspace's server to start [default: 60]
+  MESHLING_START_TIMEOUT            seconds for an MCP server to start [default: 60]
   RUST_LOG                          what to log, such as `meshling=debug`";
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsString, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, ValueEnum};
 use meshling::{
     Mesh, json,
@@ -57,8 +57,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<()> {
     let mut stop = std::pin::pin!(shutdown::requested()?);
     let joining = async {
         let (ingress, offer) = (args.ingress()?, args.offer().await?);
-        let limit = limits::message()?;
-        let builder = Mesh::from_env()?.tune(|tuning| tuning.message_limit = limit);
+        let builder = limits::for_member(Mesh::from_env()?)?;
         let mesh = builder.on_pending(enroll::report_waiting()).join().await?;
         let offer = offer(&mesh).description(&args.description);
         let offer = if args.announce { offer.announce() } else { offer };
@@ -134,9 +133,11 @@ impl Args {
             (ServiceType::Mcp, Some(url)) => Upstream::url(url).map_err(usage)?,
             (ServiceType::Mcp, None) => {
                 let words = self.command.clone();
-                let upstream = Upstream::command(move || command(&words));
+                let upstream =
+                    Upstream::command(move || command(&words)).with_start_limit(limits::start()?);
                 let probe = with_patience("the command to answer", upstream.probe());
-                probe.await.context("the command is not a working MCP server")?;
+                let probed = probe.await.map_err(|error| anyhow!(limits::with_setting(&error)));
+                probed.context("the command is not a working MCP server")?;
                 upstream
             }
             (ServiceType::A2a | ServiceType::Inference, None) => {

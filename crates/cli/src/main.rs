@@ -21,6 +21,7 @@ mod workspace;
 use std::{io, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::{self, Runtime};
 use tracing_subscriber::EnvFilter;
 
 use crate::output::{Failure, Output, usage};
@@ -105,7 +106,7 @@ fn main() -> ExitCode {
 
     limits::raise_descriptors();
     let output = Output { json: cli.json };
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let result = runtime_for(&cli.command).map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command, &cli.workspace, output));
         runtime.block_on(meshling::mcp::stop_children());
         // A read of stdin cannot be cancelled, and must not keep the process alive.
@@ -123,6 +124,16 @@ fn main() -> ExitCode {
         }
         ExitCode::from(error.downcast_ref().map_or(1, |failure: &Failure| failure.code))
     })
+}
+
+fn runtime_for(command: &Command) -> io::Result<Runtime> {
+    match command {
+        // Waking another thread takes longer than passing one harness's small call on.
+        Command::Mcp(args) if args.is_on_stdio() => {
+            runtime::Builder::new_current_thread().enable_all().build()
+        }
+        _ => Runtime::new(),
+    }
 }
 
 async fn run(

@@ -38,6 +38,12 @@ pub(crate) struct Args {
     sources: Options,
 }
 
+impl Args {
+    pub(crate) fn is_on_stdio(&self) -> bool {
+        self.listen.is_none()
+    }
+}
+
 pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Result<()> {
     if args.progressive && !has_mesh() {
         return Err(usage("--progressive searches a mesh: set AGENTMESH_CONTROL_PLANE_URL"));

@@ -75,9 +75,8 @@ impl Options {
     }
 
     fn mesh(&self) -> Result<MeshSource> {
-        let limit = limits::message()?;
-        let builder = Mesh::from_env()?.calls_only().on_pending(enroll::report_waiting());
-        let builder = builder.tune(|tuning| tuning.message_limit = limit);
+        let builder = limits::for_member(Mesh::from_env()?)?;
+        let builder = builder.calls_only().on_pending(enroll::report_waiting());
         let Some(path) = &self.task_token else { return Ok(builder.into()) };
         let token = token::read_line(path).and_then(|text| Ok(text.parse()?));
         let token =

@@ -69,5 +69,5 @@ pub use pool::{Pool, PoolLimits, Seat};
 pub use progress::Progress;
 pub use result::ToolResult;
 pub use rmcp::{self, model::Tool};
-pub use session::{Session, SessionBuilder};
+pub use session::{START_LIMIT, Session, SessionBuilder};
 pub use upstream::Upstream;

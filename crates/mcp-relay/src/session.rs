@@ -18,7 +18,7 @@ use meshling_carrier::{CarrierError, HttpService, Outcome, Turn};
 use serde_json::json;
 use tokio::{process::Command, sync::watch};
 
-pub use self::builder::SessionBuilder;
+pub use self::builder::{START_LIMIT, SessionBuilder};
 use self::{connection::Connection, negotiation::Agreement};
 use crate::{
     Elicitor, Error, FramedTransport, HttpTransport, Object, client::KeptListing,

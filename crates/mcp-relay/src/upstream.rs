@@ -23,19 +23,20 @@ use tokio::time::timeout;
 
 use self::seats::Seats;
 
-use crate::{Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, Session, child};
+use crate::{
+    Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, START_LIMIT, Session, child,
+};
 
 const MAX_CHILDREN: usize = 64;
 const MAX_HTTP_SESSIONS: usize = 1024;
 const URL_PROBE: Duration = Duration::from_secs(2);
-/// A command may first have to be downloaded.
-const COMMAND_PROBE: Duration = Duration::from_mins(1);
 
 /// An MCP server at a URL or behind a command, to which callers' messages are passed.
 pub struct Upstream {
     place: Place,
     caller_headers: Vec<HeaderName>,
     message_limit: usize,
+    start_limit: Duration,
     seats: Seats,
     /// No caller gets more than half of them.
     shares: Mutex<HashMap<Vec<HeaderValue>, Weak<Seats>>>,
@@ -78,6 +79,12 @@ impl Upstream {
         Self { message_limit: bytes, ..self }
     }
 
+    /// Gives a command up to `limit` to start for a [`probe`](Self::probe), instead of [`START_LIMIT`].
+    #[must_use]
+    pub fn with_start_limit(self, limit: Duration) -> Self {
+        Self { start_limit: limit, ..self }
+    }
+
     /// Passes one session's messages both ways, the caller's through `gate`. A server at a URL is
     /// sent `caller` as headers, and a command gets them as variables: `X_USER` for `x-user`.
     pub async fn serve(&self, transport: FramedTransport, gate: impl Gate, caller: &HeaderMap) {
@@ -90,7 +97,7 @@ impl Upstream {
         let limit = match self.place {
             Place::Url(..) => URL_PROBE,
             Place::Command(_) if self.has_worked.load(Ordering::Relaxed) => return Ok(()),
-            Place::Command(_) => COMMAND_PROBE,
+            Place::Command(_) => self.start_limit,
         };
         let server = self.open(&HeaderMap::new())?;
         let session = Session::builder().start_limit(limit).over_frames(server).await?;
@@ -105,6 +112,7 @@ impl Upstream {
             place,
             caller_headers: Vec::new(),
             message_limit: MAX_MESSAGE,
+            start_limit: START_LIMIT,
             seats: Seats::new(max_sessions),
             shares,
             has_worked,

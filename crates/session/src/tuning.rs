@@ -26,6 +26,9 @@ pub struct Tuning {
     /// The largest MCP message, in bytes. The default is 8 MiB, as on a Go node. A stream ends if
     /// its other side sends a larger one, so set it alike on callers and providers.
     pub message_limit: usize,
+    /// How long a provider may take to open an MCP session, for which it may have to start a
+    /// server. The default is a minute.
+    pub start_limit: Duration,
 }
 
 impl Default for Tuning {
@@ -39,6 +42,7 @@ impl Default for Tuning {
             upkeep_period: Duration::from_secs(30),
             probe_period: Duration::from_secs(10),
             message_limit: meshling_mcp_relay::MAX_MESSAGE,
+            start_limit: meshling_mcp_relay::START_LIMIT,
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::{meshling, run};
+use crate::{Dev, Running, meshling, run};
 
 /// It notes its start and a SIGTERM in the file of its name, and outlasts its stdin if told to.
 const SERVER: &str = r#"
@@ -71,4 +71,27 @@ async fn a_signal_to_the_command_stops_its_children_politely() {
     Command::new("/bin/sh").args(["-c", &kill]).status().await.unwrap();
     assert!(gateway.wait().await.unwrap().success());
     assert_eq!(fs::read_to_string(folder.path().join("s0")).unwrap(), "start\nterm\n");
+}
+
+#[tokio::test]
+async fn the_limit_for_a_start_holds_on_a_mesh_too() {
+    let dev = Dev::start("--routers 1").await;
+    let script = dev.dir.path().join("server");
+    // Only its first start, for the probe, ever ends.
+    fs::write(
+        &script,
+        format!(r#"[ ! -e "$0.started" ] || exec sleep 600; set -- "" "$0.started"{SERVER}"#),
+    )
+    .unwrap();
+    let expose = format!("expose mcp://s --announce --json -- /bin/sh {}", script.display());
+    let mut provider = dev.member(&expose);
+    let _exposed =
+        Running::start(provider.env("AGENTMESH_STATE_DIR", dev.dir.path().join("provider"))).await;
+
+    for arguments in ["call mcp://s/t --timeout 10m", &expose] {
+        let (code, _, stderr) =
+            run(dev.member(arguments).env("MESHLING_START_TIMEOUT", "1"), "").await;
+        let complaint = "no answer within 1s; MESHLING_START_TIMEOUT raises it";
+        assert!(code == 1 && stderr.contains(complaint), "{arguments}: {code} {stderr}");
+    }
 }

@@ -10,6 +10,9 @@ use crate::{
     Elicitor, Error, FramedTransport, HttpTransport, MAX_MESSAGE, child, endpoint::EndOfStream,
 };
 
+/// How long a server may take to start, unless another limit is set. A command may first have to be
+/// downloaded.
+pub const START_LIMIT: Duration = Duration::from_mins(1);
 /// For a server that has stopped reading to say why.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -24,7 +27,7 @@ pub struct SessionBuilder {
 
 impl Default for SessionBuilder {
     fn default() -> Self {
-        Self { elicitor: None, start_limit: Duration::from_mins(1), message_limit: MAX_MESSAGE }
+        Self { elicitor: None, start_limit: START_LIMIT, message_limit: MAX_MESSAGE }
     }
 }
 
@@ -34,8 +37,7 @@ impl SessionBuilder {
         Self { elicitor, ..self }
     }
 
-    /// How long the server may take to start. The default is a minute, since a command may first
-    /// have to be downloaded.
+    /// How long the server may take to start. The default is [`START_LIMIT`].
     pub fn start_limit(self, start_limit: Duration) -> Self {
         Self { start_limit, ..self }
     }
@@ -64,7 +66,8 @@ impl SessionBuilder {
         })
     }
 
-    pub(crate) async fn over_frames(self, transport: FramedTransport) -> Result<Session, Error> {
+    /// Opens on a stream of frames. The limit for a message is the transport's own.
+    pub async fn over_frames(self, transport: FramedTransport) -> Result<Session, Error> {
         let connection = Connection::start(transport, self.elicitor.clone(), false);
         self.open(connection, false).await
     }

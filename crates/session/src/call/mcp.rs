@@ -116,7 +116,9 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
         let vouched = node.vouch(token, peer.id, service, &mesh.scope).await?;
         let limit = node.tuning.message_limit;
         let frames = Framed::new(stream.detecting_resets(), Codec::new(limit));
-        let session = Session::over_frames(FramedTransport::new(frames).with_message_limit(limit));
+        let transport = FramedTransport::new(frames).with_message_limit(limit);
+        let session =
+            Session::builder().start_limit(node.tuning.start_limit).over_frames(transport);
         Ok((session.await?, Opened { connection, vouched, shown }))
     };
     let key = (peer.id, target.clone(), mesh.scope.required.clone());
