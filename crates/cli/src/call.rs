@@ -117,18 +117,21 @@ async fn on_mesh(
     let (service, tool) =
         path.split_once('/').ok_or_else(|| usage("name the tool too: mcp://SERVICE/TOOL"))?;
     let mesh = sources.joined().await?;
-    // Opening a session may start a server, which the call's own limit allows for.
+    // Opening a session may start a server. Past the deadline, that comes out of the call's limit.
     let since = Instant::now();
     let tools = match limit {
-        Some(limit) => timeout(limit, mesh.mcp(service)).await.ok().with_context(|| {
-            format!("{service} did not start within {limit:?}, so nothing was sent")
-        })?,
+        Some(limit) => {
+            let longest = sources.deadline.saturating_add(limit);
+            timeout(longest, mesh.mcp(service)).await.ok().with_context(|| {
+                format!("{service} did not start within {longest:?}, so nothing was sent")
+            })?
+        }
         None => sources.in_time(mesh.mcp(service).map(anyhow::Ok)).await?,
     };
     let tools = tools.map_err(|error| anyhow!(limits::with_setting(&error)))?;
     let mut call = tools.call(tool, arguments).on_progress(show);
     if let Some(limit) = limit {
-        call = call.timeout(limit.saturating_sub(since.elapsed()));
+        call = call.timeout(limit.saturating_sub(since.elapsed().saturating_sub(sources.deadline)));
     }
     call.await.map_err(|error| call_failure(error.outcome(), limits::with_setting(&error)))
 }

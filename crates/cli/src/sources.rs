@@ -49,7 +49,7 @@ pub(crate) struct Sources {
     pub(crate) swarmd: Option<Result<Swarmd>>,
     pub(crate) connections: Option<Result<Connections>>,
     user: Option<String>,
-    deadline: Duration,
+    pub(crate) deadline: Duration,
 }
 
 pub(crate) fn has_mesh() -> bool {

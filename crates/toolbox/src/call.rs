@@ -21,6 +21,8 @@ pub struct User(pub Arc<str>);
 #[must_use = "a call is made only when it is awaited"]
 pub struct Call {
     entry: BoxFuture<'static, Result<Entry, Error>>,
+    /// How long `entry` may take before that counts toward the limit.
+    listing_deadline: Duration,
     user: Option<Arc<str>>,
     arguments: Result<Json, mcp::Error>,
     other_params: Object,
@@ -29,8 +31,8 @@ pub struct Call {
 }
 
 impl Call {
-    /// Gives up after `limit`, instead of the limit of the tool's own way. That includes any wait
-    /// for the tool's server to start.
+    /// Gives up after `limit`, instead of the limit of the tool's own way. It runs from when the
+    /// tool has been listed, or from the [deadline](crate::Builder::deadline) for that.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { limit: Some(limit), ..self }
     }
@@ -42,11 +44,12 @@ impl Call {
 
     pub(crate) fn new(
         entry: BoxFuture<'static, Result<Entry, Error>>,
+        listing_deadline: Duration,
         user: Option<Arc<str>>,
         arguments: Result<Json, mcp::Error>,
     ) -> Self {
         let (other_params, invocation) = Default::default();
-        Self { entry, user, arguments, other_params, invocation, limit: None }
+        Self { entry, listing_deadline, user, arguments, other_params, invocation, limit: None }
     }
 
     /// For an MCP server, beside the name and the arguments.
@@ -59,10 +62,12 @@ impl Call {
     }
 
     async fn make(self) -> Result<ToolResult, Error> {
-        let Self { entry, user, arguments, other_params, invocation, limit } = self;
-        let deadline = Deadline { limit, since: Instant::now() };
+        let Self { entry, listing_deadline, user, arguments, other_params, invocation, limit } =
+            self;
         let arguments = arguments?;
+        let mut deadline = Deadline { limit, since: Instant::now() + listing_deadline };
         let entry = deadline.before_sending(entry).await??;
+        deadline.since = deadline.since.min(Instant::now());
         let live = &entry.0.live;
         let unavailable =
             |cause: Error| Error::Unavailable { group: entry.source().into(), cause: cause.into() };
@@ -156,12 +161,15 @@ async fn vouched(entry: &Entry, client: mcp::Client) -> Result<mcp::Client, Erro
 #[derive(Clone, Copy)]
 struct Deadline {
     limit: Option<Duration>,
+    /// When the limit starts to run, which may be yet to come.
     since: Instant,
 }
 
 impl Deadline {
     fn rest(self) -> Option<Duration> {
-        Some(self.limit?.saturating_sub(self.since.elapsed()))
+        let limit = self.limit?;
+        let until_it_runs = self.since.duration_since(Instant::now());
+        Some(limit.saturating_add(until_it_runs).saturating_sub(self.since.elapsed()))
     }
 
     async fn before_sending<T>(self, step: impl Future<Output = T>) -> Result<T, mcp::Error> {

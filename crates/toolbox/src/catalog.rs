@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt, future::ready, sync::Arc};
+use std::{collections::BTreeMap, fmt, future::ready, sync::Arc, time::Duration};
 
 use meshling_mcp_relay::{Definition, Json, Object, Tool};
 use serde::Serialize;
@@ -76,6 +76,7 @@ impl Catalog {
     pub fn call(&self, name: &str, arguments: impl Serialize) -> Call {
         Call::new(
             Box::pin(ready(self.get(name).cloned())),
+            Duration::ZERO,
             self.user.clone(),
             Json::arguments(arguments),
         )

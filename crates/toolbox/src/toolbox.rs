@@ -111,7 +111,8 @@ impl Toolbox {
     pub(crate) fn call_with(&self, name: &str, arguments: Result<Json, mcp::Error>) -> Call {
         let toolbox = self.clone();
         let name = name.to_owned();
-        Call::new(Box::pin(async move { toolbox.find(&name).await }), self.user.clone(), arguments)
+        let entry = Box::pin(async move { toolbox.find(&name).await });
+        Call::new(entry, self.shared.engine.timing.deadline, self.user.clone(), arguments)
     }
 
     pub(crate) fn message_limit(&self) -> usize {

@@ -24,6 +24,7 @@ pub(crate) struct State {
     pub(crate) tools: Vec<Value>,
     pub(crate) calls: usize,
     pub(crate) openings: usize,
+    /// For the next opening only.
     pub(crate) opening_takes: Duration,
     pub(crate) call_takes: Duration,
 }
@@ -72,7 +73,7 @@ impl Server {
         let call: Value = serde_json::from_slice(&body).unwrap_or_default();
         let _turn = self.turn.lock().await;
         let takes = match call["method"].as_str() {
-            Some("initialize") => self.state.lock().opening_takes,
+            Some("initialize") => std::mem::take(&mut self.state.lock().opening_takes),
             Some("tools/call") => self.state.lock().call_takes,
             _ => Duration::ZERO,
         };

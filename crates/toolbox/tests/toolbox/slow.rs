@@ -23,17 +23,32 @@ async fn a_call_waits_past_the_deadline_for_its_own_server_and_starts_no_other()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_is_for_all_the_steps_of_a_call_together() {
+async fn a_timeout_is_for_opening_a_session_and_calling_together() {
     let server = Server::new("s", &["t"]);
+    let catalog = toolbox([&server]).build().catalog().await;
     server.state.lock().opening_takes = Duration::from_secs(3);
     server.state.lock().call_takes = Duration::from_secs(60);
     let since = Instant::now();
     let limit = Duration::from_secs(20);
-    let error = toolbox([&server]).build().call("s__t", ()).timeout(limit).await.unwrap_err();
-    assert!(
-        matches!(error, Error::Mcp(McpError::TimedOut { limit: named, sent: true }) if named == limit)
-    );
+    assert!(catalog.call("s__t", ()).timeout(limit).await.unwrap_err().may_have_run());
     assert_eq!(since.elapsed(), limit);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_runs_from_the_listing_or_else_from_its_deadline() {
+    let limit = Duration::from_secs(5);
+    for (opening, ends_after, was_sent) in [(8, 13, true), (12, 15, true), (20, 15, false)] {
+        let server = Server::new("s", &["t"]);
+        server.state.lock().opening_takes = Duration::from_secs(opening);
+        server.state.lock().call_takes = Duration::from_secs(60);
+        let since = Instant::now();
+        let error = toolbox([&server]).build().call("s__t", ()).timeout(limit).await.unwrap_err();
+        assert!(
+            matches!(error, Error::Mcp(McpError::TimedOut { limit: named, sent }) if (named, sent) == (limit, was_sent)),
+            "{opening}: {error}"
+        );
+        assert_eq!(since.elapsed(), Duration::from_secs(ends_after));
+    }
 }
 
 #[tokio::test(start_paused = true)]
