@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use meshling::{Toolbox, json, toolbox::MeshSource};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     output::{Output, usage},
@@ -56,12 +57,18 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
     let serving = async {
         match args.listen {
             Some(address) => listen(&toolbox, address, args.token_file.as_deref(), output).await,
-            None => Ok(toolbox.serve_stdio().await?),
+            None => serve_stdio(toolbox.clone()).await,
         }
     };
     let ended = shutdown::unless_requested(serving).await;
     toolbox.close().await;
     ended?.unwrap_or(Ok(()))
+}
+
+/// In a task, since waking the future that the runtime blocks on takes a system call.
+async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
+    let serving = tokio::spawn(async move { toolbox.serve_stdio().await });
+    Ok(AbortOnDropHandle::new(serving).await??)
 }
 
 async fn listen(

@@ -48,7 +48,7 @@ impl Connections {
         let (card, url) = urls.ok_or_else(|| Error::unusable(&id, "its card_url is not a URL"))?;
         let is_for_card = request.method().is_safe() && url.path().ends_with(".json");
         if !is_for_card {
-            servers::check(skill.permission, skill.effects, &format!("the agent {id}"))?;
+            servers::check(skill.permission, skill.effects, format_args!("the agent {id}"))?;
         }
         let http = credentials.web().trusting(&card).to(&url).clone();
         let credential = skill.credentials_ref.as_ref().filter(|_| !is_for_card);

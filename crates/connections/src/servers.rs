@@ -5,8 +5,11 @@ mod remote;
 
 use std::{
     collections::BTreeMap,
+    fmt,
+    hash::{BuildHasher, RandomState},
+    mem,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -17,8 +20,6 @@ use meshling_carrier::retry::with_renewal;
 use meshling_credentials::{Effect, Owner, Permission, Secret, Server, Transport};
 use meshling_mcp_relay::{self as mcp, Seat, Session};
 use parking_lot::Mutex;
-use serde_json::json;
-use sha2::{Digest, Sha256};
 
 pub(crate) use self::remote::StaleSession;
 use crate::{Connections, Error, limits};
@@ -28,7 +29,7 @@ const CALL_TIMEOUT: Duration = Duration::from_mins(2);
 /// A server's ID, and whose session it is unless it is everyone's.
 pub(crate) type SessionKey = (String, Option<Arc<str>>);
 
-pub(crate) type Fingerprint = [u8; 32];
+pub(crate) type Fingerprint = u64;
 
 type Owners = Arc<Mutex<Vec<Owner>>>;
 
@@ -179,7 +180,7 @@ impl Direct {
             }
             None => Effect::Unknown,
         };
-        Ok(check(permission, effect, &format!("the tool {tool:?} of {}", self.id))
+        Ok(check(permission, effect, format_args!("the tool {tool:?} of {}", self.id))
             .map_err(Error::carried)?)
     }
 }
@@ -228,13 +229,12 @@ impl mcp::Carrier for Direct {
 impl Resolved {
     /// Of all that a session cannot change once it is open.
     fn fingerprint(&self) -> Fingerprint {
+        /// With a secret key, so that nobody can choose settings that pass for others.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let Server { transport, endpoint, command, cwd, sandboxed, sandbox_image, .. } =
             &self.server;
-        Sha256::digest(
-            json!([transport, endpoint, command, cwd, sandboxed, sandbox_image, self.values])
-                .to_string(),
-        )
-        .into()
+        let transport = mem::discriminant(transport);
+        HASHER.hash_one((transport, endpoint, command, cwd, sandboxed, sandbox_image, &self.values))
     }
 
     /// Whatever must not be repeated from a server's complaints. A literal may be a secret too.
@@ -253,7 +253,11 @@ fn is_outage(error: &Error) -> bool {
     matches!(error, Error::Credentials(Store(_) | OAuth(Unreachable(_) | Unavailable(_))))
 }
 
-pub(crate) fn check(permission: Permission, effect: Effect, what: &str) -> Result<(), Error> {
+pub(crate) fn check(
+    permission: Permission,
+    effect: Effect,
+    what: fmt::Arguments<'_>,
+) -> Result<(), Error> {
     let reason = match permission {
         _ if permission.allows(effect) => return Ok(()),
         Permission::Readonly => {

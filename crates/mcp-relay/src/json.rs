@@ -1,5 +1,6 @@
 //! JSON as its sender wrote it.
 
+mod name;
 mod object;
 mod tokens;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned, ser};
 use serde_json::{Value, value::RawValue};
 
 pub use self::object::Object;
-pub(crate) use self::{object::Members, tokens::with_null_for_nan};
+pub(crate) use self::{name::escaped, object::Members, tokens::with_null_for_nan};
 use crate::Error;
 
 /// One JSON value, kept as the text that it came in. A [`Value`] rounds large numbers and refuses

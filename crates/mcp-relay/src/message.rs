@@ -10,7 +10,7 @@ pub(crate) use self::{
     outline::Outline,
     read::{Malformed, Received, read_body, read_frame},
 };
-use crate::{Error, Json, Object};
+use crate::{Error, Json, Object, json::escaped};
 
 pub(crate) const CALL: &str = "tools/call";
 pub(crate) const CANCELLED: &str = "notifications/cancelled";
@@ -23,6 +23,8 @@ pub(crate) const PROGRESS: &str = "notifications/progress";
 pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 const LONGEST_ID: usize = 1024;
+/// Room for the members before `params` or `result`, in bytes.
+const USUAL_HEAD: usize = 96;
 
 /// What a request is answered with.
 pub(crate) type Answer = Result<Object, RpcError>;
@@ -105,7 +107,8 @@ impl Message {
 
     /// Only these members are written, so that no other parser can read the envelope otherwise.
     fn head_and_payload(&self) -> (String, Option<&Object>) {
-        let mut head = String::from(r#"{"jsonrpc":"2.0""#);
+        let mut head = String::with_capacity(USUAL_HEAD);
+        head.push_str(r#"{"jsonrpc":"2.0""#);
         match self {
             Self::Request { id, .. } | Self::Response { id: Some(id), .. } => {
                 head.extend([r#","id":"#, &id.0]);
@@ -114,7 +117,7 @@ impl Message {
             Self::Notification { .. } => {}
         }
         if let Some(method) = self.method() {
-            head.extend([r#","method":"#, &Value::from(method).to_string()]);
+            head.extend([r#","method":""#, &escaped(method), "\""]);
         }
         let (name, payload) = match self {
             Self::Response { answer: Ok(result), .. } => (r#","result":"#, Some(result)),

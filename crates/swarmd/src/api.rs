@@ -156,6 +156,9 @@ impl<A: Audience> Api<A> {
     }
 
     fn check_origin(&self, url: &Uri, identity: &Identity) -> Result<(), Error> {
+        if identity.is_written_as_base(url) {
+            return Ok(());
+        }
         let root = url.scheme().zip(url.authority());
         let root = root.and_then(|(scheme, host)| http_url(&format!("{scheme}://{host}")));
         match root.map(|root| root.origin()) {

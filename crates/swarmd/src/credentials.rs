@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use http::Uri;
 use meshling_carrier::urls::{base_url, without_secrets};
 use meshling_tokens::{Client, Tokens};
 use meshling_webhook::Secret;
@@ -116,6 +117,12 @@ impl Identity {
     /// The platform and the agent, which is all that a new secret leaves the same.
     pub(crate) fn grantee(&self) -> (&str, &str) {
         (&self.base_url, &self.agent_id)
+    }
+
+    /// Whether `url` has the base's very scheme, host and port, which spares parsing it.
+    pub(crate) fn is_written_as_base(&self, url: &Uri) -> bool {
+        url.scheme_str() == Some(self.base.scheme())
+            && url.authority().is_some_and(|given| given.as_str() == self.base.authority())
     }
 
     /// The URL with these path segments under the base.

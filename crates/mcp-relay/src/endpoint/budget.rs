@@ -50,12 +50,19 @@ impl Budget {
 impl Share {
     pub(super) fn grow(&mut self, bytes: usize) {
         self.bytes += bytes;
-        self.used.send_modify(|used| *used += bytes);
+        // Nobody waits for there to be less room.
+        self.used.send_if_modified(|used| {
+            *used += bytes;
+            false
+        });
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.used.send_modify(|used| *used -= self.bytes);
+        self.used.send_if_modified(|used| {
+            *used -= self.bytes;
+            self.used.receiver_count() > 0
+        });
     }
 }

@@ -4,17 +4,14 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, MapAccess, Visitor},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{Json, parse_leniently};
+use super::{Json, name::Name};
 
 /// A JSON object whose members can be read and replaced one at a time. The rest stay as their
 /// sender wrote them, in their order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object(Vec<(Name, Json)>);
-
-/// A member's name as it stands between its quotes, escapes included.
-type Name = Box<str>;
 
 impl Object {
     /// An object with no members.
@@ -24,7 +21,7 @@ impl Object {
 
     /// The member called `name`. Of two it gives the last, as JavaScript and Python do.
     pub fn get(&self, name: &str) -> Option<&Json> {
-        self.0.iter().rev().find(|(known, _)| unescaped(known) == name).map(|(_, value)| value)
+        self.0.iter().rev().find(|(known, _)| known.is(name)).map(|(_, value)| value)
     }
 
     /// The member called `name`, if there is one and it is a `T`.
@@ -39,19 +36,19 @@ impl Object {
 
     /// Every member, with its name.
     pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
-        self.0.iter().map(|(name, value)| (unescaped(name), value))
+        self.0.iter().map(|(name, value)| (name.unescaped(), value))
     }
 
     /// Adds a member, or replaces each of that name where it stands.
     pub fn set(&mut self, name: &str, value: impl Into<Json>) {
         let value = value.into();
         let mut is_new = true;
-        for (_, known) in self.0.iter_mut().filter(|(known, _)| unescaped(known) == name) {
+        for (_, known) in self.0.iter_mut().filter(|(known, _)| known.is(name)) {
             *known = value.clone();
             is_new = false;
         }
         if is_new {
-            self.0.push((unquoted(&Value::from(name).to_string()), value));
+            self.0.push((Name::new(name), value));
         }
     }
 
@@ -64,13 +61,13 @@ impl Object {
 
     /// Takes out the member called `name`.
     pub fn remove(&mut self, name: &str) -> Option<Json> {
-        let removed = self.0.extract_if(.., |(known, _)| unescaped(known) == name);
+        let removed = self.0.extract_if(.., |(known, _)| known.is(name));
         removed.last().map(|(_, value)| value)
     }
 
     /// Keeps the members for which `keep` returns `true`. It may change their values.
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Json) -> bool) {
-        self.0.retain_mut(|(name, value)| keep(&unescaped(name), value));
+        self.0.retain_mut(|(name, value)| keep(&name.unescaped(), value));
     }
 
     /// Whether it has no members.
@@ -80,14 +77,16 @@ impl Object {
 
     /// The length of its JSON, in bytes.
     pub(crate) fn size(&self) -> usize {
-        let members = self.0.iter().map(|(name, value)| name.len() + value.as_str().len());
+        let members =
+            self.0.iter().map(|(name, value)| name.written().len() + value.as_str().len());
         members.sum::<usize>() + (self.0.len() * r#""":,"#.len() + 1).max("{}".len())
     }
 
     pub(crate) fn write(&self, text: &mut String) {
         text.push('{');
         for (index, (name, value)) in self.0.iter().enumerate() {
-            text.extend([if index == 0 { "\"" } else { ",\"" }, name, "\":", value.as_str()]);
+            let opening = if index == 0 { "\"" } else { ",\"" };
+            text.extend([opening, name.written(), "\":", value.as_str()]);
         }
         text.push('}');
     }
@@ -104,19 +103,8 @@ impl From<Object> for Json {
 impl Json {
     /// `members` must have been read from this very text.
     pub(crate) fn object_of(&self, members: Members<'_>) -> Object {
-        let owned = |(name, value): (&RawValue, _)| (unquoted(name.get()), self.part(value));
+        let owned = |(name, value): (&RawValue, _)| (Name::from_json(name.get()), self.part(value));
         Object(members.0.into_iter().map(owned).collect())
-    }
-}
-
-fn unquoted(string: &str) -> Name {
-    string[1..string.len() - 1].into()
-}
-
-fn unescaped(name: &str) -> Cow<'_, str> {
-    match name.contains('\\') {
-        true => parse_leniently::<String>(&format!("\"{name}\"")).unwrap_or_default().into(),
-        false => name.into(),
     }
 }
 

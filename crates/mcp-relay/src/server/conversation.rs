@@ -25,7 +25,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(5);
 pub(super) struct Conversation {
     service: Arc<dyn Service>,
     /// The parameters of `initialize`, with the revision that was agreed.
-    opening: SetOnce<Object>,
+    opening: SetOnce<Arc<Object>>,
     peer: Arc<PeerSlot>,
     /// Set when the client will say no more.
     ended: CancellationToken,
@@ -85,7 +85,8 @@ impl Conversation {
                 return Err(RpcError::method_not_found(&method));
             }
             _ => {
-                let client = self.opening.get().unwrap_or(&inbound.params).clone();
+                let client =
+                    self.opening.get().cloned().unwrap_or_else(|| inbound.params.clone().into());
                 let peer = LazyPeer::new(&self.peer, &inbound.endpoint, client);
                 self.service.answer(Request { inbound, peer }).await?
             }
@@ -96,7 +97,7 @@ impl Conversation {
     fn initialize(&self, params: Object) -> Object {
         let wanted: String = params.read("protocolVersion").unwrap_or_default();
         let agreed = LEGACY.into_iter().find(|&known| known == wanted).unwrap_or(LEGACY[0]);
-        self.opening.set(params.with("protocolVersion", json!(agreed))).ok();
+        self.opening.set(params.with("protocolVersion", json!(agreed)).into()).ok();
         Object::new()
             .with("protocolVersion", json!(agreed))
             .with("capabilities", capabilities())

@@ -36,11 +36,11 @@ pub(crate) struct LazyPeer {
     slot: Arc<PeerSlot>,
     endpoint: Arc<Endpoint>,
     /// The parameters of `initialize`, or those of a modern request.
-    client: Object,
+    client: Arc<Object>,
 }
 
 impl LazyPeer {
-    pub(super) fn new(slot: &Arc<PeerSlot>, endpoint: &Arc<Endpoint>, client: Object) -> Self {
+    pub(super) fn new(slot: &Arc<PeerSlot>, endpoint: &Arc<Endpoint>, client: Arc<Object>) -> Self {
         Self { slot: slot.clone(), endpoint: endpoint.clone(), client }
     }
 
