@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::FutureExt;
 use meshling::{
     Outcome, Toolbox, json,
     mcp::{Json, Progress, ToolResult},
@@ -31,7 +30,8 @@ pub(crate) struct Args {
     /// The arguments as a JSON object, or - to read them from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
-    /// How long to wait for the result [default: 30m; 10m for an agent; 2m in the workspace]
+    /// How long to wait for the result, from the server's start or from --deadline, whichever
+    /// is first [default: 30m; 10m for an agent; 2m in the workspace]
     #[arg(long, value_name = "DURATION", value_parser = token::lifetime)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -119,15 +119,10 @@ async fn on_mesh(
     let mesh = sources.joined().await?;
     // Opening a session may start a server. Past the deadline, that comes out of the call's limit.
     let since = Instant::now();
-    let tools = match limit {
-        Some(limit) => {
-            let longest = sources.deadline.saturating_add(limit);
-            timeout(longest, mesh.mcp(service)).await.ok().with_context(|| {
-                format!("{service} did not start within {longest:?}, so nothing was sent")
-            })?
-        }
-        None => sources.in_time(mesh.mcp(service).map(anyhow::Ok)).await?,
-    };
+    let longest = sources.deadline.saturating_add(limit.unwrap_or(limits::start()?));
+    let tools = timeout(longest, mesh.mcp(service)).await.ok().with_context(|| {
+        format!("{service} did not start within {longest:?}, so nothing was sent")
+    })?;
     let tools = tools.map_err(|error| anyhow!(limits::with_setting(&error)))?;
     let mut call = tools.call(tool, arguments).on_progress(show);
     if let Some(limit) = limit {

@@ -41,9 +41,11 @@ pub(crate) fn for_member(member: Builder) -> Result<Builder> {
 /// An error's text, with the variable to raise if it is about one of those limits.
 pub(crate) fn with_setting(error: &dyn std::error::Error) -> String {
     let text = error.to_string();
+    let is_late_start =
+        |limit| text.contains(&format!("did not start: no answer within {limit:?}"));
     let variable = if message().is_ok_and(|bytes| text.contains(&format!("limit of {bytes}"))) {
         MESSAGE_LIMIT
-    } else if start().is_ok_and(|limit| text.contains(&format!("no answer within {limit:?}"))) {
+    } else if start().is_ok_and(is_late_start) {
         START_TIMEOUT
     } else {
         return text;

@@ -88,10 +88,24 @@ async fn the_limit_for_a_start_holds_on_a_mesh_too() {
     let _exposed =
         Running::start(provider.env("AGENTMESH_STATE_DIR", dev.dir.path().join("provider"))).await;
 
-    for arguments in ["call mcp://s/t --timeout 10m", &expose] {
+    for (arguments, seconds) in [
+        ("call mcp://s/t --timeout 10m", "1"),
+        ("call mcp://s/t --deadline 6s", "7"),
+        (&expose, "1"),
+    ] {
         let (code, _, stderr) =
-            run(dev.member(arguments).env("MESHLING_START_TIMEOUT", "1"), "").await;
-        let complaint = "no answer within 1s; MESHLING_START_TIMEOUT raises it";
-        assert!(code == 1 && stderr.contains(complaint), "{arguments}: {code} {stderr}");
+            run(dev.member(arguments).env("MESHLING_START_TIMEOUT", seconds), "").await;
+        let complaint = format!("no answer within {seconds}s; MESHLING_START_TIMEOUT raises it");
+        assert!(code == 1 && stderr.contains(&complaint), "{arguments}: {code} {stderr}");
     }
+}
+
+#[tokio::test]
+async fn a_late_result_is_not_blamed_on_the_limit_for_a_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let call = format!("call s0__t --timeout 3s {}", workspace(folder.path(), 1, ""));
+    let ignores_calls = SERVER.replace(r#"case "$line" in"#, r#"case "$line" in *tools/call*) ;;"#);
+    fs::write(folder.path().join("server"), ignores_calls).unwrap();
+    let (code, _, stderr) = run(meshling(&call).env("MESHLING_START_TIMEOUT", "3"), "").await;
+    assert!(code == 3 && stderr.contains("within 3s") && !stderr.contains("MESHLING"), "{stderr}");
 }

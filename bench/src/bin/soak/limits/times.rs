@@ -117,7 +117,8 @@ async fn on_a_mesh(silent: &Listening, unlisted: &Listening) -> Result<Vec<Resul
         anyhow::Ok(stream.read_to_end(&mut Vec::new()).await?)
     };
     let (near, _far) = tokio::io::duplex(4096);
-    let unstarted = Session::over_frames(FramedTransport::new(Framed::new(near, Codec::new(4096))));
+    let frames = FramedTransport::new(Framed::new(near, Codec::new(4096)));
+    let unstarted = Session::builder().over_frames(frames);
     let search = async {
         let query = json!({"peer_id": provider.peer_id().to_string(), "service_name": "unlisted"});
         let rows = find(&caller, query).await?;
@@ -133,7 +134,7 @@ async fn on_a_mesh(silent: &Listening, unlisted: &Listening) -> Result<Vec<Resul
         wait("a catalog", 10, caller.services_of(unsecured)),
         wait("a relay's answer", 10, stranger.dial_through(&relay, nobody)),
         hang_up("the head of a request", 10, half_a_head),
-        wait("starting a session on a stream", 15, unstarted.map(|opened| opened.map(Client::new))),
+        wait("starting a session on a stream", 60, unstarted.map(|opened| opened.map(Client::new))),
         wait("searching a peer", 5, search),
         wait("a handshake", 10, caller.authenticate(secured)),
         wait("the head of a response", 60, answer(caller.http().send(request))),
