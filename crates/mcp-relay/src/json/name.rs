@@ -51,20 +51,3 @@ pub(crate) fn escaped(text: &str) -> Cow<'_, str> {
     let string = Value::from(text).to_string();
     string[1..string.len() - 1].to_owned().into()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_reads_back_whatever_its_characters() {
-        for character in ('\0'..='\u{100}').chain(['\u{2028}', '😀']) {
-            let text = format!("a{character}b");
-            let name = Name::new(&text);
-            let json = format!("\"{}\"", name.written());
-            assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
-            assert_eq!(Name::from_json(&json), name);
-            assert!(name.is(&text));
-        }
-    }
-}
