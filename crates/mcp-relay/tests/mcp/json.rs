@@ -22,9 +22,11 @@ fn editing_one_member_leaves_the_others_as_they_were() {
 fn a_name_reads_back_whatever_its_characters() {
     for character in ('\0'..='\u{100}').chain(['\u{2028}', '😀']) {
         let name = format!("a{character}b");
-        let written = Json::from(Object::new().with(&name, json!(1)));
+        let object = Object::new().with(&name, json!(1));
+        let written = Json::from(object.clone());
         assert_eq!(serde_json::from_str::<Value>(written.as_str()).unwrap(), json!({&name: 1}));
         assert_eq!(written.to_object().unwrap().read(&name), Some(1));
+        assert_eq!(written.to_object(), Some(object));
     }
 }
 
