@@ -24,7 +24,10 @@ type Mirror = (HeaderName, Vec<String>);
 impl Mirrors {
     /// Notes what a page of tools asks for, and takes out each tool that asks for the impossible.
     pub(super) fn learn(&mut self, page: &mut Object) {
-        let Some(mut tools) = page.get("tools").and_then(Json::to_items) else { return };
+        // Most pages have nothing to note or to forget, and are not worth parsing.
+        let matters = |tools: &&Json| !self.0.is_empty() || tools.as_str().contains(ANNOTATION);
+        let tools = page.get("tools").filter(matters);
+        let Some(mut tools) = tools.and_then(Json::to_items) else { return };
         let listed = tools.len();
         tools.retain(|tool| tool.to_object().is_none_or(|tool| self.learn_tool(&tool)));
         if tools.len() < listed {
