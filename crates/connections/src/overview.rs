@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::BoxFuture;
 use meshling_carrier::urls::without_secrets;
 use meshling_credentials::{self as credentials, Expiry, Identity, Source, Transport};
 use serde::Serialize;
@@ -74,101 +75,111 @@ pub enum Status {
 impl Connections {
     /// How everything stands for this handle's user.
     pub async fn overview(&self) -> Overview {
-        let (config, viewer) = (self.credentials().workspace().config(), self.caller.as_deref());
-        let mut problems: Vec<_> =
-            self.shared.reload_failure.lock().iter().chain(config.skipped()).cloned().collect();
-        problems.extend(self.credentials().check_key().await.err().map(|error| error.to_string()));
-        let mut credentials = BTreeMap::new();
-        for (name, credential) in config.credentials() {
-            credentials.insert(&**name, self.credential_standing(name, credential).await);
-        }
-        let standing = |id: &str, place: String, needs: Vec<&str>, is_remote: bool| {
-            let of = |name: &str| {
-                let detail = Some(format!("the workspace declares no credential {name:?}"));
-                credentials.get(name).cloned().unwrap_or(Standing {
-                    status: Status::NeedsCredential,
-                    detail,
-                    ..Standing::default()
-                })
-            };
-            let worst = needs.into_iter().map(of).min_by_key(|standing| {
-                (standing.status == Status::Ready, standing.login.is_none())
-            });
-            let status = if is_remote { Status::NeedsCredential } else { Status::NoAuth };
-            Standing {
-                id: id.into(),
-                place,
-                ..worst.unwrap_or(Standing { status, ..Standing::default() })
-            }
-        };
-        let servers = config.servers().iter().map(|server| {
-            let place = server.endpoint.as_deref().map_or_else(
-                || server.command.first().cloned().unwrap_or_default(),
-                without_secrets,
-            );
-            let standing = standing(
-                &server.id,
-                place,
-                config.needs_of(server),
-                server.transport == Transport::Http,
-            );
-            let values = server.env.values().chain(server.headers.values()).chain(&server.endpoint);
-            let unset = values
-                .filter_map(|value| Some(value.split_once("${")?.1.split_once('}')?.0))
-                .find(|name| self.credentials().variables().get(name).is_none());
-            let is_url = server
-                .endpoint
-                .as_deref()
-                .is_none_or(|url| meshling_carrier::urls::http_url(url).is_some());
-            match unset
-                .map(|name| format!("the variable {name} is not set"))
-                .or((!is_url).then(|| "its endpoint is not an http or https URL".into()))
-            {
-                Some(fault) if standing.detail.is_none() => {
-                    Standing { status: Status::Unresolved, detail: Some(fault), ..standing }
-                }
-                _ => standing,
-            }
-        });
-        let sinks = config.section("events").as_array().into_iter().flatten().map(|sink| {
-            let origin = sink["url"]
-                .as_str()
-                .and_then(meshling_carrier::urls::http_url)
-                .map(|url| url.origin().ascii_serialization());
-            standing(
-                sink["sink"].as_str().unwrap_or_default(),
-                origin.clone().unwrap_or_default(),
-                sink["credentials_ref"].as_str().into_iter().collect(),
-                origin.is_some(),
-            )
-        });
-        let agents = config.skills().iter().filter_map(|skill| {
-            let agent = skill.agent.as_ref()?;
-            Some(standing(
-                &skill.id,
-                without_secrets(&agent.card_url),
-                agent.credentials_ref.as_deref().into_iter().collect(),
-                true,
-            ))
-        });
-        let (servers, sinks, agents) = (servers.collect(), sinks.collect(), agents.collect());
+        self.surveying().await
+    }
 
-        let mut expiring = self.credentials().expiring_soon().await.unwrap_or_default();
-        expiring.retain(|expiry| {
-            let standing = credentials.get(&*expiry.credential_id);
-            standing.is_some_and(|standing| {
-                !standing.is_per_user || viewer.is_none_or(|viewer| viewer == expiry.owner)
-            })
-        });
-        Overview {
-            name: config.name().into(),
-            servers,
-            sinks,
-            agents,
-            credentials: credentials.into_values().collect(),
-            expiring,
-            problems,
-        }
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn surveying(&self) -> BoxFuture<'_, Overview> {
+        Box::pin(async move {
+            let (config, viewer) =
+                (self.credentials().workspace().config(), self.caller.as_deref());
+            let mut problems: Vec<_> =
+                self.shared.reload_failure.lock().iter().chain(config.skipped()).cloned().collect();
+            problems
+                .extend(self.credentials().check_key().await.err().map(|error| error.to_string()));
+            let mut credentials = BTreeMap::new();
+            for (name, credential) in config.credentials() {
+                credentials.insert(&**name, self.credential_standing(name, credential).await);
+            }
+            let standing = |id: &str, place: String, needs: Vec<&str>, is_remote: bool| {
+                let of = |name: &str| {
+                    let detail = Some(format!("the workspace declares no credential {name:?}"));
+                    credentials.get(name).cloned().unwrap_or(Standing {
+                        status: Status::NeedsCredential,
+                        detail,
+                        ..Standing::default()
+                    })
+                };
+                let worst = needs.into_iter().map(of).min_by_key(|standing| {
+                    (standing.status == Status::Ready, standing.login.is_none())
+                });
+                let status = if is_remote { Status::NeedsCredential } else { Status::NoAuth };
+                Standing {
+                    id: id.into(),
+                    place,
+                    ..worst.unwrap_or(Standing { status, ..Standing::default() })
+                }
+            };
+            let servers = config.servers().iter().map(|server| {
+                let place = server.endpoint.as_deref().map_or_else(
+                    || server.command.first().cloned().unwrap_or_default(),
+                    without_secrets,
+                );
+                let standing = standing(
+                    &server.id,
+                    place,
+                    config.needs_of(server),
+                    server.transport == Transport::Http,
+                );
+                let values =
+                    server.env.values().chain(server.headers.values()).chain(&server.endpoint);
+                let unset = values
+                    .filter_map(|value| Some(value.split_once("${")?.1.split_once('}')?.0))
+                    .find(|name| self.credentials().variables().get(name).is_none());
+                let is_url = server
+                    .endpoint
+                    .as_deref()
+                    .is_none_or(|url| meshling_carrier::urls::http_url(url).is_some());
+                match unset
+                    .map(|name| format!("the variable {name} is not set"))
+                    .or((!is_url).then(|| "its endpoint is not an http or https URL".into()))
+                {
+                    Some(fault) if standing.detail.is_none() => {
+                        Standing { status: Status::Unresolved, detail: Some(fault), ..standing }
+                    }
+                    _ => standing,
+                }
+            });
+            let sinks = config.section("events").as_array().into_iter().flatten().map(|sink| {
+                let origin = sink["url"]
+                    .as_str()
+                    .and_then(meshling_carrier::urls::http_url)
+                    .map(|url| url.origin().ascii_serialization());
+                standing(
+                    sink["sink"].as_str().unwrap_or_default(),
+                    origin.clone().unwrap_or_default(),
+                    sink["credentials_ref"].as_str().into_iter().collect(),
+                    origin.is_some(),
+                )
+            });
+            let agents = config.skills().iter().filter_map(|skill| {
+                let agent = skill.agent.as_ref()?;
+                Some(standing(
+                    &skill.id,
+                    without_secrets(&agent.card_url),
+                    agent.credentials_ref.as_deref().into_iter().collect(),
+                    true,
+                ))
+            });
+            let (servers, sinks, agents) = (servers.collect(), sinks.collect(), agents.collect());
+
+            let mut expiring = self.credentials().expiring_soon().await.unwrap_or_default();
+            expiring.retain(|expiry| {
+                let standing = credentials.get(&*expiry.credential_id);
+                standing.is_some_and(|standing| {
+                    !standing.is_per_user || viewer.is_none_or(|viewer| viewer == expiry.owner)
+                })
+            });
+            Overview {
+                name: config.name().into(),
+                servers,
+                sinks,
+                agents,
+                credentials: credentials.into_values().collect(),
+                expiring,
+                problems,
+            }
+        })
     }
 
     pub(crate) async fn credential_standing(

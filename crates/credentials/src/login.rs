@@ -4,6 +4,7 @@ mod clients;
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use meshling_carrier::urls;
 use meshling_oauth::{self as oauth, Callback, Provider};
 use secrecy::ExposeSecret;
@@ -237,31 +238,35 @@ impl LoginRequest {
         }
     }
 
-    async fn prepare(
-        &self,
-        redirect_uri: Option<&Url>,
-    ) -> Result<(Url, Provider, oauth::Client), Error> {
-        let credential = self.credentials.usable(&self.name)?;
-        let endpoint = self.declared_endpoint(&credential)?;
-        self.credentials.check_key().await?;
-        let mut provider = self.credentials.discover(endpoint.as_str()).await?;
-        if redirect_uri.is_none() {
-            provider.check_device_grant()?;
-        }
-        match credential.config.get("resource") {
-            Some(Value::String(resource)) => {
-                provider = provider.with_resource(Some(resource.clone()))
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn prepare<'a>(
+        &'a self,
+        redirect_uri: Option<&'a Url>,
+    ) -> BoxFuture<'a, Result<(Url, Provider, oauth::Client), Error>> {
+        Box::pin(async move {
+            let credential = self.credentials.usable(&self.name)?;
+            let endpoint = self.declared_endpoint(&credential)?;
+            self.credentials.check_key().await?;
+            let mut provider = self.credentials.discover(endpoint.as_str()).await?;
+            if redirect_uri.is_none() {
+                provider.check_device_grant()?;
             }
-            Some(Value::Bool(false)) => provider = provider.with_resource(None),
-            _ => {}
-        }
-        let (client, its_scopes) = self.choose_client(&credential, &provider, redirect_uri).await?;
-        if let Some(scopes) =
-            [self.scopes.clone(), its_scopes].into_iter().find(|scopes| !scopes.is_empty())
-        {
-            provider = provider.with_scopes(scopes);
-        }
-        Ok((endpoint, provider, client))
+            match credential.config.get("resource") {
+                Some(Value::String(resource)) => {
+                    provider = provider.with_resource(Some(resource.clone()))
+                }
+                Some(Value::Bool(false)) => provider = provider.with_resource(None),
+                _ => {}
+            }
+            let (client, its_scopes) =
+                self.choose_client(&credential, &provider, redirect_uri).await?;
+            if let Some(scopes) =
+                [self.scopes.clone(), its_scopes].into_iter().find(|scopes| !scopes.is_empty())
+            {
+                provider = provider.with_scopes(scopes);
+            }
+            Ok((endpoint, provider, client))
+        })
     }
 
     fn declared_endpoint(&self, credential: &Credential) -> Result<Url, Error> {

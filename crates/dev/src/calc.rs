@@ -12,33 +12,19 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Calc;
 
-impl ServerHandler for Calc {
-    fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("calc", env!("CARGO_PKG_VERSION")))
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
+impl Calc {
+    pub(crate) fn tools() -> Vec<Tool> {
         let number = json!({"type": "number"});
         let numbers = json!({"type": "object", "properties": {"a": number, "b": number}, "required": ["a", "b"]});
         let message = json!({"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]});
-        Ok(ListToolsResult::with_all_items(vec![
+        vec![
             Tool::new("add", "Adds two numbers.", object(numbers)),
             Tool::new("echo", "Repeats a message.", object(message)),
-        ]))
+        ]
     }
 
-    async fn call_tool(
-        &self,
-        call: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = Value::Object(call.arguments.unwrap_or_default());
-        let result = match call.name.as_ref() {
+    pub(crate) fn run(tool: &str, arguments: &Value) -> Result<CallToolResult, ErrorData> {
+        let result = match tool {
             "add" => add(&arguments["a"], &arguments["b"]).ok_or("add needs the numbers a and b"),
             "echo" => arguments["message"]
                 .as_str()
@@ -55,8 +41,31 @@ impl ServerHandler for Calc {
                 result
             }
             Err(problem) => CallToolResult::error(vec![ContentBlock::text(problem)]),
-        }
-        .into())
+        })
+    }
+}
+
+impl ServerHandler for Calc {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("calc", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(Self::tools()))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = Value::Object(call.arguments.unwrap_or_default());
+        Ok(Self::run(&call.name, &arguments)?.into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! A stand-in for Swarmd: token endpoint, registry, relay and LLM gateway on one port.
 
+mod calc;
 mod gateway;
 mod platform;
 mod registry;
@@ -18,21 +19,19 @@ use axum::{
     middleware,
     routing::{any, get, post},
 };
+use futures::future::BoxFuture;
 use meshling_a2a_http::{IntoBackend, Listening};
 use meshling_carrier::{Http, urls};
 use meshling_swarmd::{
     Credentials, Swarmd,
     webhook::{Event, Secret},
 };
-use rmcp::transport::streamable_http_server::{
-    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
-};
 use serde_json::json;
 use tokio::net::TcpListener;
 
 pub use self::platform::RecordedCall;
 use self::platform::{Kind, Platform, new_secret};
-use crate::{Calc, echo_agent};
+use crate::echo_agent;
 
 const TOKEN_PATH: &str = "/realms/swarmd/protocol/openid-connect/token";
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -69,37 +68,37 @@ pub enum SwarmdError {
 impl DevSwarmd {
     /// Starts it on a port of the system's choosing.
     pub async fn start() -> Result<Self, SwarmdError> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let platform = Arc::new(Platform::new(format!("http://{}", listener.local_addr()?)));
-        let routes = Router::new()
-            .route("/registry/v1/agents/{agent}/refresh-card", post(registry::refresh_card))
-            .route("/registry/v1/agents/{agent}/{list}", get(registry::list))
-            .route("/relay/v1/mcp-servers/{server}/mcp", any(relay::mcp))
-            .route("/relay/v1/agents/{agent}/a2a/0.3.0", post(relay::a2a))
-            .route(
-                "/relay/v1/agents/{agent}/a2a/0.3.0/.well-known/agent-card.json",
-                get(relay::card),
-            )
-            .route("/llm/v1/{gateway}/models", get(gateway::models))
-            .route("/llm/v1/{gateway}/chat/completions", post(gateway::complete))
-            .layer(middleware::from_fn_with_state(platform.clone(), platform::record))
-            .route(TOKEN_PATH, post(tokens::issue))
-            .with_state(platform.clone());
-        let dev = Self { platform, _listening: Listening::with(listener, routes)? };
+        Self::starting().await
+    }
 
-        // The Python SDK's client shakes no hands, and reads only JSON.
-        let plain = StreamableHttpServerConfig::default()
-            .with_legacy_session_mode(false)
-            .with_json_response(true);
-        dev.add_mcp_server(
-            "calc",
-            StreamableHttpService::new(|| Ok(Calc), Arc::<NeverSessionManager>::default(), plain),
-        )?;
-        dev.add_agent("echo", echo_agent())?;
-        for name in ["calc", "echo"] {
-            dev.grant(name).await?;
-        }
-        Ok(dev)
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn starting() -> BoxFuture<'static, Result<Self, SwarmdError>> {
+        Box::pin(async move {
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            let platform = Arc::new(Platform::new(format!("http://{}", listener.local_addr()?)));
+            let routes = Router::new()
+                .route("/registry/v1/agents/{agent}/refresh-card", post(registry::refresh_card))
+                .route("/registry/v1/agents/{agent}/{list}", get(registry::list))
+                .route("/relay/v1/mcp-servers/{server}/mcp", any(relay::mcp))
+                .route("/relay/v1/agents/{agent}/a2a/0.3.0", post(relay::a2a))
+                .route(
+                    "/relay/v1/agents/{agent}/a2a/0.3.0/.well-known/agent-card.json",
+                    get(relay::card),
+                )
+                .route("/llm/v1/{gateway}/models", get(gateway::models))
+                .route("/llm/v1/{gateway}/chat/completions", post(gateway::complete))
+                .layer(middleware::from_fn_with_state(platform.clone(), platform::record))
+                .route(TOKEN_PATH, post(tokens::issue))
+                .with_state(platform.clone());
+            let dev = Self { platform, _listening: Listening::with(listener, routes)? };
+
+            dev.add_mcp_server("calc", post(calc::answer))?;
+            dev.add_agent("echo", echo_agent())?;
+            for name in ["calc", "echo"] {
+                dev.grant(name).await?;
+            }
+            Ok(dev)
+        })
     }
 
     /// A runtime that has this platform's credentials.

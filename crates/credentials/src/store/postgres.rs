@@ -1,6 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use deadpool_postgres::{Manager, Pool};
+use futures::future::BoxFuture;
 use rustls_platform_verifier::BuilderVerifierExt;
 use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::{
@@ -20,52 +21,63 @@ const SCHEMA_LOCK: i64 = 0x6d65_7368;
 
 pub(crate) struct Postgres(Pool);
 
+/// The futures are boxed, so that the driver is compiled once and not in every crate that awaits them.
 impl Postgres {
     /// `sslmode=require` also verifies the server against the system's roots. Without it, there is no TLS.
-    pub(super) async fn connect(url: &SecretString) -> Result<Self, Error> {
-        let wrong = |_| {
-            Error::Store("its URL must be like postgresql://user:password@host/database".into())
-        };
-        let config: Config = url.expose_secret().parse().map_err(wrong)?;
-        let manager = match config.get_ssl_mode() {
-            SslMode::Require => Manager::new(config, blocking(tls).await?),
-            _ => Manager::new(config, NoTls),
-        };
-        let pool = Pool::builder(manager).max_size(CONNECTIONS).build().map_err(Error::store)?;
+    pub(super) fn connect(url: &SecretString) -> BoxFuture<'_, Result<Self, Error>> {
+        Box::pin(async move {
+            let wrong = |_| {
+                Error::Store("its URL must be like postgresql://user:password@host/database".into())
+            };
+            let config: Config = url.expose_secret().parse().map_err(wrong)?;
+            let manager = match config.get_ssl_mode() {
+                SslMode::Require => Manager::new(config, blocking(tls).await?),
+                _ => Manager::new(config, NoTls),
+            };
+            let pool =
+                Pool::builder(manager).max_size(CONNECTIONS).build().map_err(Error::store)?;
 
-        let tables = [Table::Tokens, Table::Clients, Table::Audit].map(Table::schema).concat();
-        let tables = tables.replace("{real}", "DOUBLE PRECISION").replace("{serial}", "BIGSERIAL");
-        let schema = format!(
-            "SELECT pg_advisory_xact_lock({SCHEMA_LOCK}); {tables} ALTER TABLE serve_access ADD COLUMN IF NOT EXISTS detail TEXT;"
-        );
-        bounded(async {
-            pool.get()
-                .await
-                .map_err(Error::store)?
-                .batch_execute(&schema)
-                .await
-                .map_err(Error::store)
+            let tables = [Table::Tokens, Table::Clients, Table::Audit].map(Table::schema).concat();
+            let tables =
+                tables.replace("{real}", "DOUBLE PRECISION").replace("{serial}", "BIGSERIAL");
+            let schema = format!(
+                "SELECT pg_advisory_xact_lock({SCHEMA_LOCK}); {tables} ALTER TABLE serve_access ADD COLUMN IF NOT EXISTS detail TEXT;"
+            );
+            bounded(async {
+                pool.get()
+                    .await
+                    .map_err(Error::store)?
+                    .batch_execute(&schema)
+                    .await
+                    .map_err(Error::store)
+            })
+            .await?;
+            Ok(Self(pool))
         })
-        .await?;
-        Ok(Self(pool))
     }
 
-    pub(super) async fn run(&self, sql: &str, sets: Vec<Vec<Cell>>) -> Result<Vec<Row>, Error> {
-        bounded(async {
-            let client = self.0.get().await.map_err(Error::store)?;
-            let statement = client.prepare_cached(sql).await.map_err(Error::store)?;
-            let queries = sets.iter().map(|cells| {
-                (cells.iter().map(parameter).collect::<Vec<_>>(), &client, &statement)
-            });
-            let queries = queries.map(|(parameters, client, statement)| async move {
-                client.query(statement, &parameters).await
-            });
-            let found = futures::future::try_join_all(queries.collect::<Vec<_>>())
-                .await
-                .map_err(Error::store)?;
-            found.iter().flatten().map(cells).collect::<Result<_, _>>().map_err(Error::store)
+    pub(super) fn run<'a>(
+        &'a self,
+        sql: &'a str,
+        sets: Vec<Vec<Cell>>,
+    ) -> BoxFuture<'a, Result<Vec<Row>, Error>> {
+        Box::pin(async move {
+            bounded(async {
+                let client = self.0.get().await.map_err(Error::store)?;
+                let statement = client.prepare_cached(sql).await.map_err(Error::store)?;
+                let queries = sets.iter().map(|cells| {
+                    (cells.iter().map(parameter).collect::<Vec<_>>(), &client, &statement)
+                });
+                let queries = queries.map(|(parameters, client, statement)| async move {
+                    client.query(statement, &parameters).await
+                });
+                let found = futures::future::try_join_all(queries.collect::<Vec<_>>())
+                    .await
+                    .map_err(Error::store)?;
+                found.iter().flatten().map(cells).collect::<Result<_, _>>().map_err(Error::store)
+            })
+            .await
         })
-        .await
     }
 }
 

@@ -1,5 +1,6 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
+use futures::future::BoxFuture;
 use meshling_identity::Identity;
 use meshling_session::Mesh;
 use meshling_wire::{Labels, names::NODE_ROLE};
@@ -84,45 +85,53 @@ impl DevMeshBuilder {
 
     /// Starts the mesh, and returns once all of it is ready.
     pub async fn start(self) -> Result<DevMesh, Error> {
-        let authority = Arc::new(Authority::new(self.policy, self.needs_approval));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let mut dev = DevMesh {
-            url: format!("http://{}", listener.local_addr()?),
-            bootstrap_token: authority.issue_token(Invitation::standing(NODE_ROLE)),
-            routers: Mutex::default(),
-            publisher: Publisher::new(authority.clone())?,
-            provider: None,
-            _control_plane: AbortOnDropHandle::new(tokio::spawn(control_plane::serve(
-                listener,
-                authority.clone(),
-            ))),
-            authority,
-        };
+        self.starting().await
+    }
 
-        let directory = Arc::default();
-        for labels in self.routers {
-            let (authority, directory) = (dev.authority.clone(), Arc::clone(&directory));
-            let blueprint = Blueprint {
-                identity: Identity::generate(),
-                transport: self.transport,
-                labels,
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn starting(self) -> BoxFuture<'static, Result<DevMesh, Error>> {
+        Box::pin(async move {
+            let authority = Arc::new(Authority::new(self.policy, self.needs_approval));
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let mut dev = DevMesh {
+                url: format!("http://{}", listener.local_addr()?),
+                bootstrap_token: authority.issue_token(Invitation::standing(NODE_ROLE)),
+                routers: Mutex::default(),
+                publisher: Publisher::new(authority.clone())?,
+                provider: None,
+                _control_plane: AbortOnDropHandle::new(tokio::spawn(control_plane::serve(
+                    listener,
+                    authority.clone(),
+                ))),
                 authority,
-                directory,
             };
-            let router = Router::start(blueprint).await?;
-            dev.routers.get_mut().push(router);
-        }
 
-        if self.has_provider && !dev.routers().is_empty() {
-            let token = dev.authority.issue_token(Invitation::provider());
-            let provider = Mesh::builder(dev.url()).token(token).clock(dev.clock()).join().await?;
-            provider
-                .serve_mcp("calc", Calc)
-                .description("Adds numbers and repeats messages.")
-                .announce()
-                .await?;
-            dev.provider = Some(provider);
-        }
-        Ok(dev)
+            let directory = Arc::default();
+            for labels in self.routers {
+                let (authority, directory) = (dev.authority.clone(), Arc::clone(&directory));
+                let blueprint = Blueprint {
+                    identity: Identity::generate(),
+                    transport: self.transport,
+                    labels,
+                    authority,
+                    directory,
+                };
+                let router = Router::start(blueprint).await?;
+                dev.routers.get_mut().push(router);
+            }
+
+            if self.has_provider && !dev.routers().is_empty() {
+                let token = dev.authority.issue_token(Invitation::provider());
+                let provider =
+                    Mesh::builder(dev.url()).token(token).clock(dev.clock()).join().await?;
+                provider
+                    .serve_mcp("calc", Calc)
+                    .description("Adds numbers and repeats messages.")
+                    .announce()
+                    .await?;
+                dev.provider = Some(provider);
+            }
+            Ok(dev)
+        })
     }
 }

@@ -63,6 +63,8 @@ impl Link {
 impl Transport<RoleClient> for HttpTransport {
     type Error = Error;
 
+    // So that only a program that uses this compiles rmcp's serializers.
+    #[inline]
     fn send(
         &mut self,
         message: ClientJsonRpcMessage,
