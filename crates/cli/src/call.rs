@@ -131,7 +131,7 @@ async fn on_mesh(
     call.await.map_err(|error| call_failure(error.outcome(), limits::with_setting(&error)))
 }
 
-fn arguments(mut text: String) -> Result<Json> {
+pub(crate) fn arguments(mut text: String) -> Result<Json> {
     if text == "-" {
         text.clear();
         let limit = (limits::message()? as u64).saturating_mul(2);

@@ -9,6 +9,8 @@ use meshling::{
     mcp::Upstream,
     mesh::{Ingress, Offer, Service, ServiceType, Serving},
 };
+use meshling_mcp_relay::find_program;
+use meshling_variables::Variables;
 
 use crate::{
     enroll, limits,
@@ -162,7 +164,8 @@ fn http_url(text: &str) -> Result<String, &'static str> {
 }
 
 fn command(words: &[OsString]) -> Command {
-    let mut command = Command::new(&words[0]);
+    let path = Variables::default().get("PATH");
+    let mut command = Command::new(find_program(&words[0], path.as_deref(), ".".as_ref()));
     command.args(&words[1..]);
     for (name, _) in env::vars_os() {
         if OUR_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

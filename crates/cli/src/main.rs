@@ -8,9 +8,14 @@ mod demo;
 mod dev;
 mod enroll;
 mod expose;
+mod items;
 mod limits;
+mod listing;
+mod login;
 mod mcp;
 mod output;
+mod serve;
+mod servers;
 mod shutdown;
 mod sources;
 mod status;
@@ -49,8 +54,21 @@ enum Command {
     Call(call::Args),
     /// Send an agent a message, and wait for its answer
     Ask(ask::Args),
-    /// Serve all of those tools to an MCP harness
+    /// List the servers' resources, or read one
+    Resources(items::ResourcesArgs),
+    /// List the servers' prompts, or get one
+    Prompts(items::PromptsArgs),
+    /// Serve all of that to an MCP harness
     Mcp(mcp::Args),
+    /// Write the servers of an mcp.json into the workspace
+    Import(servers::ImportArgs),
+    /// Add an MCP server to the workspace: NAME URL, or NAME -- COMMAND…
+    Add(servers::AddArgs),
+    /// Remove an MCP server from the workspace
+    Remove {
+        /// Its ID
+        name: String,
+    },
     /// Run a stand-in to develop against
     #[command(subcommand)]
     Dev(dev::Command),
@@ -63,11 +81,11 @@ enum Command {
     /// Write a token that can do less than this member, and for a shorter time
     Token(token::Args),
     /// Serve the Connections page and its API
-    Serve(workspace::ServeArgs),
-    /// Log in to an OAuth credential of the workspace
-    Login(workspace::LoginArgs),
+    Serve(serve::Args),
+    /// Log in to a server that takes OAuth
+    Login(login::LoginArgs),
     /// Remove a login, and revoke it at its provider
-    Logout(workspace::Whose),
+    Logout(login::Whose),
     /// Work with authorization decisions
     #[command(subcommand)]
     Authz(authz::Command),
@@ -90,7 +108,12 @@ fn main() -> ExitCode {
     // These explain their own problems, which a warning would only repeat.
     let level = if matches!(
         cli.command,
-        Command::Demo | Command::Status | Command::Tools(_) | Command::Call(_)
+        Command::Demo
+            | Command::Status
+            | Command::Tools(_)
+            | Command::Call(_)
+            | Command::Resources(_)
+            | Command::Prompts(_)
     ) {
         "off"
     } else {
@@ -146,6 +169,11 @@ async fn run(
         Command::Tools(args) => return tools::run(args, workspace, output).await,
         Command::Call(args) => return call::run(args, workspace, output).await,
         Command::Ask(args) => return ask::run(args, workspace, output).await,
+        Command::Resources(args) => return items::resources(args, workspace, output).await,
+        Command::Prompts(args) => return items::prompts(args, workspace, output).await,
+        Command::Import(args) => servers::import(workspace, args, output).await?,
+        Command::Add(args) => servers::add(workspace, args, output).await?,
+        Command::Remove { name } => servers::remove(workspace, &name, output).await?,
         Command::Mcp(args) => mcp::run(args, workspace, output).await?,
         Command::Completions { shell } => {
             // Written to stdout directly, it would panic when the reader has gone.
@@ -158,9 +186,9 @@ async fn run(
         Command::Status => return status::run(workspace, output).await,
         Command::Expose(args) => expose::run(args, output).await?,
         Command::Token(args) => token::run(args, output).await?,
-        Command::Serve(args) => workspace::serve(workspace, args, output).await?,
-        Command::Login(args) => workspace::login(workspace, args, output).await?,
-        Command::Logout(whose) => workspace::logout(workspace, whose, output).await?,
+        Command::Serve(args) => serve::run(workspace, args, output).await?,
+        Command::Login(args) => login::login(workspace, args, output).await?,
+        Command::Logout(whose) => login::logout(workspace, whose, output).await?,
         Command::Authz(command) => return authz::run(command, output),
         Command::Conformance(command) => conformance::run(command).await?,
     }

@@ -8,22 +8,28 @@ use std::{
 
 use anyhow::{Context, Result};
 use meshling::{Toolbox, json, toolbox::MeshSource};
+use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    output::{Output, usage},
+    output::Output,
     shutdown,
-    sources::{Filters, Options, has_mesh},
+    sources::{Filters, Options},
     token,
     workspace::Workspace,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Offer six tools that search the mesh and call what they find, in place of its tools. They can
-    /// reach any of those, so filters and pins cannot go with this
-    #[arg(long, conflicts_with_all = ["allow", "deny", "pins"])]
+    /// Serve this one server under its own names, as if the harness had started it
+    #[arg(long, value_name = "SERVER")]
+    only: Option<String>,
+    /// Offer a few tools that search for the others and call them, in place of listing them all
+    #[arg(long)]
     progressive: bool,
+    /// Keep servers from using the harness's model
+    #[arg(long)]
+    no_sampling: bool,
     /// Answer on this loopback address instead of stdio: MCP at /mcp, and an OpenAI API at /v1
     #[arg(long, value_name = "ADDR", value_parser = loopback)]
     listen: Option<SocketAddr>,
@@ -46,17 +52,23 @@ impl Args {
 }
 
 pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Result<()> {
-    if args.progressive && !has_mesh() {
-        return Err(usage("--progressive searches a mesh: set AGENTMESH_CONTROL_PLANE_URL"));
-    }
     let mut sources = args.sources.open(workspace).await;
-    if args.progressive {
-        sources.mesh = sources.mesh.map(|mesh| mesh.map(MeshSource::progressive));
+    let mut builder = Toolbox::builder().poll_interval(args.poll).sampling(!args.no_sampling);
+    if let Some(server) = &args.only {
+        builder = builder.only(&sources.narrow_to(server)?);
     }
-    let toolbox = sources.toolbox(&args.filters, Toolbox::builder().poll_interval(args.poll))?;
+    if args.progressive {
+        builder = builder.progressive();
+        // The mesh's own six tools reach any tool on it, whatever the filters say.
+        if !args.filters.are_set() && args.only.is_none() {
+            sources.mesh = sources.mesh.map(|mesh| mesh.map(MeshSource::progressive));
+        }
+    }
+    let token = args.listen.map(|_| Token::open(args.token_file.as_deref())).transpose()?;
+    let toolbox = sources.toolbox(&args.filters, builder)?;
     let serving = async {
-        match args.listen {
-            Some(address) => listen(&toolbox, address, args.token_file.as_deref(), output).await,
+        match args.listen.zip(token) {
+            Some((address, token)) => listen(&toolbox, address, token, output).await,
             None => serve_stdio(toolbox.clone()).await,
         }
     };
@@ -74,14 +86,11 @@ async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
 async fn listen(
     toolbox: &Toolbox,
     address: SocketAddr,
-    token_file: Option<&Path>,
+    token: Token,
     output: Output,
 ) -> Result<()> {
-    let folder = tempfile::Builder::new().prefix("meshling-").tempdir()?;
-    let path = token_file.map_or_else(|| Ok(folder.path().join("token")), std::path::absolute)?;
-    let token = bearer(&path)
-        .with_context(|| format!("could not use the token file {}", path.display()))?;
-    let listening = toolbox.serve_http(&address.to_string(), &token).await?;
+    let path = &token.path;
+    let listening = toolbox.serve_http(&address.to_string(), &token.bearer).await?;
     let (url, models_url) = (format!("{}/mcp", listening.url()), format!("{}/v1", listening.url()));
     output.result(
         &json!({"url": url, "models_url": models_url, "token_path": path}),
@@ -92,6 +101,23 @@ async fn listen(
     )?;
     listening.closed().await;
     Ok(())
+}
+
+/// What callers must send.
+struct Token {
+    bearer: String,
+    path: PathBuf,
+    _temporary_folder: TempDir,
+}
+
+impl Token {
+    fn open(file: Option<&Path>) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("meshling-").tempdir()?;
+        let path = file.map_or_else(|| Ok(folder.path().join("token")), std::path::absolute)?;
+        let bearer = bearer(&path)
+            .with_context(|| format!("could not use the token file {}", path.display()))?;
+        Ok(Self { bearer, path, _temporary_folder: folder })
+    }
 }
 
 /// The token in the file, which is made, for this user's eyes only, if there is none.

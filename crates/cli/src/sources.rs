@@ -5,15 +5,29 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, ensure};
 use meshling::{
     Connections, Mesh, Swarmd, Toolbox,
+    connections::credentials::server_id,
     swarmd::Environment,
     toolbox::{Builder, Group, MeshSource, Source},
 };
 use meshling_variables::Settings;
 
-use crate::{enroll, limits, token, workspace::Workspace};
+use crate::{
+    enroll, limits,
+    output::printable,
+    token,
+    workspace::{Workspace, harness_files_here},
+};
 
-pub(crate) const NOTHING_SET_UP: &str =
-    "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace";
+/// A harness's file is never run unasked, since it may have come with someone else's repository.
+pub(crate) fn nothing_set_up() -> String {
+    let ways = "nothing is set up: set AGENTMESH_CONTROL_PLANE_URL or SWARMD_AGENT_ID, or pass --workspace";
+    match harness_files_here().first().map(|file| file.display()) {
+        Some(file) => format!(
+            "{ways}. To use the servers of {file}, pass --config {file}, or run `meshling import`"
+        ),
+        None => format!("{ways} or --config"),
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sources", after_help = enroll::ENVIRONMENT_HELP)]
@@ -30,15 +44,15 @@ pub(crate) struct Options {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Which tools")]
+#[command(next_help_heading = "Which tools, prompts and resources")]
 pub(crate) struct Filters {
-    /// Keep only the tools that match, such as 'mesh_calc__*'. May be repeated
+    /// Keep only those that match, such as 'mesh_calc__*'. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     allow: Vec<String>,
-    /// Leave out the tools that match. May be repeated
+    /// Leave out those that match. May be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     deny: Vec<String>,
-    /// Pin each tool in this file, and hold one that changes until `tools --approve`
+    /// Pin each in this file, and hold one that changes until it is approved with --approve
     #[arg(long, value_name = "FILE")]
     pins: Option<PathBuf>,
 }
@@ -62,16 +76,21 @@ fn swarmd() -> Result<Swarmd> {
 }
 
 impl Options {
-    pub(crate) async fn open(self, workspace: &Workspace) -> Sources {
+    pub(crate) async fn open(&self, workspace: &Workspace) -> Sources {
         let mesh = if has_mesh() { Some(self.mesh()) } else { None };
         let swarmd = Environment::process().has_credentials().then(swarmd);
         let connections =
             if workspace.is_present() { Some(workspace.open_existing().await) } else { None };
+        for opened in connections.iter().flatten() {
+            for problem in opened.credentials().workspace().config().harness_problems() {
+                eprintln!("warning: {}", printable(problem));
+            }
+        }
         let for_user = |all: Connections| {
             self.user.as_deref().map_or_else(|| all.clone(), |user| all.as_user(user))
         };
         let connections = connections.map(|opened| opened.map(for_user));
-        Sources { mesh, swarmd, connections, user: self.user, deadline: self.deadline }
+        Sources { mesh, swarmd, connections, user: self.user.clone(), deadline: self.deadline }
     }
 
     fn mesh(&self) -> Result<MeshSource> {
@@ -95,9 +114,35 @@ impl Sources {
     pub(crate) fn check_any(&self) -> Result<()> {
         ensure!(
             self.mesh.is_some() || self.swarmd.is_some() || self.connections.is_some(),
-            NOTHING_SET_UP
+            nothing_set_up()
         );
         Ok(())
+    }
+
+    /// Drops the sources that need not be asked for this server, and returns its name in its own.
+    pub(crate) fn narrow_to(&mut self, server: &str) -> Result<String> {
+        self.check_any()?;
+        if server.starts_with("mcp://") && self.mesh.is_some() {
+            self.connections = None;
+            self.swarmd = None;
+        }
+        let has_other_sources = self.mesh.is_some() || self.swarmd.is_some();
+        match &self.connections {
+            Some(Ok(connections)) => {
+                let id = server_id(server.trim_start_matches("workspace:"));
+                match connections.credentials().workspace().config().server(&id) {
+                    Ok(_) => {
+                        self.mesh = None;
+                        self.swarmd = None;
+                        return Ok(id);
+                    }
+                    Err(error) => ensure!(has_other_sources, error),
+                }
+            }
+            Some(Err(error)) => ensure!(has_other_sources, "{error:#}"),
+            None => {}
+        }
+        Ok(server.into())
     }
 
     /// For the steps before anything is sent.

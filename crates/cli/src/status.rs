@@ -34,7 +34,7 @@ pub(crate) async fn run(workspace: &Workspace, output: Output) -> Result<ExitCod
     let named = [("mesh", sections.0), ("swarmd", sections.1), ("connections", sections.2)];
     let sections: Vec<_> =
         named.into_iter().filter_map(|(name, section)| Some((name, section?))).collect();
-    ensure!(!sections.is_empty(), sources::NOTHING_SET_UP);
+    ensure!(!sections.is_empty(), sources::nothing_set_up());
 
     let is_healthy = sections.iter().all(|(_, section)| section.problems.is_empty());
     let text: Vec<_> = sections.iter().map(|(_, section)| section.to_text()).collect();

@@ -93,7 +93,7 @@ impl Connections {
             let uses_it = |id: &str| {
                 config.server(id).is_ok_and(|server| config.needs_of(server).contains(&credential))
             };
-            self.shared.pool.remove(|(id, user)| {
+            self.shared.pool.remove(|(id, user, _)| {
                 uses_it(id) && user.as_deref().is_none_or(|user| user == owner)
             });
         }
@@ -126,7 +126,7 @@ async fn keep_up(shared: Weak<Shared>) {
             tracing::warn!(error, "keeping the last good workspace");
         }
         let config = workspace.config();
-        shared.pool.remove(|(id, _)| config.server(id).is_err());
+        shared.pool.remove(|(id, ..)| config.server(id).is_err());
         shared.pool.sweep();
 
         if expiry_check <= Instant::now()

@@ -69,8 +69,10 @@ impl From<Error> for CarrierError {
 impl From<mcp::Error> for Error {
     fn from(error: mcp::Error) -> Self {
         let mcp::Error::Carrier(cause) = &error else { return Self::Mcp(error) };
-        let own =
-            cause.downcast_ref().or(cause.downcast_ref().map(|StaleSession(own)| own)).cloned();
+        let own = cause
+            .downcast_ref()
+            .or(cause.downcast_ref().map(|stale: &StaleSession| &stale.error))
+            .cloned();
         own.unwrap_or(Self::Mcp(error))
     }
 }

@@ -83,8 +83,15 @@ impl Connections {
         Box::pin(async move {
             let (config, viewer) =
                 (self.credentials().workspace().config(), self.caller.as_deref());
-            let mut problems: Vec<_> =
-                self.shared.reload_failure.lock().iter().chain(config.skipped()).cloned().collect();
+            let mut problems: Vec<_> = self
+                .shared
+                .reload_failure
+                .lock()
+                .iter()
+                .chain(config.skipped())
+                .chain(config.harness_problems())
+                .cloned()
+                .collect();
             problems
                 .extend(self.credentials().check_key().await.err().map(|error| error.to_string()));
             let mut credentials = BTreeMap::new();

@@ -18,7 +18,7 @@ use std::{
 use futures::future::BoxFuture;
 use meshling_carrier::retry::with_renewal;
 use meshling_credentials::{Effect, Owner, Permission, Secret, Server, Transport};
-use meshling_mcp_relay::{self as mcp, Seat, Session};
+use meshling_mcp_relay::{self as mcp, Handlers, HandlersId, Seat, Session};
 use parking_lot::Mutex;
 
 pub(crate) use self::remote::StaleSession;
@@ -26,8 +26,8 @@ use crate::{Connections, Error, limits};
 
 const CALL_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// A server's ID, and whose session it is unless it is everyone's.
-pub(crate) type SessionKey = (String, Option<Arc<str>>);
+/// A server's ID, whose session it is unless it is everyone's, and who answers its questions.
+pub(crate) type SessionKey = (String, Option<Arc<str>>, HandlersId);
 
 pub(crate) type Fingerprint = u64;
 
@@ -80,16 +80,19 @@ impl Connections {
 
 impl Direct {
     /// The server's settings as they stand, and whose session they are for.
-    async fn resolve_now(&self) -> Result<Arc<(SessionKey, Resolved)>, mcp::Error> {
+    async fn resolve_now(
+        &self,
+        handlers: &Handlers,
+    ) -> Result<Arc<(SessionKey, Resolved)>, mcp::Error> {
         let config = self.connections.credentials().workspace().config();
         let server = config.server(&self.id).map_err(|error| Error::from(error).carried())?;
         let user = self.connections.caller.clone().filter(|_| config.is_per_user(server));
-        let key = (self.id.clone(), user);
+        let key = (self.id.clone(), user, handlers.id());
         let resolved = self.resolve(server).await.map_err(|error| {
             // A session must not outlive the secret that it was opened with. But an outage does not
             // say that the secret has gone, and a child would lose its state.
             if !is_outage(&error) {
-                self.connections.shared.pool.remove(|open| *open == key);
+                self.connections.shared.pool.remove(|(id, user, _)| (id, user) == (&key.0, &key.1));
             }
             error.carried()
         })?;
@@ -97,7 +100,11 @@ impl Direct {
         Ok(Arc::new((key, resolved)))
     }
 
-    async fn connect(&self, settings: Arc<(SessionKey, Resolved)>) -> Result<Session, mcp::Error> {
+    async fn connect(
+        &self,
+        settings: Arc<(SessionKey, Resolved)>,
+        handlers: &Handlers,
+    ) -> Result<Session, mcp::Error> {
         let (key, resolved) = &*settings;
         let shared = &self.connections.shared;
         let transport = resolved.server.transport;
@@ -113,7 +120,7 @@ impl Direct {
             let is_refused = Arc::<AtomicBool>::default();
             let builder =
                 limits::session_builder(&shared.credentials, &self.id).map_err(Error::carried)?;
-            let builder = builder.elicitor(shared.elicitor.lock().clone());
+            let builder = builder.elicitor(shared.elicitor.lock().clone()).handlers(handlers);
             let confidential = resolved.confidential();
             let resolved = resolved.clone();
             let session = match transport {
@@ -187,14 +194,21 @@ impl Direct {
 
 impl mcp::Carrier for Direct {
     fn session(&self) -> BoxFuture<'_, Result<Session, mcp::Error>> {
+        self.session_for(Handlers::none())
+    }
+
+    fn session_for<'a>(
+        &'a self,
+        handlers: &'a Handlers,
+    ) -> BoxFuture<'a, Result<Session, mcp::Error>> {
         Box::pin(async {
             // The link has told the credentials of a 401, so the next resolution is a new one.
             let is_refused = |_: &_, opened: &Result<_, _>| {
                 opened.as_ref().is_err_and(|error| self.is_mendable(error))
             };
             with_renewal(
-                || self.resolve_now(),
-                |resolved| self.connect(resolved.clone()),
+                || self.resolve_now(handlers),
+                |resolved| self.connect(resolved.clone(), handlers),
                 is_refused,
             )
             .await?
@@ -212,6 +226,26 @@ impl mcp::Carrier for Direct {
         tool: &'a str,
     ) -> BoxFuture<'a, Result<(), mcp::Error>> {
         Box::pin(self.check_permission(client, tool))
+    }
+
+    /// Resources and prompts only read, so `readonly` allows them. Any other method may do anything.
+    fn permit_method(&self, method: &str) -> Result<(), mcp::Error> {
+        let effect = match method {
+            "prompts/get" | "resources/read" | "resources/subscribe" | "completion/complete" => {
+                Effect::Read
+            }
+            // These follow up a call that has been permitted, or do nothing.
+            _ if method.starts_with("tasks/")
+                || matches!(method, "ping" | "resources/unsubscribe") =>
+            {
+                return Ok(());
+            }
+            _ => Effect::Unknown,
+        };
+        let config = self.connections.credentials().workspace().config();
+        let server = config.server(&self.id).map_err(|error| Error::from(error).carried())?;
+        Ok(check(server.permission, effect, format_args!("{method} of {}", self.id))
+            .map_err(Error::carried)?)
     }
 
     fn limits(&self) -> mcp::Limits {

@@ -25,6 +25,7 @@ const RUN_WINDOW: Duration = Duration::from_mins(15);
 #[must_use]
 pub struct Builder {
     dir: PathBuf,
+    harness_files: Vec<PathBuf>,
     variables: Variables,
     store_url: Option<SecretString>,
     providers: HashMap<String, AnyProvider>,
@@ -39,6 +40,7 @@ impl Credentials {
         let (variables, providers, http) = Default::default();
         Builder {
             dir: dir.into(),
+            harness_files: Vec::new(),
             variables,
             store_url: None,
             providers,
@@ -56,6 +58,14 @@ impl Builder {
         variables: impl IntoIterator<Item = (N, V)>,
     ) -> Self {
         Self { variables: variables.into_iter().collect(), ..self }
+    }
+
+    /// Adds the servers of the `mcp.json` of Claude Code, Claude Desktop, Cursor or VS Code. It is read in
+    /// place, as the workspace is, and never written.
+    pub fn harness_file(mut self, file: impl Into<PathBuf>) -> Self {
+        let file = file.into();
+        self.harness_files.push(std::path::absolute(&file).unwrap_or(file));
+        self
     }
 
     /// Keeps everything in PostgreSQL, as `MESHLING_STORE_URL` does, instead of in SQLite files.
@@ -92,8 +102,9 @@ impl Builder {
 
     /// Reads the workspace. With SQLite, nothing is written until there is something to keep.
     pub async fn open(self) -> Result<Credentials, Error> {
-        let Self { dir, variables, store_url, providers, http, is_guarded, clock } = self;
-        let workspace = Workspace::open(dir, variables.clone()).await?;
+        let Self { dir, harness_files, variables, store_url, providers, http, is_guarded, clock } =
+            self;
+        let workspace = Workspace::open(dir, harness_files, variables.clone()).await?;
         let store_url =
             store_url.or_else(|| variables.trimmed("MESHLING_STORE_URL").map(Into::into));
         let store = Arc::new(Store::open(workspace.dir(), store_url, &variables, clock).await?);

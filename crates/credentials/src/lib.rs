@@ -39,8 +39,8 @@ pub use resolver::{Credentials, Owner, OwnerChoice, Secret, SecretsProvider};
 pub use store::{ClientType, OAuthClient, StoredToken};
 pub use templates::Filled;
 pub use workspace::{
-    AgentSkill, Config, Credential, Effect, Identity, Permission, Server, Skill, Source, Transport,
-    Workspace,
+    AgentSkill, Config, Credential, Effect, HARNESS_FILES, Identity, Imported, Permission, Server,
+    Skill, Source, Transport, Workspace, harness_folder, server_id,
 };
 
 /// Runs file or database work off the async runtime. It finishes even if its caller is dropped.

@@ -2,9 +2,11 @@
 
 mod config;
 mod files;
+mod harness;
 mod interpolate;
 mod render;
 mod schema;
+mod servers;
 mod skills;
 mod splice;
 
@@ -18,7 +20,9 @@ use tokio::sync::watch;
 
 pub use self::{
     config::Config,
+    harness::{HARNESS_FILES, harness_folder, server_id},
     schema::{Credential, Effect, Identity, Permission, Server, Source, Transport},
+    servers::Imported,
     skills::{AgentSkill, Skill},
 };
 use crate::{Error, Problem, Variables, blocking};
@@ -33,6 +37,8 @@ pub struct Workspace(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     dir: PathBuf,
+    /// Whose servers are added as they are read, and never written.
+    harness_files: Vec<PathBuf>,
     variables: Variables,
     config: watch::Sender<Arc<Config>>,
     /// Keeps a slow read from replacing a newer one.
@@ -40,10 +46,16 @@ struct Shared {
 }
 
 impl Workspace {
-    pub(crate) async fn open(dir: PathBuf, variables: Variables) -> Result<Self, Error> {
-        let dir = tokio::fs::canonicalize(&dir).await.map_err(Error::file(&dir))?;
+    pub(crate) async fn open(
+        dir: PathBuf,
+        harness_files: Vec<PathBuf>,
+        variables: Variables,
+    ) -> Result<Self, Error> {
+        // Not the standard library's, whose `\\?\` on Windows is no working folder for `npx.cmd`.
+        let dir = blocking(move || dunce::canonicalize(&dir).map_err(Error::file(&dir))).await?;
         let workspace = Self(Arc::new(Shared {
             dir,
+            harness_files,
             variables,
             config: watch::Sender::default(),
             turn: Default::default(),
@@ -173,21 +185,21 @@ impl Workspace {
     }
 
     /// `change` gets the file as it is now, with every `${…}` as written.
-    async fn edit(
+    async fn edit<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&mut Value, &Config) -> Result<(), Error> + Send + 'static,
-    ) -> Result<(), Error> {
+        change: impl FnOnce(&mut Value, &Config) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let shared = self.0.clone();
         blocking(move || {
             let (_lock, file) = (files::lock(&shared.dir)?, shared.file());
             let (text, config) = shared.read()?;
             let mut document = config.written().clone();
-            change(&mut document, &config)?;
+            let outcome = change(&mut document, &config)?;
             Config::new(&shared.dir, &file, document.clone(), &shared.variables)?;
             let edited = splice::apply(&text, config.written(), &document)
                 .map_err(|problem| problem.in_file(&file))?;
             files::replace(&file, &edited)?;
-            shared.reload()
+            shared.reload().map(|()| outcome)
         })
         .await
     }
@@ -208,7 +220,10 @@ impl Shared {
 
     fn reload(&self) -> Result<(), Error> {
         let _turn = self.turn.lock();
-        let (_, config) = self.read()?;
+        let (_, mut config) = self.read()?;
+        for file in &self.harness_files {
+            config.add_harness_file(&self.dir, file, &self.variables)?;
+        }
         self.config.send_if_modified(|current| {
             (**current != config).then(|| *current = config.into()).is_some()
         });

@@ -57,12 +57,13 @@ pub mod http {
     pub use meshling_carrier::{Body, BodyError, BoxError, HeadTimeout, HttpService};
 }
 
-/// Calling MCP tools, and serving them: as [`Functions`](mcp::Functions), from an
+/// Using MCP servers, and serving tools: as [`Functions`](mcp::Functions), from an
 /// [`Upstream`](mcp::Upstream), or with any [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
 pub mod mcp {
     pub use meshling_mcp_relay::{
-        Call, Client, Definition, Elicitor, Error, Functions, Invocation, Json, Object, Progress,
-        Question, Tool, ToolResult, Upstream, rmcp, stop_children,
+        About, Call, Client, Definition, Elicitor, Error, Functions, Handlers, HandlersBuilder,
+        Invocation, Json, List, LogLevel, LogMessage, Object, Progress, Question, Request, Root,
+        Task, TaskStatus, Tool, ToolResult, Upstream, UrlQuestion, rmcp, stop_children,
     };
 }
 
@@ -98,8 +99,8 @@ pub mod toolbox {
     #[cfg(feature = "mesh")]
     pub use meshling_toolbox::MeshSource;
     pub use meshling_toolbox::{
-        BoxFuture, BoxStream, Builder, Call, Catalog, Entry, Error, Failure, Group, LeftOut,
-        ModelApi, ModelServer, ModelTools, Models, Notice, Source, Toolbox, User,
+        BoxFuture, BoxStream, Builder, Call, Catalog, Entry, Error, Failure, Group, Item, Items,
+        LeftOut, ModelApi, ModelServer, ModelTools, Models, Notice, Source, Toolbox, User,
     };
 }
 

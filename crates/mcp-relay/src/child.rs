@@ -5,6 +5,8 @@ mod log;
 mod restarts;
 
 use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::{Arc, LazyLock, atomic::AtomicBool},
     time::Duration,
@@ -53,6 +55,17 @@ pub async fn stop_children() {
     stop.cancel();
     tasks.close();
     tasks.wait().await;
+}
+
+/// The program to start for a server's command, given its `PATH` and its folder. Windows itself finds
+/// only an `.exe`, so there `npx` becomes the path of `npx.cmd`, by `PATHEXT`. Elsewhere it is `name`.
+#[cfg_attr(not(windows), allow(unused_variables))]
+pub fn find_program(name: &OsStr, path: Option<&str>, folder: &Path) -> PathBuf {
+    #[cfg(windows)]
+    if let Ok(found) = which::which_in(name, path, folder) {
+        return found;
+    }
+    name.into()
 }
 
 struct Child {

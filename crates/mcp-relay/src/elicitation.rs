@@ -7,8 +7,6 @@ use serde_json::{Map, Value, json};
 
 use crate::Object;
 
-pub(crate) const ELICIT: &str = "elicitation/create";
-
 type Form = Map<String, Value>;
 
 /// What a server asks in the middle of a call.
@@ -19,6 +17,24 @@ pub struct Question {
     pub message: String,
     /// The JSON Schema of the answer: an object with plain fields.
     pub schema: Value,
+}
+
+/// A web page that a server wants the person to visit, such as one to log in or to pay on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UrlQuestion {
+    /// Why, for the person.
+    pub message: String,
+    /// The page.
+    pub url: String,
+}
+
+impl UrlQuestion {
+    /// `None` for the parameters of a form.
+    pub(crate) fn read(params: &Object) -> Option<Self> {
+        let url = params.read("url").filter(|_| params.read("mode") == Some(json!("url")))?;
+        Some(Self { message: params.read("message").unwrap_or_default(), url })
+    }
 }
 
 /// Answers servers' [`Question`]s. Without one, each is declined.
@@ -41,19 +57,19 @@ impl fmt::Debug for Elicitor {
     }
 }
 
-/// The result for an `elicitation/create` with these parameters.
-pub(crate) async fn answer(elicitor: Option<&Elicitor>, params: &Object) -> Object {
-    let schema: Value = params.read("requestedSchema").unwrap_or_default();
-    let message = params.read("message").unwrap_or_default();
-    let form = match elicitor {
-        Some(Elicitor(ask)) if schema.is_object() => {
-            ask(Question { message, schema: schema.clone() }).await
-        }
-        _ => {
-            tracing::warn!("a server's question was declined, since nobody here can answer it");
-            None
-        }
+/// The result for a question that cannot be put to anyone.
+pub(crate) fn declined() -> Object {
+    tracing::warn!("a server's question was declined, since nobody here can answer it");
+    Object::new().with("action", json!("decline"))
+}
+
+/// The result for an `elicitation/create` with a form.
+pub(crate) async fn answer(Elicitor(ask): &Elicitor, params: &Object) -> Object {
+    let Some(schema) = params.read("requestedSchema").filter(Value::is_object) else {
+        return declined();
     };
+    let message = params.read("message").unwrap_or_default();
+    let form = ask(Question { message, schema: schema.clone() }).await;
     let Some(mut form) = form else { return Object::new().with("action", json!("decline")) };
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         if let Some(default) = field.get("default") {

@@ -27,7 +27,8 @@ pub(crate) use self::{
 };
 use crate::{
     Error, Object, Progress,
-    message::{Answer, CANCELLED, INITIALIZE, Id, Message, PROGRESS, Received},
+    message::{ACKNOWLEDGED, Answer, CANCELLED, INITIALIZE, Id, Message, PROGRESS, Received},
+    revision::META_SUBSCRIPTION,
     transport::{Inbox, Incoming, Sender},
 };
 
@@ -111,15 +112,16 @@ impl Endpoint {
     pub(crate) async fn read(self: &Arc<Self>, incoming: &mut Incoming) -> CarrierError {
         loop {
             match incoming.next().await {
-                Some(Ok(received)) => self.receive(received).await,
+                Some(Ok(received)) => self.receive(received, None).await,
                 Some(Err(cause)) => return cause,
                 None => return CarrierError::new(Outcome::MayHaveRun, EndOfStream),
             }
         }
     }
 
-    /// Waits only when the other side asks for more than it takes back.
-    pub(crate) async fn receive(self: &Arc<Self>, received: Received) {
+    /// `related` is the request of ours on whose own stream it came. This waits only when the other
+    /// side sends more than it, or the client that it is passed on to, takes back.
+    pub(crate) async fn receive(self: &Arc<Self>, received: Received, related: Option<u64>) {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
         match received {
             Ok(Message::Response { id: Some(id), answer }) => self.settle(&id, Ok(answer)),
@@ -129,7 +131,7 @@ impl Endpoint {
             Ok(Message::Request { id, method, params }) => {
                 self.start(id, method, params, self.sender.clone(), None).await;
             }
-            Ok(notification) => self.take_notice(&notification),
+            Ok(notification) => self.take_notice(&notification, related).await,
             Err(malformed) => match &malformed.answers {
                 Some(id) => {
                     self.settle(id, Err(Error::BadAnswer(format!("it {}", malformed.fault))));
@@ -184,27 +186,46 @@ impl Endpoint {
         }
     }
 
-    fn take_notice(&self, notification: &Message) {
-        if let Some(id) = notification.cancelled() {
-            self.inbound.cancel(&id);
-        } else if notification.method() == Some(PROGRESS) {
-            notification.params().inspect(|params| _ = self.report_progress(params));
-        } else {
-            self.handler.notified(notification);
+    async fn take_notice(&self, notification: &Message, related: Option<u64>) {
+        match notification.method() {
+            Some(CANCELLED) => {
+                notification.cancelled().iter().for_each(|id| self.inbound.cancel(id))
+            }
+            Some(PROGRESS) => _ = self.report_progress(notification),
+            Some(ACKNOWLEDGED) => _ = self.acknowledge(notification, related),
+            _ => {
+                let cause = related.and_then(|id| self.tracker_of(id)?.origin.clone());
+                self.handler.notified(notification, cause).await;
+            }
         }
     }
 
-    fn report_progress(&self, params: &Object) -> Option<()> {
+    fn report_progress(&self, notification: &Message) -> Option<()> {
+        let params = notification.params()?;
         let id = Id::new(params.get("progressToken")?)?.number()?;
-        let tracker = self.outbound.lock().pending.get(&id)?.tracker.clone();
-        tracker.report(Progress::from_params(params)?);
+        self.tracker_of(id)?.report(Progress::from_params(params)?);
         Some(())
+    }
+
+    fn acknowledge(&self, notification: &Message, related: Option<u64>) -> Option<()> {
+        let params = notification.params()?;
+        let named = || Id::new(params.object("_meta")?.get(META_SUBSCRIPTION)?)?.number();
+        let accepted = params.object("notifications").unwrap_or_default();
+        self.tracker_of(related.or_else(named)?)?.acknowledged.set(accepted).ok()
+    }
+
+    fn tracker_of(&self, id: u64) -> Option<Arc<Tracker>> {
+        Some(self.outbound.lock().pending.get(&id)?.tracker.clone())
     }
 }
 
 impl Inbox for Endpoint {
-    fn deliver(self: Arc<Self>, received: Received) -> BoxFuture<'static, ()> {
-        Box::pin(async move { self.receive(received).await })
+    fn deliver(
+        self: Arc<Self>,
+        received: Received,
+        related: Option<u64>,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async move { self.receive(received, related).await })
     }
 }
 

@@ -49,6 +49,9 @@ pub enum Error {
     /// The answer is not what MCP, or the type asked for, says.
     #[error("the server's answer is not usable: {0}")]
     BadAnswer(String),
+    /// The server asked a question that the client's handlers could not answer.
+    #[error("the server's request {method:?} was not answered: {reason}")]
+    Unanswered { method: String, reason: String },
     /// The tool ran and reported a failure.
     #[error("the tool failed: {0}")]
     Tool(String),
@@ -84,6 +87,19 @@ impl Error {
 
     pub(crate) fn is_busy(&self) -> bool {
         matches!(self, Self::Rpc { code: BUSY, .. })
+    }
+
+    pub(crate) fn is_unknown_method(&self) -> bool {
+        matches!(self, Self::Rpc { code: METHOD_NOT_FOUND, .. })
+    }
+
+    /// For the failure of a later step of a call, after an earlier one has reached the tool.
+    pub(crate) fn after_running(self) -> Self {
+        if self.may_have_run() {
+            self
+        } else {
+            Self::Interrupted(CarrierError::new(Outcome::MayHaveRun, self))
+        }
     }
 
     pub(crate) fn too_large(size: usize, limit: usize) -> Self {

@@ -6,10 +6,10 @@ use futures::{FutureExt, future::BoxFuture};
 use meshling_carrier::BoxError;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
-    handler::server::common::{schema_for_empty_input, schema_for_input},
+    handler::server::common::{schema_for_empty_input, schema_for_input, schema_for_output},
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
-        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
     },
     schemars::JsonSchema,
     service::RequestContext,
@@ -33,7 +33,17 @@ type Function =
 /// assert_eq!(sums.tools()[0].input_schema["required"], serde_json::json!(["a", "b"]));
 /// ```
 #[derive(Clone, Default)]
-pub struct Functions(Arc<BTreeMap<String, (Tool, Arc<Function>)>>);
+pub struct Functions {
+    tools: Arc<BTreeMap<String, (Tool, Arc<Function>)>>,
+    last_added: Arc<str>,
+}
+
+/// Before 2026-07-28, structured content can only be an object.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars", description = "")]
+struct Wrapped<T> {
+    result: T,
+}
 
 impl Functions {
     /// No tools yet.
@@ -73,13 +83,55 @@ impl Functions {
         };
         let schema = schema.unwrap_or_else(|_| schema_for_empty_input());
         let tool = Tool::new(name.to_owned(), description.to_owned(), schema);
-        Arc::make_mut(&mut self.0).insert(name.into(), (tool, Arc::new(run)));
+        Arc::make_mut(&mut self.tools).insert(name.into(), (tool, Arc::new(run)));
+        self.last_added = name.into();
+        self
+    }
+
+    /// Adds a tool as [`tool`](Self::tool) does, with the output schema of what `function` returns. A
+    /// value that is no object is given as the member `result` of one.
+    #[must_use]
+    pub fn structured_tool<A, F, R>(
+        self,
+        name: &str,
+        description: &str,
+        function: impl FnOnce(A, Invocation) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        F: Future<Output = Result<R, BoxError>> + Send + 'static,
+        R: Serialize + JsonSchema + 'static,
+    {
+        let schema = schema_for_output::<R>();
+        let is_object = schema.get("type").is_some_and(|kind| kind == "object");
+        let structured = move |arguments, invocation| async move {
+            let result = function(arguments, invocation).await?;
+            Ok(if is_object {
+                serde_json::to_value(result)
+            } else {
+                serde_json::to_value(Wrapped { result })
+            }?)
+        };
+        let schema = if is_object { schema } else { schema_for_output::<Wrapped<R>>() };
+        self.tool(name, description, structured).edit_last(|tool| tool.output_schema = Some(schema))
+    }
+
+    /// Says how the tool that was added last behaves, for example that it only reads.
+    #[must_use]
+    pub fn annotated(self, annotations: ToolAnnotations) -> Self {
+        self.edit_last(|tool| tool.annotations = Some(annotations))
+    }
+
+    fn edit_last(mut self, edit: impl FnOnce(&mut Tool)) -> Self {
+        if let Some((tool, _)) = Arc::make_mut(&mut self.tools).get_mut(&*self.last_added) {
+            edit(tool);
+        }
         self
     }
 
     /// Every tool, by name.
     pub fn tools(&self) -> Vec<Tool> {
-        self.0.values().map(|(tool, _)| tool.clone()).collect()
+        self.tools.values().map(|(tool, _)| tool.clone()).collect()
     }
 
     /// Runs a tool, if there is one of that name.
@@ -89,7 +141,7 @@ impl Functions {
         arguments: Value,
         invocation: Invocation,
     ) -> Option<ToolResult> {
-        let (_, function) = self.0.get(name)?;
+        let (_, function) = self.tools.get(name)?;
         let outcome = AssertUnwindSafe(function(arguments, invocation)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err("the tool panicked".into()));
         Some(outcome.unwrap_or_else(ToolResult::failure))
@@ -137,6 +189,6 @@ impl ServerHandler for Functions {
 
 impl fmt::Debug for Functions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Functions").field(&self.0.keys()).finish()
+        f.debug_tuple("Functions").field(&self.tools.keys()).finish()
     }
 }

@@ -1,108 +1,210 @@
-//! Serving a user's own rmcp handler.
+//! What a client does when a server asks or tells it something.
 
-use std::{borrow::Cow, panic::AssertUnwindSafe};
+mod builder;
+mod log;
 
-use futures::{FutureExt, future::BoxFuture};
-
-use rmcp::{
-    ErrorData, RoleServer, ServerHandler, Service, ServiceExt,
-    model::{
-        ClientNotification, ClientRequest, DiscoverRequestMethod, ProtocolVersion, ServerConfig,
-        ServerResult,
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
     },
-    service::{NotificationContext, RequestContext},
 };
 
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use self::{
+    builder::{HandlersBuilder, Root},
+    log::{LogLevel, LogMessage},
+};
 use crate::{
-    FramedTransport, Gate, Step,
-    gate::{STOPPED, unclear_call},
-    invocation::turn_of,
-    message::CALL,
+    Object, Origin,
+    elicitation::declined,
+    message::{Answer, ELICIT, LIST_ROOTS, Message, RpcError, SAMPLE},
 };
 
-/// Answers one session with `handler` until the caller ends it. Every request passes `gate` first.
-pub async fn serve(handler: impl ServerHandler, transport: FramedTransport, gate: impl Gate) {
-    run(Box::new(Gated { handler, gate }), transport).await;
+/// Who answers a server's questions, and hears its log messages. It is a cheap clone.
+///
+/// A client [with handlers](crate::Client::with_handlers) has sessions of its own, so no other
+/// caller's questions reach them. Those sessions end when the last clone is dropped. The default
+/// stands for no handlers, and for the sessions that all such clients share.
+#[derive(Clone, Default)]
+pub struct Handlers(Option<Arc<Owner>>);
+
+/// Tells one set of [`Handlers`] from every other, without keeping it alive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HandlersId(u64);
+
+struct Owner {
+    side: Arc<ClientSide>,
+    _ends_sessions: DropGuard,
 }
 
-/// Not generic, so that rmcp's loop is compiled once and not for each handler.
-fn run(
-    service: Box<dyn rmcp::service::DynService<RoleServer>>,
-    transport: FramedTransport,
-) -> BoxFuture<'static, ()> {
-    Box::pin(async move {
-        match service.serve(transport).await {
-            Ok(running) => drop(running.waiting().await),
-            Err(error) => tracing::debug!(%error, "an MCP session did not start"),
-        }
-    })
+/// The part of [`Handlers`] that their sessions hold.
+pub(crate) struct ClientSide {
+    id: HandlersId,
+    pub(crate) responder: Arc<dyn Responder>,
+    pub(crate) capabilities: Object,
+    /// Which kind of revision to use with a server that knows both, if it matters.
+    pub(crate) prefers_modern: Option<bool>,
+    pub(crate) log_level: watch::Sender<Option<LogLevel>>,
+    pub(crate) roots_changed: watch::Sender<()>,
+    pub(crate) ended: CancellationToken,
+    questions: Mutex<Questions>,
 }
 
-struct Gated<H, G> {
-    handler: H,
-    gate: G,
+pub(crate) trait Responder: Send + Sync + 'static {
+    /// It is given only the kinds of question that it has declared, and those that MCP does not define.
+    fn ask<'a>(&'a self, method: &'a str, params: Object) -> BoxFuture<'a, Answer>;
+
+    /// `cause` is the request that the notification is known to belong to.
+    fn tell<'a>(
+        &'a self,
+        notification: &'a Message,
+        cause: Option<&'a Origin>,
+    ) -> BoxFuture<'a, ()>;
+
+    fn set_roots(&self, _roots: Vec<Root>) {}
 }
 
-impl<H: ServerHandler, G: Gate> Service<RoleServer> for Gated<H, G> {
-    async fn handle_request(
-        &self,
-        request: ClientRequest,
-        mut context: RequestContext<RoleServer>,
-    ) -> Result<ServerResult, ErrorData> {
-        let step = match &request {
-            // Go's client probes with this, and falls back to `initialize` on this answer.
-            ClientRequest::DiscoverRequest(_) => {
-                return Err(ErrorData::method_not_found::<DiscoverRequestMethod>());
-            }
-            ClientRequest::CustomRequest(custom) if custom.method == CALL => {
-                return Err(unclear_call());
-            }
-            ClientRequest::InitializeRequest(_)
-            | ClientRequest::PingRequest(_)
-            | ClientRequest::ListToolsRequest(_) => Step::SetUp,
-            ClientRequest::CallToolRequest(call) => Step::Tool(&call.params.name),
-            _ => Step::Other,
-        };
-        let _pass = self.gate.admit(step, &mut context.extensions).await?;
-        // rmcp would let the caller wait for an answer that is never coming.
-        let answer = turn_of(&context).scope(self.handler.handle_request(request, context));
-        let answer = AssertUnwindSafe(answer).catch_unwind().await;
-        match answer {
-            // On this code, a caller would run the request again at another server.
-            Ok(Err(error)) if error.code.0 == STOPPED => {
-                Err(ErrorData::internal_error(error.message, error.data))
-            }
-            Ok(answer) => answer,
-            Err(_) => Err(ErrorData::internal_error("the handler panicked", None)),
+#[derive(Default)]
+struct Questions {
+    open: usize,
+    last_answered: Option<Instant>,
+}
+
+impl Handlers {
+    /// Handlers that answer nothing yet.
+    pub fn builder() -> HandlersBuilder {
+        HandlersBuilder::default()
+    }
+
+    /// No handlers, as the default is.
+    pub fn none() -> &'static Self {
+        static NONE: Handlers = Handlers(None);
+        &NONE
+    }
+
+    /// Replaces the [roots](HandlersBuilder::roots), and tells each server that they have changed.
+    pub fn set_roots(&self, roots: impl IntoIterator<Item = Root>) {
+        if let Some(side) = self.side() {
+            side.responder.set_roots(roots.into_iter().collect());
+            side.roots_changed.send_replace(());
         }
     }
 
-    async fn handle_notification(
-        &self,
-        notice: ClientNotification,
-        mut context: NotificationContext<RoleServer>,
-    ) -> Result<(), ErrorData> {
-        // A request without its ID must not slip past the check of what it asks for.
-        if matches!(&notice, ClientNotification::CustomNotification(custom) if !custom.method.starts_with("notifications/"))
-        {
-            return Ok(());
-        }
-        match self.gate.admit(Step::Aside, &mut context.extensions).await {
-            Ok(_pass) => self.handler.handle_notification(notice, context).await,
-            Err(_) => Ok(()),
+    /// Asks each server for its log messages from `level` up.
+    pub fn set_log_level(&self, level: LogLevel) {
+        if let Some(side) = self.side() {
+            side.log_level.send_replace(Some(level));
         }
     }
 
-    fn get_info(&self) -> ServerConfig {
-        ServerHandler::get_info(&self.handler)
+    /// What a [`Carrier`](crate::Carrier) keeps their sessions under.
+    pub fn id(&self) -> HandlersId {
+        self.side().map(|side| side.id).unwrap_or_default()
     }
 
-    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        let versions = ServerHandler::supported_protocol_versions(&self.handler);
-        versions
-            .iter()
-            .filter(|&version| *version <= ProtocolVersion::LATEST_WITH_INITIALIZE)
-            .cloned()
-            .collect()
+    pub(crate) fn new(side: Arc<ClientSide>) -> Self {
+        Self(Some(Arc::new(Owner { _ends_sessions: side.ended.clone().drop_guard(), side })))
+    }
+
+    pub(crate) fn side(&self) -> Option<&Arc<ClientSide>> {
+        self.0.as_ref().map(|owner| &owner.side)
+    }
+}
+
+impl ClientSide {
+    pub(crate) fn new(
+        responder: Arc<dyn Responder>,
+        capabilities: Object,
+        prefers_modern: Option<bool>,
+    ) -> Arc<Self> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            id: HandlersId(LAST_ID.fetch_add(1, Ordering::Relaxed) + 1),
+            responder,
+            capabilities,
+            prefers_modern,
+            log_level: watch::Sender::default(),
+            roots_changed: watch::Sender::default(),
+            ended: CancellationToken::new(),
+            questions: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn declares(&self, capability: &str) -> bool {
+        self.capabilities.get(capability).is_some_and(|declared| !declared.is_null())
+    }
+
+    pub(crate) fn opens_urls(&self) -> bool {
+        self.capabilities.object("elicitation").is_some_and(|modes| modes.get("url").is_some())
+    }
+
+    /// An older client that has set no level expects every log message, but a modern server sends
+    /// none unless it is asked to.
+    pub(crate) fn level_for_modern_server(&self) -> Option<LogLevel> {
+        self.log_level.borrow().or((self.prefers_modern == Some(false)).then_some(LogLevel::Debug))
+    }
+
+    /// Answers a server's request, or one of the `inputRequests` in its result.
+    pub(crate) async fn answer(&self, method: &str, params: Object) -> Answer {
+        match method {
+            // Some servers ask without looking at our capabilities, and fail on an error.
+            LIST_ROOTS if !self.declares("roots") => Ok(Object::new().with("roots", json!([]))),
+            ELICIT if !self.declares("elicitation") => Ok(declined()),
+            SAMPLE if !self.declares("sampling") => Err(RpcError::method_not_found(method)),
+            _ => {
+                let _open = OpenQuestion::new(&self.questions);
+                self.responder.ask(method, params).await
+            }
+        }
+    }
+
+    /// Passes on a server's notification, unless it is a log message below the level that is wanted.
+    pub(crate) async fn tell(&self, notification: &Message, cause: Option<&Origin>) {
+        let level = LogMessage::read(notification).map(|message| message.level);
+        if level.is_none() || level >= *self.log_level.borrow() {
+            self.responder.tell(notification, cause).await;
+        }
+    }
+
+    /// The last moment at which a server was waiting for an answer.
+    pub(crate) fn last_asked(&self) -> Option<Instant> {
+        let questions = self.questions.lock();
+        if questions.open > 0 { Some(Instant::now()) } else { questions.last_answered }
+    }
+}
+
+struct OpenQuestion<'a>(&'a Mutex<Questions>);
+
+impl<'a> OpenQuestion<'a> {
+    fn new(questions: &'a Mutex<Questions>) -> Self {
+        questions.lock().open += 1;
+        Self(questions)
+    }
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        let mut questions = self.0.lock();
+        questions.open -= 1;
+        questions.last_answered = Some(Instant::now());
+    }
+}
+
+impl fmt::Debug for Handlers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handlers").field(&self.side()).finish()
+    }
+}
+
+impl fmt::Debug for ClientSide {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.capabilities.members().map(|(name, _)| name)).finish()
     }
 }

@@ -190,16 +190,21 @@ impl Link {
     }
 
     /// For whatever the server has sent.
-    async fn deliver(&self, mut received: Received) {
+    async fn deliver(&self, received: Received) {
+        self.deliver_related(received, None).await;
+    }
+
+    /// For what the server has sent in its response to `request`.
+    async fn deliver_related(&self, mut received: Received, request: Option<&Id>) {
         if let Ok(Message::Response { id, answer: Err(error) }) = received {
             received = Ok(Message::Response { id, answer: Err(without_stopped_code(error)) });
         }
-        self.deliver_as_it_is(received).await;
+        self.deliver_as_it_is(received, request).await;
     }
 
-    async fn deliver_as_it_is(&self, received: Received) {
+    async fn deliver_as_it_is(&self, received: Received, request: Option<&Id>) {
         match self.inbox.get().map(Weak::upgrade) {
-            Some(Some(inbox)) => inbox.deliver(received).await,
+            Some(Some(inbox)) => inbox.deliver(received, request.and_then(Id::number)).await,
             Some(None) => {}
             None => drop(self.incoming.send(Ok(received)).await),
         }

@@ -1,4 +1,4 @@
-//! MCP over any carrier. A [`Client`] lists and calls tools on the [`Session`]s that its
+//! MCP over any carrier. A [`Client`] uses tools, resources and prompts on the [`Session`]s that its
 //! [`Carrier`] supplies, and [`serve`] answers for an [`rmcp`] server behind a [`Gate`]. How the
 //! bytes travel, and who vouches for the other side, is the carrier's business.
 //!
@@ -27,6 +27,7 @@
 //! # Ok(()) }
 //! ```
 
+mod about;
 mod child;
 mod client;
 mod definition;
@@ -41,33 +42,40 @@ mod http;
 mod invocation;
 mod json;
 mod lines;
+mod list;
 mod message;
 pub mod names;
+mod origin;
 mod pool;
 mod progress;
 mod result;
 mod revision;
+mod rmcp_handler;
 pub mod server;
 mod session;
 mod transport;
 mod upstream;
 
 pub use self::http::HttpTransport;
-pub use child::{Restarts, stop_children};
-pub use client::{Call, Carrier, Client, Limits};
+pub use about::About;
+pub use child::{Restarts, find_program, stop_children};
+pub use client::{Call, Carrier, Client, Limits, Request, Task, TaskStatus};
 pub use definition::Definition;
-pub use elicitation::{Elicitor, Question};
+pub use elicitation::{Elicitor, Question, UrlQuestion};
 pub use error::Error;
 pub use framed::{FramedTransport, MAX_MESSAGE};
 pub use functions::Functions;
 pub use gate::{Gate, Refusal, Step};
-pub use handlers::serve;
+pub use handlers::{Handlers, HandlersBuilder, HandlersId, LogLevel, LogMessage, Root};
 pub use invocation::Invocation;
 pub use json::{Json, Object};
+pub use list::List;
 pub use meshling_carrier::{Body, BoxError, CallError, CarrierError, HttpService, Outcome};
+pub use origin::Origin;
 pub use pool::{Pool, PoolLimits, Seat};
 pub use progress::Progress;
 pub use result::ToolResult;
 pub use rmcp::{self, model::Tool};
+pub use rmcp_handler::serve;
 pub use session::{START_LIMIT, Session, SessionBuilder};
 pub use upstream::Upstream;

@@ -1,26 +1,24 @@
 //! A JSON-RPC message: its envelope is read, and the rest stays as its sender wrote it.
 
+mod error;
+mod methods;
 mod outline;
 mod read;
 
-use rmcp::{ErrorData, model::ErrorCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::error::RpcError;
 pub(crate) use self::{
+    methods::{
+        ACKNOWLEDGED, CALL, CANCELLED, COMPLETE, DISCOVER, ELICIT, GET_PROMPT, INITIALIZE,
+        INITIALIZED, LIST_ROOTS, LIST_TOOLS, LISTEN, LOG, PING, PROGRESS, READ, RESOURCE_FILTER,
+        RESOURCE_UPDATED, ROOTS_CHANGED, SAMPLE, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, URL_NEEDED,
+        takes_input,
+    },
     outline::Outline,
     read::{Malformed, Received, read_body, read_frame},
 };
-use crate::{Error, Json, Object, json::escaped};
-
-pub(crate) const CALL: &str = "tools/call";
-pub(crate) const CANCELLED: &str = "notifications/cancelled";
-pub(crate) const DISCOVER: &str = "server/discover";
-pub(crate) const INITIALIZE: &str = "initialize";
-pub(crate) const INITIALIZED: &str = "notifications/initialized";
-pub(crate) const LIST_TOOLS: &str = "tools/list";
-pub(crate) const PING: &str = "ping";
-pub(crate) const PROGRESS: &str = "notifications/progress";
-pub(crate) const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
+use crate::{Json, Object, json::escaped};
 
 const LONGEST_ID: usize = 1024;
 /// Room for the members before `params` or `result`, in bytes.
@@ -121,7 +119,7 @@ impl Message {
         }
         let (name, payload) = match self {
             Self::Response { answer: Ok(result), .. } => (r#","result":"#, Some(result)),
-            Self::Response { answer: Err(error), .. } => (r#","error":"#, Some(&error.0)),
+            Self::Response { answer: Err(error), .. } => (r#","error":"#, Some(error.members())),
             _ => (r#","params":"#, self.params()),
         };
         head.extend(payload.map(|_| name));
@@ -163,68 +161,5 @@ impl Id {
 impl From<u64> for Id {
     fn from(number: u64) -> Self {
         Self(number.to_string().into())
-    }
-}
-
-/// A JSON-RPC error, as its sender wrote it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RpcError(Object);
-
-impl RpcError {
-    pub(crate) fn new(code: ErrorCode, message: impl ToString) -> Self {
-        Self(Object::new().with("code", json!(code.0)).with("message", json!(message.to_string())))
-    }
-
-    /// The request's parameters are wrong.
-    pub fn invalid_params(message: impl ToString) -> Self {
-        Self::new(ErrorCode::INVALID_PARAMS, message)
-    }
-
-    /// There is no such method here.
-    pub fn method_not_found(method: &str) -> Self {
-        let method = meshling_carrier::excerpt(method);
-        Self::new(ErrorCode::METHOD_NOT_FOUND, format!("there is no method {method:?}"))
-    }
-
-    /// The request failed for a reason of the server's own.
-    pub fn internal(message: impl ToString) -> Self {
-        Self::new(ErrorCode::INTERNAL_ERROR, message)
-    }
-
-    pub(crate) fn with_data(self, data: Value) -> Self {
-        Self(self.0.with("data", data))
-    }
-
-    /// Gives a code and a message to an error that lacks them, such as a bare string.
-    fn from_json(json: &Json) -> Self {
-        let mut error = json.to_object().unwrap_or_default();
-        if error.read::<i32>("code").is_none() {
-            error.set("code", json!(ErrorCode::INTERNAL_ERROR.0));
-        }
-        if error.read::<String>("message").is_none() {
-            error.set("message", json!(json.parse().unwrap_or_else(|_| json.to_string())));
-        }
-        Self(error)
-    }
-
-    pub(crate) fn code(&self) -> ErrorCode {
-        self.0.read("code").map_or(ErrorCode::INTERNAL_ERROR, ErrorCode)
-    }
-
-    pub(crate) fn with_code(self, code: ErrorCode) -> Self {
-        Self(self.0.with("code", json!(code.0)))
-    }
-}
-
-impl From<ErrorData> for RpcError {
-    fn from(error: ErrorData) -> Self {
-        Self::from_json(&json!(error).into())
-    }
-}
-
-impl From<RpcError> for Error {
-    fn from(error: RpcError) -> Self {
-        let message = error.0.read("message").unwrap_or_default();
-        Self::Rpc { code: error.code().0, message, data: error.0.read("data") }
     }
 }

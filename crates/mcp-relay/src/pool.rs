@@ -127,6 +127,7 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
             slot.used_at = used_at;
             return Some(slot.flight.clone());
         }
+        slots.retain(|_, slot| !slot.has_ended());
         let flight = Arc::<Flight<_, _>>::default();
         slots.insert(key.clone(), Slot { seat, used_at, flight: flight.clone() });
         self.make_room(&mut slots);
@@ -167,6 +168,13 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
 }
 
 impl<T> Slot<T> {
+    /// Its key may never be asked for again, as when it names handlers that have gone.
+    fn has_ended(&self) -> bool {
+        self.is_idle()
+            && self.flight.peek(|kept| kept.is_none_or(|(session, _)| !session.is_open()))
+                == Some(true)
+    }
+
     fn is_idle(&self) -> bool {
         let is_unused =
             self.flight.peek(|kept| kept.is_none_or(|(session, _)| !session.is_shared()));

@@ -94,12 +94,19 @@ impl ToolResult {
         result
     }
 
-    pub(crate) fn from_object(members: Object) -> Result<Self, Error> {
+    /// The ID of the task that the server has started in place of an answer. Only a call that was
+    /// made [on behalf of](crate::Call::on_behalf_of) another client can have one.
+    pub fn task_id(&self) -> Option<String> {
+        task_id(&self.0.members)
+    }
+
+    /// A result that `is_passed_on` may be of any kind.
+    pub(crate) fn from_object(members: Object, is_passed_on: bool) -> Result<Self, Error> {
         let content = members.get("content").filter(|content| !content.is_null());
         let kind = members.read::<String>("resultType");
         let is_result = match content {
             Some(content) => content.as_str().starts_with('['),
-            None => kind.is_none_or(|kind| kind == "complete"),
+            None => is_passed_on || kind.is_none_or(|kind| kind == "complete"),
         };
         if !is_result {
             return Err(Error::BadAnswer("it is not a tool's result".into()));
@@ -117,6 +124,16 @@ impl ToolResult {
 
     fn structured(&self) -> Option<&Json> {
         self.0.members.get("structuredContent").filter(|content| !content.is_null())
+    }
+}
+
+/// The task that a result stands for, in either revision.
+pub(crate) fn task_id(result: &Object) -> Option<String> {
+    match result.object("task") {
+        Some(task) if result.get("content").is_none() => task.read("taskId"),
+        _ => {
+            result.read("taskId").filter(|_| result.read("resultType") == Some(Value::from("task")))
+        }
     }
 }
 
@@ -139,6 +156,13 @@ impl Serialize for ToolResult {
 impl PartialEq for ToolResult {
     fn eq(&self, other: &Self) -> bool {
         self.clone().into_raw() == other.clone().into_raw()
+    }
+}
+
+/// The members are taken for a result as they are.
+impl From<Object> for ToolResult {
+    fn from(members: Object) -> Self {
+        Self::new(members)
     }
 }
 

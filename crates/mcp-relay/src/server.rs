@@ -1,34 +1,66 @@
 //! An MCP server that passes on other servers' JSON unchanged, to clients of any revision from
-//! 2024-11-05 to 2026-07-28. Implement [`Service`], and give it to a [`Server`].
+//! 2024-11-05 to 2026-07-28. Implement [`Service`], or take a [`Proxy`], and give it to a [`Server`].
 
+mod client;
 mod conversation;
 mod http;
+mod listen;
 mod peer;
+mod proxy;
+mod request;
+mod rounds;
 mod shape;
 mod stdio;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, future::ready, sync::Arc};
 
 use futures::{future::BoxFuture, stream::BoxStream};
-use meshling_carrier::Turn;
+use tokio::sync::Semaphore;
 
 use self::conversation::Conversation;
-pub use self::http::HttpServer;
 pub(crate) use self::peer::LazyPeer;
+pub use self::{http::HttpServer, proxy::Proxy, request::Request};
 pub use crate::message::RpcError;
 use crate::{
-    FramedTransport, Invocation, MAX_MESSAGE, Object, Progress, endpoint,
-    message::{Message, PROGRESS},
-    revision::META_PREFIX,
+    About, FramedTransport, Handlers, Json, List, MAX_MESSAGE, Object,
+    message::{LISTEN, SUBSCRIBE},
 };
 
-/// What a [`Server`] offers. The server itself answers the opening, pings and subscriptions.
+/// How many clients may have a service of their own at once. Each may start every child server.
+const MAX_OWN_SERVICES: usize = 32;
+
+/// What a [`Server`] offers. The server itself deals with revisions, pings, log levels and rounds of input.
 pub trait Service: Send + Sync + 'static {
-    /// Answers any other request. The future is dropped if the client cancels, or goes away.
+    /// The same service for one client, who is asked and told things through `handlers`. It is dropped
+    /// when that client goes. Clients that can be neither asked nor told share the original.
+    fn for_client(&self, handlers: Handlers) -> Arc<dyn Service>;
+
+    /// Answers any request that has no method here. The future is dropped if the client cancels, or
+    /// goes away.
     fn answer(&self, request: Request) -> BoxFuture<'_, Result<Object, RpcError>>;
 
-    /// Gives an item each time that its tools have changed, from the first poll on.
-    fn tool_changes(&self) -> BoxStream<'static, ()>;
+    /// Its capabilities and instructions. By default it has tools.
+    fn about(&self) -> BoxFuture<'_, Result<About, RpcError>> {
+        Box::pin(ready(Ok(About::new(Object::new().with("tools", Object::new())))))
+    }
+
+    /// A tool's definition, against which the headers of a modern call are checked.
+    fn tool<'a>(&'a self, _name: &'a str) -> BoxFuture<'a, Option<Json>> {
+        Box::pin(ready(None))
+    }
+
+    /// Gives an item each time that a list has changed.
+    fn changes(&self, _list: List) -> BoxFuture<'_, Result<BoxStream<'static, ()>, RpcError>> {
+        Box::pin(ready(Err(RpcError::method_not_found(LISTEN))))
+    }
+
+    /// Gives the URI of each update of a resource, until the stream is dropped.
+    fn subscribe<'a>(
+        &'a self,
+        _uri: &'a str,
+    ) -> BoxFuture<'a, Result<BoxStream<'static, String>, RpcError>> {
+        Box::pin(ready(Err(RpcError::method_not_found(SUBSCRIBE))))
+    }
 }
 
 /// Serves a [`Service`] on stdio, on frames or over HTTP.
@@ -36,18 +68,32 @@ pub trait Service: Send + Sync + 'static {
 pub struct Server {
     service: Arc<dyn Service>,
     message_limit: usize,
+    allows_sampling: bool,
+    own_services: Arc<Semaphore>,
 }
 
 impl Server {
     /// A server whose messages may be up to [`MAX_MESSAGE`].
     pub fn new(service: impl Service) -> Self {
-        Self { service: Arc::new(service), message_limit: MAX_MESSAGE }
+        Self {
+            service: Arc::new(service),
+            message_limit: MAX_MESSAGE,
+            allows_sampling: true,
+            own_services: Semaphore::new(MAX_OWN_SERVICES).into(),
+        }
     }
 
     /// Takes and sends messages of up to `bytes`.
     #[must_use]
     pub fn with_message_limit(self, bytes: usize) -> Self {
         Self { message_limit: bytes, ..self }
+    }
+
+    /// Whether the service may use a client's model, as it may by default. If not, it is told that
+    /// the client has none.
+    #[must_use]
+    pub fn with_sampling(self, is_allowed: bool) -> Self {
+        Self { allows_sampling: is_allowed, ..self }
     }
 
     /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have
@@ -60,7 +106,7 @@ impl Server {
 
     /// Answers one client, until it ends its stream.
     pub async fn serve(&self, transport: FramedTransport) {
-        Conversation::hold(self.service.clone(), transport).await;
+        Conversation::hold(self.clone(), transport).await;
     }
 
     /// Answers Streamable HTTP.
@@ -72,75 +118,5 @@ impl Server {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("message_limit", &self.message_limit).finish_non_exhaustive()
-    }
-}
-
-/// A client's request.
-pub struct Request {
-    inbound: endpoint::Request,
-    peer: LazyPeer,
-}
-
-impl Request {
-    /// Such as `tools/call`.
-    pub fn method(&self) -> &str {
-        &self.inbound.method
-    }
-
-    /// Its parameters, as the client wrote them.
-    pub fn params(&self) -> &Object {
-        &self.inbound.params
-    }
-
-    /// The parameters that mean the same to another server. The rest is about this conversation:
-    /// the revision, the progress token, the trace, and the state of a task or of a round of input.
-    pub fn portable_params(&self) -> Object {
-        let mut params = self.params().clone();
-        params.retain(|name, _| !matches!(name, "task" | "inputResponses" | "requestState"));
-        let mut meta = params.remove("_meta").and_then(|meta| meta.to_object()).unwrap_or_default();
-        meta.retain(|name, _| {
-            !name.starts_with(META_PREFIX)
-                && !matches!(name, "progressToken" | "traceparent" | "tracestate")
-        });
-        if meta.is_empty() { params } else { params.with("_meta", meta) }
-    }
-
-    /// The most bytes that the answer may have.
-    pub fn message_limit(&self) -> usize {
-        self.inbound.route.limit
-    }
-
-    /// Runs `work` in the request's trace. Its progress goes out in order and before this returns.
-    pub async fn invoke<F: Future>(&self, work: impl FnOnce(Invocation) -> F) -> F::Output {
-        let endpoint::Request { params, route, head, .. } = &self.inbound;
-        let meta = params.object("_meta").unwrap_or_default();
-        let mut invocation = Invocation::default().with(self.peer.clone());
-        if let Some(head) = head {
-            invocation = invocation.with(::http::request::Parts::clone(head));
-        }
-        let notify = meta.get("progressToken").filter(|token| !token.is_null()).map(|token| {
-            move |progress: Progress| {
-                let notice = Message::notification(PROGRESS, progress.to_params(token.clone()));
-                async move { drop(route.send(&notice).await) }
-            }
-        });
-        self.turn(&meta).scope(invocation.run(work, notify)).await
-    }
-
-    /// A trace in the request's `_meta` comes before one in its headers.
-    fn turn(&self, meta: &Object) -> Turn {
-        let none = ::http::HeaderMap::new();
-        let headers = self.inbound.head.as_ref().map_or(&none, |head| &head.headers);
-        let parent = meta.read::<String>("traceparent");
-        let state = meta.read::<String>("tracestate");
-        let field =
-            |name: &str| if name == "traceparent" { parent.as_deref() } else { state.as_deref() };
-        Turn::inbound(headers).with_trace(field)
-    }
-}
-
-impl fmt::Debug for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("method", &self.method()).finish_non_exhaustive()
     }
 }

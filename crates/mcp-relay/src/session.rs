@@ -1,8 +1,11 @@
 mod builder;
 mod connection;
 mod handler;
+mod listen;
 mod liveness;
 mod negotiation;
+mod settings;
+mod subscriptions;
 
 use std::{
     fmt,
@@ -16,13 +19,20 @@ use std::{
 use http::Uri;
 use meshling_carrier::{CarrierError, HttpService, Outcome, Turn};
 use serde_json::json;
-use tokio::{process::Command, sync::watch};
+use tokio::{
+    process::Command,
+    sync::{OnceCell, watch},
+};
 
 pub use self::builder::{START_LIMIT, SessionBuilder};
-use self::{connection::Connection, negotiation::Agreement};
+use self::{connection::Connection, negotiation::Agreement, settings::Settings};
 use crate::{
-    Elicitor, Error, FramedTransport, HttpTransport, Object, client::KeptListing,
-    endpoint::Tracker, revision,
+    About, Elicitor, Error, FramedTransport, HttpTransport, List, Object, Origin,
+    client::KeptListing,
+    endpoint::Tracker,
+    handlers::ClientSide,
+    message::CALL,
+    revision::{self, META_LOG_LEVEL, TASKS_EXTENSION},
 };
 
 /// One conversation with an MCP server. Any number of calls share it, and it ends with its last
@@ -38,6 +48,9 @@ struct Shared {
     has_served: Arc<AtomicBool>,
     secrets: OnceLock<Vec<String>>,
     listing: KeptListing,
+    /// `None` with a modern server.
+    settings: Option<Arc<Settings>>,
+    listening: OnceCell<()>,
 }
 
 impl Session {
@@ -86,6 +99,7 @@ impl Session {
             && !endpoint.sender.outgoing.is_spent()
             && !self.0.connection.liveness.is_frozen(endpoint)
             && endpoint.end_cause().is_none()
+            && !self.0.connection.closing.is_cancelled()
     }
 
     /// Ends it for every clone, and waits until the server has been told.
@@ -95,6 +109,9 @@ impl Session {
 
     fn new(connection: Connection, agreement: Agreement) -> Self {
         Self(Arc::new(Shared {
+            settings: (!agreement.is_modern)
+                .then(|| Settings::follow(&connection, &agreement.about)),
+            listening: OnceCell::new(),
             connection,
             agreement,
             is_retired: AtomicBool::new(false),
@@ -111,31 +128,75 @@ impl Session {
         params: Object,
         tracker: &Arc<Tracker>,
     ) -> Result<Object, Error> {
-        let Shared { connection, is_retired, has_served, secrets, .. } = &*self.0;
+        let Shared { connection, has_served, settings, .. } = &*self.0;
+        if let Some(settings) = settings {
+            settings.send_level().await;
+        }
+        let params = match self.is_modern() {
+            true => self.for_modern_server(traced(params), tracker),
+            false => self.for_older_server(method, traced(params), tracker),
+        };
         let endpoint = &connection.endpoint;
         let watch = liveness::Watch::over(connection, tracker);
-        let answer =
-            endpoint.request(&endpoint.sender, method, self.described(params), tracker).await;
+        let answer = endpoint.request(&endpoint.sender, method, params, tracker).await;
         watch.call_off();
         has_served.fetch_or(answer.is_ok(), Ordering::Relaxed);
-        answer.and_then(|answer| Ok(answer?)).map_err(|error| {
-            if error.is_stopped() || matches!(error, Error::Closed) {
-                is_retired.store(true, Ordering::Release);
-            }
-            error.redacted(secrets.get().map_or(&[], Vec::as_slice))
-        })
+        answer.and_then(|answer| Ok(answer?)).map_err(|error| self.failed(error))
     }
 
-    /// Adds the caller's trace, and what a modern request says of its client.
-    fn described(&self, mut params: Object) -> Object {
-        for (name, value) in Turn::current().trace_fields() {
+    /// Takes note of a request's failure, and returns it without secrets.
+    pub(crate) fn failed(&self, error: Error) -> Error {
+        if error.is_stopped() || matches!(error, Error::Closed) {
+            self.0.is_retired.store(true, Ordering::Release);
+        }
+        error.redacted(self.0.secrets.get().map_or(&[], Vec::as_slice))
+    }
+
+    /// A modern request describes its client. One that is made for a modern client describes that one.
+    fn for_modern_server(&self, mut params: Object, tracker: &Tracker) -> Object {
+        let origin = tracker.origin.as_ref();
+        let (mut capabilities, level) = match origin
+            .and_then(|origin| Some((origin, origin.modern()?)))
+        {
+            Some((origin, modern)) => {
+                modern.round.members().for_each(|(name, value)| params.set(&name, value.clone()));
+                (modern.capabilities.clone(), origin.reply().and_then(|reply| reply.log_level))
+            }
+            None => (self.side().capabilities.clone(), self.side().level_for_modern_server()),
+        };
+        if tracker.wants_task() {
+            let extensions = capabilities.object("extensions").unwrap_or_default();
+            capabilities.set("extensions", extensions.with(TASKS_EXTENSION, Object::new()));
+        }
+        if let Some(level) = level {
             let meta = params.object("_meta").unwrap_or_default();
-            params.set("_meta", meta.with(name, json!(value)));
+            params.set("_meta", meta.with(META_LOG_LEVEL, json!(level)));
         }
-        match self.0.agreement.is_modern {
-            true => revision::as_modern(params, &self.0.connection.handler.capabilities()),
-            false => params,
+        revision::as_modern(params, &capabilities)
+    }
+
+    /// An older server makes a task of a call only if it is asked to.
+    fn for_older_server(&self, method: &str, params: Object, tracker: &Tracker) -> Object {
+        let asked = tracker.origin.as_ref().and_then(|origin| origin.0.task.clone());
+        match asked.or_else(|| tracker.wants_task().then(|| Object::new().into())) {
+            Some(task) if method == CALL && self.about().offers("tasks") => {
+                params.with("task", task)
+            }
+            _ => params,
         }
+    }
+
+    pub(crate) fn is_modern(&self) -> bool {
+        self.0.agreement.is_modern
+    }
+
+    /// Whether it and the client behind `origin` are both modern, or both older.
+    pub(crate) fn is_of_revision_of(&self, origin: &Origin) -> bool {
+        self.is_modern() == origin.modern().is_some()
+    }
+
+    pub(crate) fn side(&self) -> &ClientSide {
+        &self.0.connection.handler.side
     }
 
     /// Whether its requests repeat their arguments in headers.
@@ -143,13 +204,20 @@ impl Session {
         self.0.agreement.is_modern && self.0.connection.is_http
     }
 
-    /// Whether the server has declared this capability.
-    pub(crate) fn offers(&self, capability: &str) -> bool {
-        self.0.agreement.capabilities.get(capability).is_some()
+    pub(crate) fn about(&self) -> &About {
+        &self.0.agreement.about
     }
 
-    pub(crate) fn watch_tools(&self) -> watch::Receiver<()> {
-        self.0.connection.handler.watch_tools()
+    pub(crate) fn watch(&self, list: List) -> watch::Receiver<()> {
+        self.0.connection.handler.watch(list)
+    }
+
+    /// From now on, a modern server announces its changes too.
+    pub(crate) async fn listen_to_list_changes(&self) {
+        if self.is_modern() {
+            let listen = || Box::pin(listen::to_list_changes(&self.0.connection, self.about()));
+            self.0.listening.get_or_init(listen).await;
+        }
     }
 
     pub(crate) fn listing(&self) -> &KeptListing {
@@ -179,6 +247,15 @@ impl Session {
     pub(crate) async fn answer_all(&self, requests: &Object) -> Result<Object, Error> {
         self.0.connection.handler.answer_all(requests).await
     }
+}
+
+/// Adds the caller's trace.
+fn traced(mut params: Object) -> Object {
+    for (name, value) in Turn::current().trace_fields() {
+        let meta = params.object("_meta").unwrap_or_default();
+        params.set("_meta", meta.with(name, json!(value)));
+    }
+    params
 }
 
 impl fmt::Debug for Session {

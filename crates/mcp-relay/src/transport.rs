@@ -45,7 +45,9 @@ pub(crate) trait Outgoing: Send + Sync + 'static {
 
 /// Takes messages from a transport that has them at hand, which spares a hop to the reading task.
 pub(crate) trait Inbox: Send + Sync {
-    fn deliver(self: Arc<Self>, received: Received) -> BoxFuture<'static, ()>;
+    /// `related` is the request on whose own stream the message came.
+    fn deliver(self: Arc<Self>, received: Received, related: Option<u64>)
+    -> BoxFuture<'static, ()>;
 }
 
 /// An [`Outgoing`] that keeps to the limit on a message's size.

@@ -152,7 +152,7 @@ impl Upstream {
                 child::spawn(command.into(), None, self.message_limit)?.0
             }
         };
-        Ok(bridge::to_any_revision(server))
+        Ok(bridge::to_any_revision(server, matches!(self.place, Place::Url(..))))
     }
 }
 

@@ -11,6 +11,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use meshling_authz::Token;
 use meshling_identity::PeerId;
+use meshling_mcp_relay::{Handlers, HandlersId};
 use meshling_mcp_relay::{Pool, PoolLimits};
 use meshling_wire::{Labels, Service, ServiceType};
 
@@ -24,7 +25,7 @@ use crate::{
 const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const KEPT_SESSIONS: PoolLimits = PoolLimits::of(256);
 
-type Sessions = Pool<(PeerId, mcp::Target, Vec<Labels>), mcp::Opened>;
+type Sessions = Pool<(PeerId, mcp::Target, Vec<Labels>, HandlersId), mcp::Opened>;
 
 /// What one handle adds to each of its calls.
 #[derive(Clone, Default)]
@@ -33,6 +34,7 @@ pub(crate) struct Scope {
     own: Option<Arc<(Token, Sessions)>>,
     /// Kept apart, so that a later requirement cannot replace an earlier one of the same key.
     pub(crate) required: Vec<Labels>,
+    pub(crate) handlers: Handlers,
 }
 
 impl Scope {

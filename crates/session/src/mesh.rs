@@ -118,6 +118,15 @@ impl Mesh {
         node.authenticate(&node.connect(&peer.into()).await?).await
     }
 
+    /// A handle whose MCP clients have these [handlers](meshling_mcp_relay::Client::with_handlers) from the
+    /// start, so that no session is opened without them.
+    #[must_use]
+    pub fn with_handlers(&self, handlers: meshling_mcp_relay::Handlers) -> Self {
+        let mut handle = self.clone();
+        handle.scope.handlers = handlers;
+        handle
+    }
+
     /// A handle that calls only providers with these labels, besides any that this one requires.
     #[must_use]
     pub fn requiring(&self, labels: impl Into<Labels>) -> Self {

@@ -22,8 +22,8 @@ const MAX_TOOL_PAGES: usize = 100;
 /// What is worth keeping from one call to the next.
 #[derive(Debug)]
 pub(crate) struct Relay {
-    /// By platform, agent and server, so that a session outlasts a new secret but no other change.
-    sessions: Pool<(String, String, Uuid), ()>,
+    /// By platform, agent, server and handlers, so that a session outlasts a new secret but no other change.
+    sessions: Pool<(String, String, Uuid, mcp::HandlersId), ()>,
     /// By the card's URL. Each client keeps its card.
     agents: Mutex<LruCache<String, a2a::Client>>,
 }
@@ -88,10 +88,10 @@ impl Swarmd {
 impl Api<McpRelay> {
     /// Opens a session of your own with an MCP server, beside the one that [`Swarmd::mcp`] shares.
     pub async fn session(&self, server: Uuid) -> Result<mcp::Client, Error> {
-        Ok(mcp::Client::new(self.open(server).await?))
+        Ok(mcp::Client::new(self.open(server, mcp::Handlers::none()).await?))
     }
 
-    async fn open(&self, server: Uuid) -> Result<Session, mcp::Error> {
+    async fn open(&self, server: Uuid, handlers: &mcp::Handlers) -> Result<Session, mcp::Error> {
         let identity = self.access.identity().map_err(Error::carried)?;
         let url = identity.url(&["relay", "v1", "mcp-servers", &server.to_string(), "mcp"]);
         let url = url
@@ -108,7 +108,11 @@ impl Api<McpRelay> {
         );
         let transport =
             HttpTransport::new(service, url).with_message_limit(self.access.settings.message_limit);
-        Session::over_http(transport, self.longest_read()).await
+        Session::builder()
+            .handlers(handlers)
+            .start_limit(self.longest_read())
+            .over_http(transport)
+            .await
     }
 
     /// Each request has its own timeout and attempts, which this must not cut short.
@@ -126,10 +130,18 @@ struct Server {
 
 impl mcp::Carrier for Server {
     fn session(&self) -> BoxFuture<'_, Result<Session, mcp::Error>> {
+        self.session_for(mcp::Handlers::none())
+    }
+
+    fn session_for<'a>(
+        &'a self,
+        handlers: &'a mcp::Handlers,
+    ) -> BoxFuture<'a, Result<Session, mcp::Error>> {
         Box::pin(async {
             let identity = self.api.access.identity().map_err(Error::carried)?;
-            let key = (identity.base_url.clone(), identity.agent_id.clone(), self.id);
-            let open = async || Ok((self.api.open(self.id).await?, ()));
+            let key =
+                (identity.base_url.clone(), identity.agent_id.clone(), self.id, handlers.id());
+            let open = async || Ok((self.api.open(self.id, handlers).await?, ()));
             self.kept.sessions.get(key, Seat::Personal, |()| true, open).await
         })
     }

@@ -12,7 +12,21 @@ pub struct Builder {
     sources: Vec<Arc<dyn Source>>,
     rules: Rules,
     timing: Timing,
-    message_limit: Option<usize>,
+    serving: Serving,
+}
+
+/// How the toolbox answers its own MCP clients.
+#[derive(Clone, Copy)]
+pub(crate) struct Serving {
+    pub(crate) message_limit: usize,
+    pub(crate) allows_sampling: bool,
+    pub(crate) is_progressive: bool,
+}
+
+impl Default for Serving {
+    fn default() -> Self {
+        Self { message_limit: MAX_MESSAGE, allows_sampling: true, is_progressive: false }
+    }
 }
 
 impl Builder {
@@ -23,6 +37,7 @@ impl Builder {
     }
 
     /// Keeps only the tools that match this or another allowed pattern, such as `mesh_calc__*`.
+    /// A prompt is matched as a tool is, and a resource as a tool whose name is its URI.
     pub fn allow(mut self, pattern: &str) -> Self {
         self.rules.allowed.push(WildMatch::new(pattern));
         self
@@ -61,21 +76,36 @@ impl Builder {
         self
     }
 
+    /// Keeps one MCP server alone, under its own names. `server` is its ID or name in its source,
+    /// such as `diary` or `mcp://calc`. With no filters and no pins, a harness is served that server's
+    /// own capabilities, lists and errors.
+    pub fn only(mut self, server: &str) -> Self {
+        self.rules.only = Some(server.into());
+        self
+    }
+
+    /// Lists to a harness only the local functions, and three tools that search, describe and call the rest.
+    pub fn progressive(mut self) -> Self {
+        self.serving.is_progressive = true;
+        self
+    }
+
+    /// Whether servers may use a harness's model, as they may by default.
+    pub fn sampling(mut self, is_allowed: bool) -> Self {
+        self.serving.allows_sampling = is_allowed;
+        self
+    }
+
     /// The largest message that the toolbox exchanges with its own clients, instead of 8 MiB. Each
     /// source has a limit of its own for its servers.
     pub fn message_limit(mut self, bytes: usize) -> Self {
-        self.message_limit = Some(bytes);
+        self.serving.message_limit = bytes;
         self
     }
 
     /// Starts following the sources. It must be called on a tokio runtime.
     pub fn build(self) -> Toolbox {
-        Toolbox::start(
-            self.sources,
-            self.rules,
-            self.timing,
-            self.message_limit.unwrap_or(MAX_MESSAGE),
-        )
+        Toolbox::start(self.sources, self.rules, self.timing, self.serving)
     }
 }
 

@@ -2,13 +2,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use meshling_carrier::Outcome;
-use meshling_mcp_relay::{self as mcp, Invocation, Json, Object, Progress, ToolResult};
+use meshling_mcp_relay::{self as mcp, Invocation, Json, Object, Origin, Progress, ToolResult};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use crate::{
     Entry, Error, agent_tool,
     group::{Health, Kind},
+    links,
 };
 
 /// Whom a call is for. A local function finds it with [`Invocation::get`], where its exact arguments
@@ -61,7 +62,8 @@ impl Call {
         Self { invocation, ..self }
     }
 
-    async fn make(self) -> Result<ToolResult, Error> {
+    /// Also gives the tool that it has called.
+    pub(crate) async fn make(self) -> Result<(Entry, ToolResult), Error> {
         let Self { entry, listing_deadline, user, arguments, other_params, invocation, limit } =
             self;
         let arguments = arguments?;
@@ -76,19 +78,20 @@ impl Call {
             Health::Failing => true,
             Health::Unavailable(cause) => return Err(unavailable(cause)),
         };
-        let _in_flight = live.begin_call();
+        let in_flight = live.begin_call();
         let result = run(&entry, user, arguments, other_params, invocation, deadline).await;
         let is_failing = result.as_ref().is_err_and(puts_server_in_doubt);
         if is_failing != was_failing {
             live.recheck.notify_one();
         }
+        drop(in_flight);
         match result {
             Err(cause @ (Error::Mcp(_) | Error::Carrier(_)))
                 if was_failing && cause.outcome() == Outcome::NeverSent =>
             {
                 Err(unavailable(cause))
             }
-            result => result,
+            result => Ok((entry.clone(), result?)),
         }
     }
 }
@@ -104,40 +107,59 @@ async fn run(
     let name = entry.own_name();
     let parsed =
         || arguments.parse::<Value>().map_err(|error| mcp::Error::Arguments(error.to_string()));
-    match &entry.0.live.group.kind {
+    let live = &entry.0.live;
+    match &live.group.kind {
         Kind::Functions(functions) => {
             if let Some(user) = user {
                 invocation = invocation.with(User(user));
             }
-            let call = functions.call(name, parsed()?, invocation.with(arguments.clone()));
+            let call = functions.call(
+                name,
+                parsed()?,
+                invocation.with(arguments.clone()).with(live.handlers.clone()),
+            );
             let result = deadline.after_sending(call).await?;
             result.ok_or_else(|| Error::Unknown { name: name.into(), nearest: None })
         }
-        Kind::Mcp(connect) => {
-            let connecting = async { vouched(entry, connect(user).await?).await };
+        Kind::Mcp(_) => {
+            let connecting = async { vouched(entry, live.client(user).await?).await };
             let client = deadline.before_sending(connecting).await??;
             let mut call = client.call(name, &arguments).with_params(other_params);
             if let Some(rest) = deadline.rest() {
                 call = call.timeout(rest);
             }
+            if let Some(origin) = invocation.get::<Origin>() {
+                call = call.on_behalf_of(origin.clone());
+            }
             if invocation.wants_progress() {
                 call = call.on_progress(move |progress| invocation.report(progress));
             }
-            Ok(call.await.map_err(|error| match (error, deadline.limit) {
+            let result = call.await.map_err(|error| match (error, deadline.limit) {
                 (mcp::Error::TimedOut { sent, .. }, Some(limit)) => {
                     mcp::Error::TimedOut { limit, sent }
                 }
                 (error, _) => error,
-            })?)
+            })?;
+            Ok(with_links(entry, &client, result).await)
         }
         Kind::Agent { connect, .. } => {
-            let mut agent = deadline.before_sending(connect(user)).await??;
+            let mut agent = deadline.before_sending(connect(user, &live.handlers)).await??;
             if let Some(limit) = deadline.limit {
                 agent = agent.with_timeout(limit).with_wait_limit(limit);
             }
             deadline.after_sending(agent_tool::call(agent, &parsed()?, invocation)).await?
         }
     }
+}
+
+/// A link to one of the server's resources must lead back to that server.
+async fn with_links(entry: &Entry, client: &mcp::Client, result: ToolResult) -> ToolResult {
+    if !links::may_have_any(result.members())
+        || !client.about().await.is_ok_and(|about| about.offers("resources"))
+    {
+        return result;
+    }
+    links::renamed(result.members().clone(), &entry.0.uris, &entry.0.live.group).into()
 }
 
 /// A pinned tool is called only on a session that still describes it as it was pinned.
@@ -197,7 +219,7 @@ impl IntoFuture for Call {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.make())
+        Box::pin(async { Ok(self.make().await?.1) })
     }
 }
 

@@ -4,7 +4,9 @@ use meshling_mcp_relay::{Definition, Json, Object, Tool};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Call, Error, digest::Digest, group::Live, mend, model_tools::without_underscore};
+use crate::{
+    Call, Error, digest::Digest, group::Live, mend, model_tools::without_underscore, uris::Uris,
+};
 
 const SIMILAR: f64 = 0.6;
 
@@ -40,6 +42,7 @@ pub(crate) struct Named {
     pub(crate) digest: Digest,
     pub(crate) is_pinned: bool,
     pub(crate) live: Arc<Live>,
+    pub(crate) uris: Arc<Uris>,
 }
 
 /// A source, server or agent that is failing. It keeps its last tools, unless it denies access.

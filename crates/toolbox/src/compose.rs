@@ -1,7 +1,7 @@
 //! From what each group has listed to a catalogue: names, filters and pins.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -14,7 +14,8 @@ use crate::{
     Entry, Error, Failure, Group,
     catalog::{Contents, Named},
     group::{Listed, Live},
-    pins::Pins,
+    pins::{Pin, Pins},
+    uris::Uris,
 };
 
 /// What one group has to offer.
@@ -32,6 +33,8 @@ pub(crate) struct Listings {
     pub(crate) offerings: Vec<Offering>,
     pub(crate) failures: Vec<Failure>,
     pub(crate) has_empty_source: bool,
+    /// Whether each source has named its groups once, or has missed its deadline.
+    pub(crate) is_surveyed: bool,
     pub(crate) is_whole: bool,
 }
 
@@ -42,6 +45,9 @@ pub(crate) struct Rules {
     pub(crate) pins: Option<Pins>,
     /// The one tool that will be called, if the other servers are not to be started.
     pub(crate) only_for: Option<String>,
+    /// The name of the one server to have.
+    pub(crate) only: Option<String>,
+    pub(crate) uris: Arc<Uris>,
     /// The group that has had each bare name. No other gets it, even when that one has gone.
     owners: Mutex<HashMap<String, Arc<str>>>,
 }
@@ -60,9 +66,35 @@ impl Rules {
         }))
     }
 
+    /// Whether there is one server, with no filter and no pins between it and a client.
+    pub(crate) fn is_one_whole_server(&self) -> bool {
+        self.only.is_some()
+            && self.allowed.is_empty()
+            && self.denied.is_empty()
+            && self.pins.is_none()
+    }
+
+    /// Those of `items` that are not as they were pinned.
+    pub(crate) async fn changed(&self, items: Vec<Pin>) -> Result<HashSet<Pin>, Error> {
+        self.with_pins(|pins| pins.changed_items(items)).await
+    }
+
+    pub(crate) async fn approve(&self, pin: Pin) -> Result<(), Error> {
+        self.with_pins(|pins| pins.approve(pin)).await
+    }
+
+    async fn with_pins<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(Pins) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(pins) = self.pins.clone() else { return Ok(T::default()) };
+        let done = tokio::task::spawn_blocking(|| work(pins)).await;
+        done.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?
+    }
+
     fn apply(
         &self,
-        Listings { offerings, mut failures, has_empty_source, is_whole }: Listings,
+        Listings { offerings, mut failures, has_empty_source, is_whole, .. }: Listings,
     ) -> Contents {
         let mut entries = self.named(&offerings, is_whole);
         let has_answers = has_empty_source
@@ -115,6 +147,7 @@ impl Rules {
                         digest: *digest,
                         is_pinned,
                         live: live.clone(),
+                        uris: self.uris.clone(),
                     }))
                 });
                 claims.entry(name).or_insert(entry);
@@ -124,7 +157,7 @@ impl Rules {
     }
 
     /// Any of a tool's names can deny it, but no name that its server could forge allows it.
-    fn admits(&self, group: &Group, own: &str, plain: &str, name: &str) -> bool {
+    pub(crate) fn admits(&self, group: &Group, own: &str, plain: &str, name: &str) -> bool {
         let is_allowed = |pattern: &WildMatch| {
             pattern.matches(name) || (group.is_clear() && pattern.matches(plain))
         };
@@ -135,5 +168,26 @@ impl Rules {
         };
         (self.allowed.is_empty() || self.allowed.iter().any(is_allowed))
             && !self.denied.iter().any(is_denied)
+    }
+
+    /// A server may decode a URI, or resolve its `..`, so each such spelling must be admitted.
+    pub(crate) fn admits_uri(&self, group: &Group, own: &str) -> bool {
+        let decoded = percent_encoding::percent_decode_str(own).decode_utf8_lossy().into_owned();
+        let resolved =
+            [own, &decoded].map(|uri| url::Url::parse(uri).map_or(uri.into(), String::from));
+        [own, &decoded, &resolved[0], &resolved[1]].into_iter().all(|uri| {
+            let plain = group.plain_name(uri);
+            self.admits(group, uri, &plain, if group.is_clear() { &plain } else { "" })
+        })
+    }
+
+    /// They go with any of the server's tools that may be allowed.
+    pub(crate) fn admits_instructions(&self, group: &Group, own: &str) -> bool {
+        let plain = group.plain_name(own);
+        let prefix = group.plain_name("");
+        let is_allowed =
+            |pattern: &WildMatch| pattern.matches(&plain) || pattern.pattern().starts_with(&prefix);
+        (self.allowed.is_empty() || (group.is_clear() && self.allowed.iter().any(is_allowed)))
+            && !self.denied.iter().any(|pattern| pattern.matches(own) || pattern.matches(&plain))
     }
 }

@@ -1,6 +1,6 @@
 //! The digest of a tool's definition, which is stored in files of pins.
 
-use meshling_mcp_relay::Tool;
+use meshling_mcp_relay::{Object, Tool};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
@@ -9,6 +9,19 @@ pub(crate) type Digest = [u8; 32];
 /// It covers the members that a model reads. A pinned tool is served with no unknown ones.
 pub(crate) fn of(tool: &Tool) -> Digest {
     hash(&covered(tool))
+}
+
+/// In hex, of what a model reads of a prompt, a resource or instructions. Its name may differ between
+/// toolboxes, and is the key of its pin anyway, unless it is a resource's.
+pub(crate) fn of_item(item: &Object) -> String {
+    let has_uri = item.get("uri").or(item.get("uriTemplate")).is_some();
+    let members = ["title", "description", "arguments", "mimeType"]
+        .into_iter()
+        .chain(has_uri.then_some("name"));
+    let mut definition: Value =
+        members.map(|member| item.read::<Value>(member).unwrap_or_default()).collect();
+    definition.sort_all_objects();
+    hex::encode(hash(&definition))
 }
 
 /// The digest that release b13e28a pinned. It read some doubles as their neighbours.

@@ -6,6 +6,7 @@ mod follow;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::join};
+use meshling_mcp_relay::Handlers;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -52,6 +53,7 @@ pub(crate) struct Engine {
     pub(crate) sources: Vec<Followed>,
     pub(crate) rules: Arc<Rules>,
     pub(crate) timing: Timing,
+    handlers: Handlers,
     pub(crate) published: watch::Sender<Published>,
     /// Ends the following of sources, which would open their sessions again.
     pub(crate) stopped: CancellationToken,
@@ -103,9 +105,11 @@ impl Published {
 
 impl Engine {
     pub(crate) fn start(
-        sources: Vec<Arc<dyn Source>>,
-        rules: Rules,
+        sources: &[Arc<dyn Source>],
+        rules: Arc<Rules>,
         timing: Timing,
+        handlers: Handlers,
+        stopped: CancellationToken,
     ) -> (Arc<Self>, JoinSet<()>) {
         let first = Round { number: 1, until: Instant::now() + timing.deadline };
         let follow = |(index, source): (usize, &Arc<dyn Source>)| {
@@ -121,10 +125,11 @@ impl Engine {
         };
         let engine = Arc::new(Self {
             sources: sources.iter().enumerate().map(follow).collect(),
-            rules: rules.into(),
+            rules,
+            handlers,
             timing,
             published: watch::Sender::default(),
-            stopped: CancellationToken::new(),
+            stopped,
             dirty: Notify::new(),
         });
         let mut tasks = JoinSet::new();
@@ -198,6 +203,7 @@ impl Engine {
 
     fn gather_listings(&self) -> (Listings, Vec<u64>) {
         let (mut listings, mut rounds) = (Listings::default(), Vec::new());
+        listings.is_surveyed = true;
         for Followed { source, state, .. } in &self.sources {
             let state = state.lock();
             rounds.push(state.groups.values().map(|slot| slot.round).fold(state.round, u64::min));
@@ -205,7 +211,15 @@ impl Engine {
             listings.failures.extend(
                 state.failure.clone().map(|error| Failure { source: source.name(), error }),
             );
+            listings.is_surveyed &= state.round > 0;
             listings.has_empty_source |= state.failure.is_none() && state.groups.is_empty();
+        }
+        if self.rules.only.is_some() {
+            // Two sources may each have a server of that name.
+            let mut has_one = false;
+            listings.offerings.retain(|one| {
+                one.live.group.failure.is_some() || !std::mem::replace(&mut has_one, true)
+            });
         }
         listings.is_whole = !rounds.contains(&0);
         (listings, rounds)

@@ -12,7 +12,13 @@ pub enum Error {
     /// The catalogue has no tool of this name.
     #[error("there is no tool {name:?}{}", nearest.as_ref().map(|name| format!("; did you mean {name}?")).unwrap_or_default())]
     Unknown { name: String, nearest: Option<String> },
-    /// The tool is not as it was pinned.
+    /// No server has a prompt of this name, or the filters leave it out.
+    #[error("there is no prompt {0:?}")]
+    UnknownPrompt(String),
+    /// No server is known to have a resource at this URI, or the filters leave it out.
+    #[error("there is no resource {0:?}")]
+    UnknownResource(String),
+    /// The tool, prompt or resource is not as it was pinned.
     #[error("{0} has changed since it was pinned, and is held until it is approved")]
     Held(String),
     /// The tool's server failed when it was last asked, so this call was not tried.

@@ -9,7 +9,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use meshling_a2a_http as a2a;
 use meshling_carrier::{BoxError, CarrierError, Outcome};
-use meshling_mcp_relay::{self as mcp, Definition, Functions, Tool};
+use meshling_mcp_relay::{self as mcp, Definition, Functions, Handlers, HandlersId, Tool};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -19,9 +19,9 @@ use crate::{
     names::Naming,
 };
 
-/// Makes the client for a user, or for nobody in particular.
+/// Makes the client for a user, or for nobody in particular, and for whoever answers its questions.
 type Connect<C> =
-    Arc<dyn Fn(Option<Arc<str>>) -> BoxFuture<'static, Result<C, Error>> + Send + Sync>;
+    Arc<dyn Fn(Option<Arc<str>>, &Handlers) -> BoxFuture<'static, Result<C, Error>> + Send + Sync>;
 
 type Notices = watch::Receiver<()>;
 
@@ -40,6 +40,8 @@ pub struct Group {
     pub(crate) naming: Naming,
     pub(crate) kind: Kind,
     pub(crate) is_personal: bool,
+    /// Why it has no tools, if it only stands for a failure.
+    pub(crate) failure: Option<Error>,
 }
 
 #[derive(Clone)]
@@ -58,6 +60,9 @@ pub(crate) struct Listed {
 /// A group in use, and how it last fared.
 pub(crate) struct Live {
     pub(crate) group: Group,
+    /// What its pins are kept under.
+    pub(crate) pin_key: String,
+    pub(crate) handlers: Handlers,
     pub(crate) health: Mutex<Health>,
     /// A call has gone otherwise than the last listing would suggest.
     pub(crate) recheck: Notify,
@@ -88,12 +93,16 @@ impl Drop for InFlight<'_> {
 impl Group {
     /// The tools of an MCP server, each as `<name>__<tool>`.
     pub fn mcp(name: &str, client: mcp::Client) -> Self {
-        Self::new(name, name, Kind::Mcp(connect(move |_| std::future::ready(Ok(client.clone())))))
+        Self::new(
+            name,
+            name,
+            Kind::Mcp(connect(move |_, _| std::future::ready(Ok(client.clone())))),
+        )
     }
 
     /// An agent, as the tool `<name>__ask`.
     pub fn agent(name: &str, description: &str, client: a2a::Client) -> Self {
-        let connect = connect(move |_| std::future::ready(Ok(client.clone())));
+        let connect = connect(move |_, _| std::future::ready(Ok(client.clone())));
         Self::new(name, name, Kind::Agent { description: description.into(), connect })
     }
 
@@ -103,10 +112,11 @@ impl Group {
         let stamp = error.to_string();
         Self {
             stamp,
+            failure: Some(error.clone()),
             ..Self::new(
                 name,
                 name,
-                Kind::Mcp(connect(move |_| std::future::ready(Err(error.clone())))),
+                Kind::Mcp(connect(move |_, _| std::future::ready(Err(error.clone())))),
             )
         }
     }
@@ -130,6 +140,7 @@ impl Group {
             naming,
             kind,
             is_personal: false,
+            failure: None,
         }
     }
 
@@ -156,12 +167,12 @@ impl Group {
 }
 
 pub(crate) fn connect<C, F>(
-    make: impl Fn(Option<Arc<str>>) -> F + Send + Sync + 'static,
+    make: impl Fn(Option<Arc<str>>, &Handlers) -> F + Send + Sync + 'static,
 ) -> Connect<C>
 where
     F: Future<Output = Result<C, Error>> + Send + 'static,
 {
-    Arc::new(move |user| make(user).boxed())
+    Arc::new(move |user, handlers| make(user, handlers).boxed())
 }
 
 impl Listed {
@@ -175,9 +186,41 @@ impl Listed {
 }
 
 impl Live {
-    pub(crate) fn new(group: Group) -> Arc<Self> {
+    pub(crate) fn new(group: Group, handlers: Handlers) -> Arc<Self> {
+        Self::pinned_under(group.key.to_string(), group, handlers)
+    }
+
+    /// One user's failures and pins are nobody else's.
+    pub(crate) fn for_user(&self, user: &str) -> Arc<Self> {
+        Self::pinned_under(
+            format!("{} as {user}", self.group.key),
+            self.group.clone(),
+            self.handlers.clone(),
+        )
+    }
+
+    /// The client of its server, if it is one.
+    pub(crate) async fn client(&self, user: Option<Arc<str>>) -> Result<mcp::Client, Error> {
+        let Kind::Mcp(connect) = &self.group.kind else {
+            return Err(CarrierError::new(Outcome::NeverSent, "it is no MCP server").into());
+        };
+        if self.group.is_personal && user.is_none() {
+            return Err(Error::NeedsUser);
+        }
+        let client = connect(user, &self.handlers).await?;
+        // A client that was given with handlers keeps them, unless the toolbox has its own.
+        Ok(if self.handlers.id() == HandlersId::default() {
+            client
+        } else {
+            client.with_handlers(self.handlers.clone())
+        })
+    }
+
+    fn pinned_under(pin_key: String, group: Group, handlers: Handlers) -> Arc<Self> {
         Arc::new(Self {
             group,
+            pin_key,
+            handlers,
             health: Mutex::default(),
             recheck: Notify::new(),
             calls_in_flight: AtomicUsize::new(0),
@@ -197,10 +240,8 @@ impl Live {
 
     /// Waits until a user's own session is open, or has failed to open.
     pub(crate) async fn start_for(&self, user: &Arc<str>) {
-        if let Kind::Mcp(connect) = &self.group.kind
-            && let Ok(client) = connect(Some(user.clone())).await
-        {
-            client.watch_tools().await.ok();
+        if let Ok(client) = self.client(Some(user.clone())).await {
+            client.about().await.ok();
         }
     }
 
@@ -210,9 +251,8 @@ impl Live {
         user: Option<Arc<str>>,
     ) -> Result<(Arc<[Listed]>, Option<Notices>), Error> {
         match &self.group.kind {
-            _ if self.group.is_personal && user.is_none() => Err(Error::NeedsUser),
-            Kind::Mcp(connect) => {
-                let (tools, notices) = self.list_from(&connect(user).await?).await?;
+            Kind::Mcp(_) => {
+                let (tools, notices) = self.list_from(&self.client(user).await?).await?;
                 Ok((tools, Some(notices)))
             }
             _ => Ok((self.group.fixed_tools().unwrap_or_default(), None)),

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use meshling_mcp_relay::{Invocation, ToolResult};
+use meshling_mcp_relay::{Invocation, List, ToolResult};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -22,7 +22,7 @@ const LIVENESS_CHECK: Duration = Duration::from_secs(10);
 impl Toolbox {
     /// Runs `notify` after each change, for as long as it succeeds.
     async fn announce_changes<F: Future<Output = bool>>(&self, notify: impl Fn() -> F) {
-        let mut changes = self.changes();
+        let mut changes = self.changes(List::Tools);
         while changes.next().await.is_some() && notify().await {}
     }
 }

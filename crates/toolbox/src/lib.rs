@@ -28,6 +28,8 @@ mod engine;
 mod error;
 mod group;
 mod handler;
+mod items;
+mod links;
 mod listen;
 mod mend;
 mod model_tools;
@@ -36,12 +38,15 @@ mod names;
 mod pattern;
 mod personal;
 mod pins;
+mod reading;
 #[cfg(feature = "rig")]
 mod rig;
 mod schema;
+mod servers;
 mod service;
 mod source;
 mod toolbox;
+mod uris;
 
 pub use builder::Builder;
 pub use call::{Call, User};
@@ -49,6 +54,7 @@ pub use catalog::{Catalog, Entry, Failure};
 pub use error::Error;
 pub use futures::{future::BoxFuture, stream::BoxStream};
 pub use group::Group;
+pub use items::{Item, Items};
 pub use meshling_a2a_http as a2a;
 pub use meshling_carrier::{CallError, CarrierError, Outcome};
 #[cfg(feature = "connections")]

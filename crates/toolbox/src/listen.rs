@@ -21,8 +21,10 @@ const SHORTEST_TOKEN: usize = 16;
 
 impl Toolbox {
     /// Answers on a loopback `address`: MCP at `/mcp`, and the [models](Self::models) at `/v1`.
+    /// A harness of 2026-07-28 has no session, so it gets sessions of its own only at `/mcp/<its name>`.
     /// Each request must carry `token`, of 16 characters or more, as its bearer.
     pub async fn serve_http(&self, address: &str, token: &str) -> Result<Listening, Error> {
+        let routes = self.routes(token);
         let unable = |error| Error::Serve(format!("could not listen on {address}: {error}"));
         let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(unable)?.collect();
         if !addresses.iter().all(|address| address.ip().is_loopback()) {
@@ -35,21 +37,28 @@ impl Toolbox {
                 "the token must be {SHORTEST_TOKEN} or more ASCII characters, with no space"
             )));
         }
-        Listening::on(&addresses[..], self.routes(token)).await.map_err(unable)
+        Listening::on(&addresses[..], routes).await.map_err(unable)
     }
 
     fn routes(&self, token: &str) -> Router {
         let server = self.server().into_http();
         let mcp = tower::service_fn(move |request: Request| {
             let server = server.clone();
-            async move { Ok::<_, Infallible>(server.answer(request.map(Body::new)).await) }
+            async move {
+                let name =
+                    request.uri().path().strip_prefix("/mcp/").filter(|name| !name.is_empty());
+                Ok::<_, Infallible>(match name.map(str::to_owned) {
+                    Some(name) => server.answer_named(&name, request.map(Body::new)).await,
+                    None => server.answer(request.map(Body::new)).await,
+                })
+            }
         });
         let models = self.models();
         let v1 = tower::service_fn(move |request: Request| {
             let models = models.clone();
             async move { Ok::<_, Infallible>(models.send(request.map(Body::new)).await) }
         });
-        ["/", "/mcp", "/mcp/"]
+        ["/", "/mcp", "/mcp/", "/mcp/{name}"]
             .into_iter()
             .fold(Router::new(), |router, path| router.route_service(path, mcp.clone()))
             .nest_service("/v1", v1)

@@ -1,4 +1,4 @@
-//! The official clients refuse a whole list of tools for one definition that breaks MCP's schema.
+//! The official clients refuse a whole list for one definition that breaks MCP's schema.
 //! So what they would refuse is mended or dropped, and all else stays as its server wrote it.
 
 use meshling_mcp_relay::{Json, Object};
@@ -34,6 +34,40 @@ pub(crate) fn tool(name: &str, mut tool: Object) -> Object {
         tool.set("inputSchema", json!({"type": "object"}));
     }
     tool
+}
+
+/// A prompt, a resource or a template. A pinned one keeps no text that its pin does not cover.
+pub(crate) fn item(mut item: Object, own_name: &str, is_pinned: bool) -> Object {
+    item.retain(|member, value| match member {
+        _ if is_too_deep(value) => false,
+        "name" | "title" | "description" | "mimeType" | "uri" | "uriTemplate" => is_string(value),
+        "size" => value.parse::<u64>().is_ok(),
+        "arguments" => value.to_items().is_some_and(|mut arguments| {
+            arguments.retain_mut(|argument| edit(argument, prompt_argument) && has_name(argument));
+            *value = arguments.into_iter().collect();
+            true
+        }),
+        _ if is_pinned => false,
+        "annotations" => edit(value, |hints| hints.retain(|_, hint| !hint.is_null())),
+        "icons" | "_meta" => mend_member(member, value),
+        _ => true,
+    });
+    if item.get("name").is_none() {
+        item.set("name", json!(own_name));
+    }
+    item
+}
+
+fn prompt_argument(argument: &mut Object) {
+    argument.retain(|member, value| match member {
+        "name" | "title" | "description" => is_string(value),
+        "required" => value.parse::<bool>().is_ok(),
+        _ => true,
+    });
+}
+
+fn has_name(argument: &Json) -> bool {
+    argument.to_object().is_some_and(|argument| argument.get("name").is_some())
 }
 
 /// Returns whether it can stay.

@@ -51,8 +51,31 @@ impl Group {
                 let id = server.mcp_server_id.to_string();
                 name.starts_with(&self.plain_name("")) || name.contains(&id[..HASH])
             }
+            (Kind::Mcp(_), Naming::Own) => true,
             _ => false,
         }
+    }
+
+    /// Whether a person could mean it by `name`: its label, with or without its way and `mcp://`, or its prefix.
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        let within_way = self.label.split_once(':').map_or("", |(_, rest)| rest);
+        [
+            &*self.label,
+            within_way,
+            within_way.trim_start_matches("mcp://"),
+            self.plain_name("").trim_end_matches('_'),
+        ]
+        .contains(&name)
+    }
+
+    /// What stands for it in a URI that another server has claimed.
+    pub(crate) fn uri_host(&self) -> String {
+        let name = self.label.rsplit([':', '/']).next().unwrap_or_default();
+        format!(
+            "{}-{}",
+            cleaned(name, SHORTEST_PREFIX).to_lowercase().replace('_', "-"),
+            hash(&self.key)
+        )
     }
 
     /// Whether its names lack a prefix, so that another group may want one of them.

@@ -87,7 +87,7 @@ impl Views {
                     Some(fresh) if now < fresh.1 => fresh.clone(),
                     stale => {
                         list(
-                            common,
+                            &offering.live,
                             stale.and_then(|(stale, _)| stale.tools.clone()),
                             user,
                             engine.timing.deadline,
@@ -110,14 +110,12 @@ impl Views {
 
 /// The user's own listing, and until when it serves.
 async fn list(
-    common: &Group,
+    common: &Live,
     before: Option<Arc<[Listed]>>,
     user: &Arc<str>,
     deadline: Duration,
 ) -> (Offering, Instant) {
-    // One user's failures and pins are nobody else's.
-    let live =
-        Live::new(Group { key: format!("{} as {user}", common.key).into(), ..common.clone() });
+    let live = common.for_user(user);
     let (tools, failure, kept_for) = match timeout(deadline, live.list(Some(user.clone()))).await {
         Ok(Ok((tools, _))) => (Some(tools), None, KEPT_FOR),
         Ok(Err(error)) => (before.filter(|_| !error.is_denial()), Some(error), RETRY),

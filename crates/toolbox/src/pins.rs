@@ -1,7 +1,7 @@
-//! Trust on first use: a tool's first definition is kept, and a later one must be approved.
+//! Trust on first use: the first definition of a tool, or of any other item, is kept, and a later one must be approved.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
@@ -21,7 +21,17 @@ const LOCK_RETRY: Duration = Duration::from_millis(10);
 #[derive(Clone, Debug)]
 pub(crate) struct Pins(pub(crate) PathBuf);
 
-/// By group, then by the tool's own name.
+/// What one definition is pinned as.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pin {
+    /// The group's key. For what is not a tool, `#` and its kind follow.
+    pub(crate) group: String,
+    /// Its name at its server.
+    pub(crate) name: String,
+    pub(crate) digest: String,
+}
+
+/// By group, then by the item's own name.
 type Digests = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +50,7 @@ impl Pins {
         self.edit(|pins| {
             let is_changed = |entry: &&Entry| {
                 let digest = entry.digest();
-                let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
+                let group = pins.entry(entry.0.live.pin_key.clone()).or_default();
                 let pin = group.entry(entry.own_name().into()).or_insert_with(|| digest.clone());
                 if *pin != digest && *pin == hex::encode(digest::with_rounded_doubles(entry.tool()))
                 {
@@ -52,11 +62,20 @@ impl Pins {
         })
     }
 
-    pub(crate) fn approve(&self, entry: &Entry) -> Result<(), Error> {
+    /// Pins the new ones among `items`, and returns those that are not as they were pinned.
+    pub(crate) fn changed_items(&self, items: Vec<Pin>) -> Result<HashSet<Pin>, Error> {
         self.edit(|pins| {
-            let group = pins.entry(entry.0.live.group.key.to_string()).or_default();
-            group.insert(entry.own_name().into(), entry.digest());
+            let is_changed = |item: &Pin| {
+                let group = pins.entry(item.group.clone()).or_default();
+                *group.entry(item.name.clone()).or_insert_with(|| item.digest.clone())
+                    != item.digest
+            };
+            items.into_iter().filter(is_changed).collect()
         })
+    }
+
+    pub(crate) fn approve(&self, pin: Pin) -> Result<(), Error> {
+        self.edit(|pins| drop(pins.entry(pin.group).or_default().insert(pin.name, pin.digest)))
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Digests) -> T) -> Result<T, Error> {

@@ -1,17 +1,33 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::future::join_all;
 use meshling_carrier::{CarrierError, Outcome};
-use meshling_mcp_relay::{self as mcp, Json};
+use meshling_mcp_relay::{self as mcp, Handlers, Json};
 use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Builder, Call, Catalog, Entry, Error, Models, Source,
+    builder::Serving,
     compose::{Offering, Rules},
     engine::{Engine, Published, Timing},
+    group::Live,
     personal::{self, Views},
+    pins::Pin,
+    uris::Uris,
 };
+
+/// A harness gets sessions of its own, so a toolbox that is served at once must not start every
+/// server a second time. Any other starts them at its first use, or after this.
+const WARM_UP_DELAY: Duration = Duration::from_millis(100);
 
 /// The tools of any mix of sources, kept current. It is a cheap clone, and stops following its
 /// sources when the last clone is dropped.
@@ -26,11 +42,21 @@ pub struct Toolbox {
 }
 
 struct Shared {
-    engine: Arc<Engine>,
+    common: Arc<Common>,
+    handlers: Handlers,
+    engine: OnceLock<(Arc<Engine>, JoinSet<()>)>,
     views: Views,
+}
+
+/// What a toolbox has in common with those that [`Toolbox::with_handlers`] makes of it.
+struct Common {
+    sources: Vec<Arc<dyn Source>>,
+    rules: Arc<Rules>,
+    timing: Timing,
+    serving: Serving,
     models: Models,
-    message_limit: usize,
-    _tasks: JoinSet<()>,
+    skips_warm_up: AtomicBool,
+    closed: CancellationToken,
 }
 
 impl Toolbox {
@@ -42,7 +68,8 @@ impl Toolbox {
     /// The tools as they are now. Right after the start, this waits for the sources' first
     /// answers, up to the deadline.
     pub async fn catalog(&self) -> Catalog {
-        let Shared { engine, views, .. } = &*self.shared;
+        let engine = self.engine();
+        let views = &self.shared.views;
         let common = engine.published_when(|published| published.is_whole()).await;
         let contents = match &self.user {
             Some(user) => views.of(user, engine, common).await,
@@ -59,7 +86,7 @@ impl Toolbox {
 
     /// Waits until the tools differ from those of `since`.
     pub async fn changed(&self, since: &Catalog) -> Catalog {
-        let mut published = self.shared.engine.published.subscribe();
+        let mut published = self.engine().published.subscribe();
         loop {
             published.mark_unchanged();
             let catalog = self.catalog().await;
@@ -74,7 +101,8 @@ impl Toolbox {
 
     /// Asks every source and server again, and waits for them up to the deadline.
     pub async fn refresh(&self) -> Catalog {
-        let Shared { engine, views, .. } = &*self.shared;
+        let engine = self.engine();
+        let views = &self.shared.views;
         join_all((0..engine.sources.len()).map(|index| engine.refresh(index))).await;
         views.clear();
         self.catalog().await
@@ -87,40 +115,106 @@ impl Toolbox {
         Self { shared: self.shared.clone(), user: Some(user.into()) }
     }
 
+    /// A toolbox of the same sources, whose servers' questions and log messages go to `handlers`. It has
+    /// sessions of its own, and so child servers of its own, and a server may show it other tools.
+    #[must_use]
+    pub fn with_handlers(&self, handlers: Handlers) -> Self {
+        self.skip_warm_up();
+        Self::of(self.shared.common.clone(), handlers, self.user.clone())
+    }
+
     /// Pins a [held](Catalog::held) tool as `entry` defines it, which lets it back in.
     pub async fn approve(&self, entry: &Entry) -> Result<Catalog, Error> {
-        if let Some(pins) = self.shared.engine.rules.pins.clone() {
-            let entry = entry.clone();
-            let approving = tokio::task::spawn_blocking(move || pins.approve(&entry));
-            approving.await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))??;
-        }
+        let group = entry.0.live.pin_key.clone();
+        self.rules()
+            .approve(Pin { group, name: entry.own_name().into(), digest: entry.digest() })
+            .await?;
         Ok(self.refresh().await)
     }
 
     /// The sources' models, as one OpenAI-compatible API.
     pub fn models(&self) -> Models {
-        self.shared.models.clone()
+        self.shared.common.models.clone()
     }
 
     /// Closes every source, for all of its other handles too.
     pub async fn close(&self) {
-        self.shared.engine.stopped.cancel();
-        join_all(self.shared.engine.sources.iter().map(|followed| followed.source.close())).await;
+        self.shared.common.closed.cancel();
+        join_all(self.shared.common.sources.iter().map(|source| source.close())).await;
     }
 
     pub(crate) fn call_with(&self, name: &str, arguments: Result<Json, mcp::Error>) -> Call {
         let toolbox = self.clone();
         let name = name.to_owned();
         let entry = Box::pin(async move { toolbox.find(&name).await });
-        Call::new(entry, self.shared.engine.timing.deadline, self.user.clone(), arguments)
+        Call::new(entry, self.timing().deadline, self.user.clone(), arguments)
     }
 
-    pub(crate) fn message_limit(&self) -> usize {
-        self.shared.message_limit
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        let start = || {
+            let Common { sources, rules, timing, closed, .. } = &*self.shared.common;
+            Engine::start(
+                sources,
+                rules.clone(),
+                *timing,
+                self.shared.handlers.clone(),
+                closed.clone(),
+            )
+        };
+        &self.shared.engine.get_or_init(start).0
     }
 
-    async fn find(&self, name: &str) -> Result<Entry, Error> {
-        let Shared { engine, views, .. } = &*self.shared;
+    pub(crate) fn user(&self) -> Option<Arc<str>> {
+        self.user.clone()
+    }
+
+    pub(crate) fn rules(&self) -> &Arc<Rules> {
+        &self.shared.common.rules
+    }
+
+    pub(crate) fn uris(&self) -> &Uris {
+        &self.rules().uris
+    }
+
+    pub(crate) fn timing(&self) -> Timing {
+        self.shared.common.timing
+    }
+
+    pub(crate) fn serving(&self) -> Serving {
+        self.shared.common.serving
+    }
+
+    pub(crate) fn skip_warm_up(&self) {
+        self.shared.common.skips_warm_up.store(true, Ordering::Relaxed);
+    }
+
+    /// The server that [`Builder::only`] names.
+    pub(crate) async fn only_server(&self) -> Result<Arc<Live>, Error> {
+        let is_found = |now: &Published| {
+            now.listings.offerings.iter().any(|one| one.live.group.failure.is_none())
+        };
+        let listings = self
+            .engine()
+            .published_when(|now| now.listings.is_surveyed || is_found(now))
+            .await
+            .listings;
+        let mut message = format!(
+            "there is no MCP server {:?}",
+            self.rules().only.as_deref().unwrap_or_default()
+        );
+        for Offering { live, .. } in &listings.offerings {
+            let Some(error) = &live.group.failure else { return Ok(live.clone()) };
+            message += &format!("; {} is failing: {error}", live.group.label);
+        }
+        for failure in &listings.failures {
+            message += &format!("; {} is failing: {}", failure.source, failure.error);
+        }
+        Err(CarrierError::new(Outcome::NeverSent, message).into())
+    }
+
+    pub(crate) async fn find(&self, name: &str) -> Result<Entry, Error> {
+        let engine = self.engine();
+        let views = &self.shared.views;
         let is_starting = |server: &Offering| matches!(server.failure, Some(Error::Late(_)));
         let is_settled = |now: &Published| {
             now.contents.get(name).is_some()
@@ -150,27 +244,36 @@ impl Toolbox {
         sources: Vec<Arc<dyn Source>>,
         rules: Rules,
         timing: Timing,
-        message_limit: usize,
+        serving: Serving,
     ) -> Self {
         let models = Models::new(sources.clone(), timing.deadline);
-        let (engine, _tasks) = Engine::start(sources, rules, timing);
-        Self {
-            shared: Arc::new(Shared {
-                engine,
-                views: Views::default(),
-                models,
-                message_limit,
-                _tasks,
-            }),
-            user: None,
-        }
+        let (skips_warm_up, closed) = Default::default();
+        let common =
+            Common { sources, rules: rules.into(), timing, serving, models, skips_warm_up, closed };
+        let toolbox = Self::of(common.into(), Handlers::default(), None);
+        let shared = Arc::downgrade(&toolbox.shared);
+        tokio::spawn(async move {
+            tokio::time::sleep(WARM_UP_DELAY).await;
+            if let Some(shared) = shared
+                .upgrade()
+                .filter(|shared| !shared.common.skips_warm_up.load(Ordering::Relaxed))
+            {
+                Self { shared, user: None }.engine();
+            }
+        });
+        toolbox
+    }
+
+    fn of(common: Arc<Common>, handlers: Handlers, user: Option<Arc<str>>) -> Self {
+        let shared = Shared { common, handlers, engine: OnceLock::new(), views: Views::default() };
+        Self { shared: shared.into(), user }
     }
 }
 
 impl fmt::Debug for Toolbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sources: Vec<_> =
-            self.shared.engine.sources.iter().map(|followed| followed.source.name()).collect();
+            self.shared.common.sources.iter().map(|source| source.name()).collect();
         f.debug_struct("Toolbox").field("sources", &sources).field("user", &self.user).finish()
     }
 }

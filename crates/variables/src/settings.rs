@@ -26,12 +26,17 @@ impl Settings {
 
     /// Adds the variables of a `.env` file, where they are not set already.
     pub fn with_file(self, path: &Path) -> Result<Self, Error> {
+        let mut merged = Self::from_iter(Self::in_file(path)?);
+        merged.0.extend(self.0);
+        Ok(merged)
+    }
+
+    /// The variables of a `.env` file, as they are written.
+    pub fn in_file(path: &Path) -> Result<Vec<(String, String)>, Error> {
         let problem = |cause: String| Error(format!("{}: {cause}", path.display()));
         let bytes = fs::read(path).map_err(|error| problem(error.to_string()))?;
         let text = str::from_utf8(&bytes).map_err(|_| problem("save it as UTF-8 text".into()))?;
-        let mut merged = Self::from_iter(env_file::parse(text).map_err(problem)?);
-        merged.0.extend(self.0);
-        Ok(merged)
+        env_file::parse(text).map_err(problem)
     }
 
     /// A variable as text. A byte that is not UTF-8 becomes `\u{fffd}`, so that such a value is

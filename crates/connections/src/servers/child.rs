@@ -1,6 +1,6 @@
 //! A server in a child process.
 
-use std::{process::Stdio, time::Duration};
+use std::{ffi::OsStr, process::Stdio, time::Duration};
 
 use meshling_credentials::Credentials;
 use meshling_mcp_relay::{self as mcp, Session, SessionBuilder};
@@ -10,12 +10,13 @@ use super::Resolved;
 use crate::Error;
 
 /// What a child gets of our environment, which may hold other servers' secrets. These are the
-/// variables that the official clients pass on.
+/// variables that the official clients pass on, and those that launchers and temporary files need.
 #[cfg(not(windows))]
-const INHERITED: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+const INHERITED: [&str; 7] = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 #[cfg(windows)]
-const INHERITED: [&str; 13] = [
+const INHERITED: [&str; 16] = [
     "APPDATA",
+    "COMSPEC",
     "HOMEDRIVE",
     "HOMEPATH",
     "LOCALAPPDATA",
@@ -26,8 +27,10 @@ const INHERITED: [&str; 13] = [
     "SYSTEMDRIVE",
     "SYSTEMROOT",
     "TEMP",
+    "TMP",
     "USERNAME",
     "USERPROFILE",
+    "WINDIR",
 ];
 /// It gets these too, without which it cannot reach the network from behind a proxy.
 const PROXIES: [&str; 8] = [
@@ -78,7 +81,11 @@ pub(super) async fn open(
             .carried()
             .into());
         }
-        let mut command = bare(credentials, words.first().map_or("", String::as_str));
+        let name = words.first().map_or("", String::as_str);
+        let path =
+            resolved.values.get("PATH").cloned().or_else(|| credentials.variables().get("PATH"));
+        let mut command =
+            bare(credentials, mcp::find_program(name.as_ref(), path.as_deref(), &folder));
         command.envs(inherited(credentials, PROXIES.iter().chain(&CERTIFICATES)));
         command.args(words.iter().skip(1)).envs(&resolved.values).current_dir(folder);
         command
@@ -150,7 +157,7 @@ async fn sandboxed(
     Ok(command)
 }
 
-fn bare(credentials: &Credentials, program: &str) -> Command {
+fn bare(credentials: &Credentials, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(inherited(credentials, &INHERITED));
     command

@@ -5,7 +5,10 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode,
+    header::AUTHORIZATION,
+};
 use meshling_carrier::{Body, CarrierError, Http, Outcome, redacted, urls};
 use meshling_credentials::{Credentials, Secret};
 use meshling_mcp_relay::{self as mcp, Session, SessionBuilder};
@@ -18,8 +21,12 @@ const MAX_COMPLAINT: usize = 64 * 1024;
 
 /// A 401, after which a new session, with a refreshed token if there is one, may do better.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub(crate) struct StaleSession(pub(crate) Error);
+#[error("{}", advice.clone().unwrap_or_else(|| error.to_string()))]
+pub(crate) struct StaleSession {
+    pub(crate) error: Error,
+    /// Said in place of the error, since only the session knows where the workspace is.
+    advice: Option<String>,
+}
 
 struct Link {
     id: String,
@@ -104,10 +111,9 @@ impl Link {
                 if challenge.is_some() || !had_session {
                     self.secrets.iter().for_each(|secret| self.credentials.refused(secret));
                 }
-                Err(CarrierError::new(
-                    Outcome::Refused,
-                    StaleSession(self.refusal(status, "the server refuses its token", challenge)),
-                ))
+                let advice = self.login_advice();
+                let error = self.refusal(status, "the server refuses its token", challenge);
+                Err(CarrierError::new(Outcome::Refused, StaleSession { error, advice }))
             }
             Some(challenge) if status == StatusCode::FORBIDDEN && challenge.wants_more_scope() => {
                 Err(CarrierError::new(
@@ -119,6 +125,14 @@ impl Link {
         }
     }
 
+    fn login_advice(&self) -> Option<String> {
+        let has_credential = !self.secrets.is_empty() || self.headers.contains_key(AUTHORIZATION);
+        (!has_credential).then(|| {
+            let command = self.credentials.workspace().login_command(&self.id);
+            format!("{} refused with status 401: if it takes OAuth, run `{command}`, or else give it a header or a credentials_ref", self.id)
+        })
+    }
+
     fn refusal(&self, status: StatusCode, cause: &str, challenge: Option<Challenge>) -> Error {
         let scopes = challenge.unwrap_or_default().scopes;
         let consent =
@@ -127,7 +141,7 @@ impl Link {
             || Error::Unauthorized {
                 server: self.id.clone(),
                 status: status.as_u16(),
-                had_secret: !self.secrets.is_empty(),
+                had_secret: !self.secrets.is_empty() || self.headers.contains_key(AUTHORIZATION),
                 scopes,
             },
             Error::from,

@@ -48,6 +48,8 @@ impl Key {
         let file = self.file.clone();
         let write = move |file: &Path| {
             fs::create_dir_all(file.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+            // The folder may be in a repository, and is about to hold both the key and the tokens.
+            meshling_atomic_file::create(&file.with_file_name(".gitignore"), b"*\n")?;
             if meshling_atomic_file::create(file, Fernet::new_key().as_bytes())? {
                 tracing::warn!(
                     "made the key {}; back it up, as losing it means logging in again",

@@ -1,9 +1,16 @@
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value, json};
 
 use super::{
-    Credential, Identity, Server, Skill, Transport, interpolate::Interpolator, schema::Document,
+    Credential, Identity, Server, Skill, Transport,
+    harness::HarnessFile,
+    interpolate::Interpolator,
+    schema::{Document, typed},
     skills,
 };
 use crate::{Error, Problem, Variables, templates};
@@ -35,6 +42,9 @@ pub struct Config {
     values_in_commands: Vec<String>,
     skills: Vec<Skill>,
     skipped: Vec<String>,
+    /// Each server that is from a harness's file, as a workspace would have it written, with that file.
+    from_harnesses: Vec<(Value, PathBuf)>,
+    harness_problems: Vec<String>,
 }
 
 impl Config {
@@ -52,9 +62,8 @@ impl Config {
         let (credentials, servers) =
             (document.credentials.unwrap_or_default(), document.mcp_servers.unwrap_or_default());
         let entries = written["mcp_servers"].as_array().into_iter().flatten();
-        let words = entries.filter_map(|server| server["command"].as_array()).flatten();
         let values_in_commands =
-            words.filter_map(Value::as_str).flat_map(|word| interpolator.values_in(word)).collect();
+            entries.flat_map(|server| values_in_command(server, &interpolator)).collect();
         Ok(Self {
             values_in_commands,
             name: document.metadata.name,
@@ -64,7 +73,41 @@ impl Config {
             servers,
             skills,
             skipped,
+            ..Self::default()
         })
+    }
+
+    /// The workspace's own servers come first, and then those of an earlier file.
+    pub(super) fn add_harness_file(
+        &mut self,
+        dir: &Path,
+        file: &Path,
+        variables: &Variables,
+    ) -> Result<(), Error> {
+        let interpolator = Interpolator::new(dir, variables)?;
+        let read = HarnessFile::read(file, dir, variables, false)?;
+        self.harness_problems.extend(read.problems);
+        for mut written in read.servers {
+            self.attach_login(&mut written);
+            let server: Server =
+                typed(&interpolator.apply(&written)).map_err(|problem| problem.in_file(file))?;
+            match self.server(&server.id) {
+                Ok(known)
+                    if (&known.command, &known.endpoint) == (&server.command, &server.endpoint) => {
+                }
+                Ok(_) => self.harness_problems.push(format!(
+                    "{} in {}: left out, since another server has that ID",
+                    server.id,
+                    file.display()
+                )),
+                Err(_) => {
+                    self.values_in_commands.extend(values_in_command(&written, &interpolator));
+                    self.servers.push(server);
+                    self.from_harnesses.push((written, file.into()));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The workspace's name.
@@ -89,7 +132,7 @@ impl Config {
             .ok_or_else(|| undeclared("credential", name, self.credentials.keys()))
     }
 
-    /// Every MCP server, in the file's order.
+    /// Every MCP server, in the file's order, and then those of any harness's file.
     pub fn servers(&self) -> &[Server] {
         &self.servers
     }
@@ -120,6 +163,11 @@ impl Config {
     /// Why each file under `skills/` that was left out is not valid.
     pub fn skipped(&self) -> &[String] {
         &self.skipped
+    }
+
+    /// What is wrong with the entries of its [harnesses' files](crate::Builder::harness_file).
+    pub fn harness_problems(&self) -> &[String] {
+        &self.harness_problems
     }
 
     /// A top-level section, with its `${…}` filled in. It may hold secrets.
@@ -202,6 +250,23 @@ impl Config {
         json!({"credentials": credentials.map(masked).collect::<Value>(), "mcp_servers": servers, "events": events})
     }
 
+    pub(super) fn harness_file_of(&self, id: &str) -> Option<&Path> {
+        self.from_harnesses.iter().find(|(server, _)| server["id"] == id).map(|(_, file)| &**file)
+    }
+
+    /// With its `${…}` as they are.
+    pub(super) fn written_endpoint(&self, id: &str) -> Result<String, Error> {
+        self.server(id)?;
+        let own = self.written["mcp_servers"].as_array().into_iter().flatten();
+        let mut servers = own.chain(self.from_harnesses.iter().map(|(server, _)| server));
+        let endpoint = servers
+            .find(|server| server["id"] == id)
+            .and_then(|server| server["endpoint"].as_str());
+        endpoint
+            .map(Into::into)
+            .ok_or_else(|| Error::Login(format!("{id} is a command, so it takes no login")))
+    }
+
     pub(super) fn written(&self) -> &Value {
         &self.written
     }
@@ -214,6 +279,11 @@ impl fmt::Debug for Config {
             .field("servers", &self.servers)
             .finish_non_exhaustive()
     }
+}
+
+fn values_in_command(server: &Value, interpolator: &Interpolator<'_>) -> Vec<String> {
+    let words = server["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    words.flat_map(|word| interpolator.values_in(word)).collect()
 }
 
 fn masked(mut entry: Value) -> Value {

@@ -16,12 +16,16 @@ const MAX_DEPTH: usize = 8;
 
 /// `None` if there is no such file.
 pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
+    read_up_to(path, MAX_FILE)
+}
+
+pub(super) fn read_up_to(path: &Path, limit: u64) -> Result<Option<String>, Error> {
     let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+    match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.map_err(Error::file(path))?,
     };
-    check_size(path, bytes.len())?;
+    check_limit(path, bytes.len(), limit)?;
     String::from_utf8(bytes)
         .map(Some)
         .map_err(|_| Error::file(path)("it is not UTF-8 text; save it as UTF-8"))
@@ -61,9 +65,12 @@ pub(super) fn yaml_files(dir: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// On the folder itself, so that a refused edit leaves not even a lock file behind.
+/// On the folder itself, so that a refused edit leaves not even a lock file behind. Windows cannot
+/// lock a folder.
 pub(super) fn lock(dir: &Path) -> Result<File, Error> {
-    File::open(dir).and_then(|folder| folder.lock().map(|()| folder)).map_err(Error::file(dir))
+    let opened =
+        if cfg!(windows) { File::create(dir.join("workspace.lock")) } else { File::open(dir) };
+    opened.and_then(|file| file.lock().map(|()| file)).map_err(Error::file(dir))
 }
 
 /// In one step, keeping the file's permissions and any link to it.
@@ -77,8 +84,12 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<(), Error> {
 }
 
 pub(super) fn check_size(path: &Path, bytes: usize) -> Result<(), Error> {
-    if bytes as u64 > MAX_FILE {
-        Err(Problem::other(format!("it is over the limit of {MAX_FILE} bytes")).in_file(path))
+    check_limit(path, bytes, MAX_FILE)
+}
+
+fn check_limit(path: &Path, bytes: usize, limit: u64) -> Result<(), Error> {
+    if bytes as u64 > limit {
+        Err(Problem::other(format!("it is over the limit of {limit} bytes")).in_file(path))
     } else {
         Ok(())
     }

@@ -18,6 +18,9 @@ pub(super) struct ProcessGroup {
     pub(super) leader: Child,
     #[cfg(unix)]
     id: Option<Pid>,
+    /// Closing it ends every process in it, also when this one is killed.
+    #[cfg(windows)]
+    _job: Option<win32job::Job>,
 }
 
 impl ProcessGroup {
@@ -28,6 +31,8 @@ impl ProcessGroup {
         Ok(Self {
             #[cfg(unix)]
             id: leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            #[cfg(windows)]
+            _job: job_for(&leader),
             leader,
         })
     }
@@ -53,6 +58,16 @@ impl ProcessGroup {
         }
         self.leader.start_kill().ok();
     }
+}
+
+/// A process that the leader has started before this escapes, but no launcher is so quick.
+#[cfg(windows)]
+fn job_for(leader: &Child) -> Option<win32job::Job> {
+    let handle = leader.raw_handle()?;
+    let mut limits = win32job::ExtendedLimitInfo::new();
+    let job = win32job::Job::create_with_limit_info(limits.limit_kill_on_job_close())
+        .and_then(|job| job.assign_process(handle as isize).map(|()| job));
+    job.inspect_err(|error| tracing::warn!(%error, "what a server starts may outlive it")).ok()
 }
 
 #[cfg(unix)]

@@ -1,4 +1,4 @@
-//! Reading every page of a server's tools.
+//! Reading every page of a server's lists.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use super::Client;
-use crate::{Definition, Error, Json, Object, Session, message::LIST_TOOLS};
+use crate::{Definition, Error, Json, List, Object, Session};
 
-const MAX_TOOLS: usize = 50_000;
+const MAX_ITEMS: usize = 50_000;
 const MAX_BYTES: usize = 64 * 1024 * 1024;
 /// Many servers do not say when their tools change.
 const KEPT_FOR: Duration = Duration::from_mins(1);
@@ -27,6 +27,11 @@ struct Listing {
 }
 
 impl KeptListing {
+    /// The tool as it was last listed, however long ago.
+    pub(super) fn last_seen(&self, name: &str) -> Option<Definition> {
+        self.0.lock().as_ref()?.tools.iter().find(|one| one.tool().name == name).cloned()
+    }
+
     fn current(&self) -> Option<Arc<[Definition]>> {
         let kept = self.0.lock();
         let Listing { tools, until, changes } = kept.as_ref()?;
@@ -39,7 +44,7 @@ impl Client {
     /// Every tool, from every page, as its server wrote it. One that cannot be used, or that has
     /// the name of an earlier one, is left out with a warning in the log.
     pub async fn definitions(&self) -> Result<Arc<[Definition]>, Error> {
-        let (listed, source) = self.read_pages().await?;
+        let (listed, source) = self.read_pages(List::Tools).await?;
         let tools = if listed.len() < MANY_TOOLS {
             usable(listed)
         } else {
@@ -58,48 +63,57 @@ impl Client {
     pub async fn definition(&self, name: &str) -> Result<Option<Definition>, Error> {
         let find =
             |tools: Arc<[Definition]>| tools.iter().find(|one| one.tool().name == name).cloned();
-        match self.0.session().await?.listing().current().and_then(find) {
+        match self.session().await?.listing().current().and_then(find) {
             Some(kept) => Ok(Some(kept)),
             None => Ok(find(self.definitions().await?)),
         }
     }
 
+    /// Every item of a list, from every page, as its server wrote it.
+    pub async fn list(&self, list: List) -> Result<Vec<Json>, Error> {
+        Ok(self.read_pages(list).await?.0)
+    }
+
     /// Also returns the session of the first page, and its notices since then.
     async fn read_pages(
         &self,
+        list: List,
     ) -> Result<(Vec<Json>, Option<(Session, watch::Receiver<()>)>), Error> {
-        let limits = self.0.limits();
+        let limits = self.carrier.limits();
         let mut pages = Pages::default();
         let mut params = Object::new();
         let mut source = None;
         loop {
-            let sent = self.request(LIST_TOOLS, &params, limits.page).await;
+            let sent = self.send_within(list.method(), &params, limits.page).await;
             let (session, page) = match sent {
                 Ok(answered) => answered,
-                Err(error @ Error::Rpc { .. }) if self.means_no_more(&error, &params).await => {
+                Err(error @ Error::Rpc { .. })
+                    if self.means_no_more(list, &error, &params).await =>
+                {
                     break;
                 }
                 Err(error) => return Err(error),
             };
-            source.get_or_insert_with(|| (session.clone(), session.watch_tools()));
-            match pages.add(&page, limits.pages)? {
+            source.get_or_insert_with(|| (session.clone(), session.watch(list)));
+            match pages.add(list, &page, limits.pages)? {
                 Some(cursor) => params.set("cursor", cursor),
                 None => break,
             }
         }
-        Ok((pages.tools, source))
+        Ok((pages.items, source))
     }
 
-    /// A server with only resources or prompts has no such method. And one that ends its last page
+    /// A server that lacks the list has no such method. And one that ends its last page
     /// with an empty cursor may refuse to be given it back.
-    async fn means_no_more(&self, error: &Error, params: &Object) -> bool {
+    async fn means_no_more(&self, list: List, error: &Error, params: &Object) -> bool {
         if error.is_denied() || error.is_stopped() || error.is_busy() {
             return false;
         }
         match params.get("cursor") {
             Some(cursor) => cursor.as_str() == r#""""#,
-            None => self.0.session().await.is_ok_and(|session| {
-                !session.offers("tools") && error.outcome() == Outcome::Refused
+            None if list == List::Templates && error.is_unknown_method() => true,
+            None => self.session().await.is_ok_and(|session| {
+                !session.about().offers(list.capability()) && error.outcome() == Outcome::Refused
             }),
         }
     }
@@ -107,26 +121,27 @@ impl Client {
 
 #[derive(Default)]
 struct Pages {
-    tools: Vec<Json>,
+    items: Vec<Json>,
     bytes: usize,
     cursors: HashSet<String>,
 }
 
 impl Pages {
     /// Returns the cursor of the next page, if there is one.
-    fn add(&mut self, page: &Object, max_pages: usize) -> Result<Option<Json>, Error> {
+    fn add(&mut self, list: List, page: &Object, max_pages: usize) -> Result<Option<Json>, Error> {
+        let kind = list.member();
         let over =
-            |limit| Error::BadAnswer(format!("its list of tools is over the limit of {limit}"));
+            |limit| Error::BadAnswer(format!("its list of {kind} is over the limit of {limit}"));
         // Go writes an empty list as null.
-        let tools = page.get("tools").and_then(|tools| match tools.is_null() {
+        let items = page.get(kind).and_then(|items| match items.is_null() {
             true => Some(Vec::new()),
-            false => tools.to_items(),
+            false => items.to_items(),
         });
-        self.tools
-            .extend(tools.ok_or_else(|| Error::BadAnswer("it is not a list of tools".into()))?);
+        self.items
+            .extend(items.ok_or_else(|| Error::BadAnswer(format!("it is not a list of {kind}")))?);
         self.bytes += page.size();
-        if self.tools.len() > MAX_TOOLS {
-            return Err(over(format!("{MAX_TOOLS} tools")));
+        if self.items.len() > MAX_ITEMS {
+            return Err(over(format!("{MAX_ITEMS} {kind}")));
         }
         if self.bytes > MAX_BYTES {
             return Err(over(format!("{MAX_BYTES} bytes")));
@@ -135,7 +150,7 @@ impl Pages {
             return Ok(None);
         };
         if !self.cursors.insert(cursor.to_string()) {
-            tracing::warn!("a list of tools repeats a cursor, so it is taken to end there");
+            tracing::warn!("a list of {kind} repeats a cursor, so it is taken to end there");
             return Ok(None);
         }
         if self.cursors.len() >= max_pages {

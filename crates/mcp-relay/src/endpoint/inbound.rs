@@ -12,16 +12,21 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Budget, Endpoint};
 use crate::{
-    Object,
-    message::{Answer, Id, Message, RpcError},
+    Object, Origin,
+    message::{Answer, Id, Message, RpcError, takes_input},
     transport::Sender,
 };
 
 pub(crate) trait Handler: Send + Sync + 'static {
-    /// The future is dropped if the request is cancelled.
+    /// It is called in the order of arrival. The future is dropped if the request is cancelled.
     fn answer(self: Arc<Self>, request: Request) -> BoxFuture<'static, Answer>;
 
-    fn notified(&self, _notification: &Message) {}
+    /// `cause` is whom the request that it belongs to was made for, if that is known.
+    fn notified<'a>(
+        &'a self,
+        notification: &'a Message,
+        cause: Option<Origin>,
+    ) -> BoxFuture<'a, ()>;
 
     /// Whether something with no ID that cannot be read gets an error, as JSON-RPC asks of a server.
     fn answers_garbage(&self) -> bool {
@@ -49,7 +54,8 @@ pub(super) struct Inbound {
 
 struct Running {
     id: Id,
-    route: Sender,
+    /// `None` for a request that no question or log message can belong with.
+    route: Option<Sender>,
     cancel: CancellationToken,
 }
 
@@ -90,15 +96,24 @@ impl Endpoint {
         };
         let entry = Entry::new(
             self,
-            Running { id: id.clone(), route: route.clone(), cancel: cancel.clone() },
+            Running {
+                id: id.clone(),
+                route: takes_input(&method).then(|| route.clone()),
+                cancel: cancel.clone(),
+            },
         );
-        let request = Request { id, method, params, endpoint: self.clone(), route, head };
-        let handler = self.handler.clone();
+        let request = Request {
+            id: id.clone(),
+            method,
+            params,
+            endpoint: self.clone(),
+            route: route.clone(),
+            head,
+        };
+        let answer = self.handler.clone().answer(request);
         let answering = async move {
             let _entry = entry;
-            let id = request.id.clone();
-            let route = request.route.clone();
-            let answer = AssertUnwindSafe(handler.answer(request)).catch_unwind().await;
+            let answer = AssertUnwindSafe(answer).catch_unwind().await;
             let answer = answer.unwrap_or_else(|_| Err(RpcError::internal("the handler panicked")));
             share.grow(answer.as_ref().map_or(0, Object::size));
             route.send(&Message::response(id, answer)).await.ok();
@@ -107,10 +122,9 @@ impl Endpoint {
         cancel
     }
 
-    /// A route that the other side is reading now: that of its latest request, or else the usual one.
-    pub(crate) fn open_route(&self) -> Sender {
-        let running = self.inbound.running.lock();
-        running.last_key_value().map_or(&self.sender, |(_, request)| &request.route).clone()
+    /// The route of the other side's latest call that is still running.
+    pub(crate) fn route_of_call(&self) -> Option<Sender> {
+        self.inbound.running.lock().values().rev().find_map(|request| request.route.clone())
     }
 
     /// Gives what is being answered or sent up to `grace` to finish, and cancels the rest.

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::{sync::SetOnce, time::Instant};
 
-use crate::Progress;
+use crate::{Object, Origin, Progress};
 
 /// Keeps a limit such as `Duration::MAX` from overflowing the clock.
 const LONGEST_LIMIT: Duration = Duration::from_hours(24 * 365);
@@ -21,13 +21,32 @@ pub(crate) struct Tracker {
     /// Until then, the request may be why the other side is silent.
     pub(crate) busy_until: Instant,
     on_progress: Option<OnProgress>,
+    pub(crate) origin: Option<Origin>,
+    wants_task: AtomicBool,
+    /// What the server has accepted, if the request is a modern subscription.
+    pub(crate) acknowledged: SetOnce<Object>,
 }
 
 impl Tracker {
     /// For a request that the other side may work on for up to `limit`.
     pub(crate) fn new(limit: Duration, on_progress: Option<OnProgress>) -> Arc<Self> {
+        Self::for_origin(limit, on_progress, None)
+    }
+
+    pub(crate) fn for_origin(
+        limit: Duration,
+        on_progress: Option<OnProgress>,
+        origin: Option<Origin>,
+    ) -> Arc<Self> {
         let busy_until = Instant::now() + limit.min(LONGEST_LIMIT);
-        Arc::new(Self { has_left: AtomicBool::new(false), busy_until, on_progress })
+        Arc::new(Self {
+            has_left: AtomicBool::new(false),
+            busy_until,
+            on_progress,
+            origin,
+            wants_task: AtomicBool::new(false),
+            acknowledged: SetOnce::new(),
+        })
     }
 
     pub(crate) fn was_sent(&self) -> bool {
@@ -37,6 +56,15 @@ impl Tracker {
     /// For a request that was turned away unread, and is about to be tried again.
     pub(crate) fn mark_unsent(&self) {
         self.has_left.store(false, Ordering::Release);
+    }
+
+    /// From now on the request asks for a task. Returns whether it did before.
+    pub(crate) fn want_task(&self) -> bool {
+        self.wants_task.swap(true, Ordering::Relaxed)
+    }
+
+    pub(crate) fn wants_task(&self) -> bool {
+        self.wants_task.load(Ordering::Relaxed)
     }
 
     pub(super) fn wants_progress(&self) -> bool {

@@ -86,7 +86,7 @@ impl Link {
                 Sorted::Other(Err(malformed)) if answer.is_err() => {
                     answer = Err(Error::BadAnswer(format!("it {}", malformed.fault)));
                 }
-                Sorted::Other(other) => self.deliver(other).await,
+                Sorted::Other(other) => self.deliver_related(other, Some(id)).await,
             }
         }
         answer.map(Some)

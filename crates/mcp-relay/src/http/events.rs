@@ -95,7 +95,7 @@ impl Link {
                         self.finish(reader.events).await;
                         return answer;
                     }
-                    Sorted::Other(other) => self.deliver(other).await,
+                    Sorted::Other(other) => self.deliver_related(other, Some(id)).await,
                 }
             }
         }

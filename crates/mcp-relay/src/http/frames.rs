@@ -147,5 +147,5 @@ async fn answer_if_failed(
         _ if error.may_have_run() => RpcError::internal("the server broke off"),
         _ => ErrorData::from(Refusal::Stopped).into(),
     };
-    link.deliver_as_it_is(Ok(Message::response(id, Err(error)))).await;
+    link.deliver_as_it_is(Ok(Message::response(id, Err(error))), None).await;
 }

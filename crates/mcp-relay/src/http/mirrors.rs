@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::PROTOCOL_VERSION;
 use crate::{
     Json, Object,
-    message::{CALL, Message},
+    message::{CALL, GET_PROMPT, Message},
     revision::META_VERSION,
 };
 
@@ -39,16 +39,14 @@ impl Mirrors {
     fn learn_tool(&mut self, tool: &Object) -> bool {
         let name: String = tool.read("name").unwrap_or_default();
         self.0.remove(&name);
-        let schema = tool.get("inputSchema").filter(|schema| schema.as_str().contains(ANNOTATION));
-        let Some(schema) = schema.and_then(|schema| schema.parse().ok()) else { return true };
-        let mut mirrors = Vec::new();
-        let is_valid = collect(&schema, &mut Vec::new(), &mut mirrors).is_some();
-        if is_valid {
-            self.0.insert(name, mirrors);
-        } else {
+        let Some(mirrors) = mirrors_of(tool) else {
             tracing::warn!(tool = name, "left out a tool with an invalid {ANNOTATION}");
+            return false;
+        };
+        if !mirrors.is_empty() {
+            self.0.insert(name, mirrors);
         }
-        is_valid
+        true
     }
 
     /// None for a message of an older revision, which names no version.
@@ -59,23 +57,22 @@ impl Mirrors {
         let mut headers: HeaderMap = standard(method, params).collect();
         let tool = params.read::<String>("name").filter(|_| method == CALL && !headers.is_empty());
         for (header, path) in tool.and_then(|tool| self.0.get(&tool)).into_iter().flatten() {
-            let arguments = params.get("arguments").cloned();
-            let value = path.iter().fold(arguments, |json, name| json?.to_object()?.remove(name));
-            headers.extend(value.as_ref().and_then(encoded).map(|value| (header.clone(), value)));
+            headers.extend(value_at(path, params).map(|value| (header.clone(), value)));
         }
         headers
     }
 }
 
 /// The headers that every modern request has, and no older one.
-pub(crate) fn standard(
+fn standard(
     method: &str,
     params: &Object,
 ) -> impl Iterator<Item = (HeaderName, HeaderValue)> + use<> {
     let version = params.object("_meta").and_then(|mut meta| meta.remove(META_VERSION));
     let values = version.map(|version| {
         let subject = match method {
-            CALL | "prompts/get" => params.get("name"),
+            CALL | GET_PROMPT => params.get("name"),
+            "tasks/get" | "tasks/update" | "tasks/cancel" => params.get("taskId"),
             _ => params.get("uri"),
         };
         [
@@ -87,8 +84,45 @@ pub(crate) fn standard(
     values.into_iter().flatten().filter_map(|(header, value)| Some((header, value?)))
 }
 
+/// The first header of a modern request that does not repeat its body.
+pub(crate) fn mismatch(headers: &HeaderMap, method: &str, params: &Object) -> Option<HeaderName> {
+    standard(method, params)
+        .find(|(name, expected)| !has(headers, name, Some(expected)))
+        .map(|(name, _)| name)
+}
+
+/// The first header that `tool` asks for and that does not repeat its argument.
+pub(crate) fn mismatch_in_call(
+    headers: &HeaderMap,
+    tool: &Json,
+    params: &Object,
+) -> Option<HeaderName> {
+    let tool = Some(tool).filter(|tool| tool.as_str().contains(ANNOTATION))?.to_object()?;
+    let differs = |(name, path): &Mirror| !has(headers, name, value_at(path, params).as_ref());
+    mirrors_of(&tool)?.into_iter().find(differs).map(|(name, _)| name)
+}
+
+fn has(headers: &HeaderMap, name: &HeaderName, expected: Option<&HeaderValue>) -> bool {
+    headers.get(name).map(decoded) == expected.map(decoded)
+}
+
+/// `None` if the tool asks for the impossible.
+fn mirrors_of(tool: &Object) -> Option<Vec<Mirror>> {
+    let schema = tool.get("inputSchema").filter(|schema| schema.as_str().contains(ANNOTATION));
+    let mut mirrors = Vec::new();
+    if let Some(schema) = schema.and_then(|schema| schema.parse().ok()) {
+        collect(&schema, &mut Vec::new(), &mut mirrors)?;
+    }
+    Some(mirrors)
+}
+
+fn value_at(path: &[String], params: &Object) -> Option<HeaderValue> {
+    let arguments = params.get("arguments").cloned();
+    encoded(&path.iter().fold(arguments, |json, name| json?.to_object()?.remove(name))?)
+}
+
 /// The text of a header, which may have come in base64.
-pub(crate) fn decoded(value: &HeaderValue) -> Option<Vec<u8>> {
+fn decoded(value: &HeaderValue) -> Option<Vec<u8>> {
     let text = value.as_bytes().trim_ascii();
     match text.strip_prefix(b"=?base64?").and_then(|rest| rest.strip_suffix(b"?=")) {
         Some(wrapped) => STANDARD.decode(wrapped).ok(),

@@ -2,139 +2,323 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream, stream::BoxStream};
 use meshling_carrier::{CarrierError, Outcome};
 use rmcp::model::ErrorCode;
-use serde_json::{Value, json};
-use tokio::sync::SetOnce;
+use serde_json::json;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{LazyPeer, Request, Service, peer::PeerSlot, shape};
+use super::{
+    LazyPeer, Request, Server, Service,
+    client::{Revision, ServedClient},
+    listen::{self, Subscriptions},
+    rounds::{self, Call, Parking},
+    shape,
+};
 use crate::{
-    FramedTransport, Object,
+    FramedTransport, LogLevel, Object, Origin,
     endpoint::{self, Endpoint, Handler},
-    message::{Answer, DISCOVER, INITIALIZE, Message, PING, RpcError, TOOLS_CHANGED},
-    revision::{self, LEGACY, META_CAPABILITIES, MODERN},
+    http::mirrors,
+    message::{
+        Answer, CALL, DISCOVER, INITIALIZE, INITIALIZED, LISTEN, Message, PING, ROOTS_CHANGED,
+        RpcError, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, takes_input,
+    },
+    origin::{Inner, Modern, Reply},
+    revision::{self, META_CAPABILITIES, META_LOG_LEVEL},
 };
 
-const LISTEN: &str = "subscriptions/listen";
-const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 /// For the requests in progress when a client has said its last.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
+const LIST_TASKS: &str = "tasks/list";
 
 pub(super) struct Conversation {
-    service: Arc<dyn Service>,
-    /// The parameters of `initialize`, with the revision that was agreed.
-    opening: SetOnce<Arc<Object>>,
-    peer: Arc<PeerSlot>,
+    server: Server,
+    sharing: Sharing,
+    /// Known from its first request on. It also changes when the client gets a service of its own.
+    client: watch::Sender<Option<Arc<ServedClient>>>,
+    parking: Arc<Parking>,
+    subscriptions: Subscriptions,
     /// Set when the client will say no more.
     ended: CancellationToken,
 }
 
+/// When a client shares the service, and so its sessions with other servers.
+pub(super) enum Sharing {
+    Never,
+    /// Unless it can answer questions, or sets a log level.
+    IfSilent,
+    /// Its requests cannot be told from other clients', so its calls are parked with theirs.
+    Always(Arc<Parking>),
+}
+
 impl Conversation {
-    pub(super) fn new(service: Arc<dyn Service>) -> Arc<Self> {
-        let (opening, peer, ended) = Default::default();
-        Arc::new(Self { service, opening, peer, ended })
+    pub(super) fn new(server: Server, sharing: Sharing) -> Arc<Self> {
+        let parking = match &sharing {
+            Sharing::Always(parking) => parking.clone(),
+            _ => Arc::default(),
+        };
+        let (client, subscriptions, ended) = Default::default();
+        Arc::new(Self { server, sharing, client, parking, subscriptions, ended })
     }
 
     /// Answers the client of a stream until it ends.
-    pub(super) async fn hold(service: Arc<dyn Service>, mut transport: FramedTransport) {
-        let conversation = Self::new(service);
-        let endpoint = Endpoint::new(transport.sender.clone(), conversation.clone());
-        let _client =
-            ServedClient { conversation: conversation.clone(), endpoint: endpoint.clone() };
-        let announcing = async {
-            conversation.opening.wait().await;
-            let mut notices = conversation.notices();
-            while let Some(notice) = notices.next().await {
-                endpoint.sender.send(&notice).await.ok();
-            }
-            std::future::pending().await
-        };
-        let cause = tokio::select! {
-            cause = endpoint.read(&mut transport.incoming) => cause,
-            never = announcing => never,
-        };
-        endpoint.end(cause);
-        conversation.ended.cancel();
-        endpoint.drain(LAST_ANSWERS).await;
+    pub(super) fn hold(server: Server, mut transport: FramedTransport) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let conversation = Self::new(server, Sharing::Never);
+            let endpoint = Endpoint::new(transport.sender.clone(), conversation.clone());
+            let _open =
+                OpenConversation { conversation: conversation.clone(), endpoint: endpoint.clone() };
+            let announcing = async {
+                let mut notices = conversation.notices();
+                while let Some(notice) = notices.next().await {
+                    endpoint.sender.send(&notice).await.ok();
+                }
+                std::future::pending().await
+            };
+            let cause = tokio::select! {
+                cause = endpoint.read(&mut transport.incoming) => cause,
+                never = announcing => never,
+            };
+            endpoint.end(cause);
+            conversation.ended.cancel();
+            endpoint.drain(LAST_ANSWERS).await;
+        })
     }
 
-    /// What a client of an older revision is told unasked.
+    /// What a client of an older revision is told unasked, by whichever service it has at the time.
     pub(super) fn notices(&self) -> BoxStream<'static, Message> {
-        let notice = |()| Message::notification(TOOLS_CHANGED, Object::new());
-        self.service.tool_changes().map(notice).boxed()
+        let shared = self.server.service.clone();
+        let mut clients = self.client.subscribe();
+        clients.mark_changed();
+        let none = stream::pending().boxed();
+        let notices = stream::unfold((clients, none), move |(mut clients, mut notices)| {
+            let shared = shared.clone();
+            async move {
+                loop {
+                    tokio::select! {
+                        changed = clients.changed() => changed.ok()?,
+                        Some(notice) = notices.next() => return Some((notice, (clients, notices))),
+                    }
+                    let Some(client) = clients.borrow().clone() else { continue };
+                    if let Revision::Legacy(legacy) = &client.revision {
+                        let service = client.own_service().unwrap_or(&shared).clone();
+                        let legacy = legacy.clone();
+                        let once_ready = async move { legacy.ready().await };
+                        notices = once_ready
+                            .map(|()| listen::to_every_list(service))
+                            .flatten_stream()
+                            .boxed();
+                    }
+                }
+            }
+        });
+        notices.boxed()
     }
 
     pub(super) fn ended(&self) -> impl Future<Output = ()> + use<> {
         self.ended.clone().cancelled_owned()
     }
 
-    async fn answer_any(&self, inbound: endpoint::Request) -> Answer {
-        let is_modern = is_modern(&inbound.params)?;
-        let method = inbound.method.clone();
-        let result = match (&*method, is_modern) {
-            (INITIALIZE, false) => self.initialize(inbound.params),
-            (DISCOVER, true) => Object::new()
-                .with("supportedVersions", supported())
-                .with("capabilities", capabilities()),
-            (LISTEN, true) => self.listen(&inbound).await,
-            // We send no log messages ourselves, but a tool may.
-            (PING | "logging/setLevel", false) => Object::new(),
-            (INITIALIZE | DISCOVER | LISTEN | PING, _) => {
-                return Err(RpcError::method_not_found(&method));
+    pub(super) fn has_own_service(&self) -> bool {
+        self.client.borrow().as_ref().is_some_and(|client| client.own_service().is_some())
+    }
+
+    /// The client as its opening describes it, or else its first request.
+    fn client_of(
+        &self,
+        request: &endpoint::Request,
+        modern_meta: Option<&Object>,
+    ) -> Result<Arc<ServedClient>, RpcError> {
+        let opens = request.method == INITIALIZE && modern_meta.is_none();
+        if let Some(known) = self.client.borrow().clone().filter(|_| !opens) {
+            return Ok(known);
+        }
+        let client = Arc::new(match modern_meta {
+            Some(meta) => ServedClient::modern(&self.server, meta),
+            None => {
+                let opening = if opens { request.params.clone() } else { Object::new() };
+                let agreed = revision::agreed_for(&opening);
+                ServedClient::legacy(
+                    &self.server,
+                    &request.endpoint,
+                    opening.with("protocolVersion", json!(agreed)),
+                )
+            }
+        });
+        let needs_own = match self.sharing {
+            Sharing::Never => true,
+            Sharing::IfSilent => client.answers_questions(),
+            Sharing::Always(_) => false,
+        };
+        if needs_own {
+            client.separate(&self.server)?;
+        }
+        // Over HTTP, two first requests may come at once.
+        let mut chosen = client.clone();
+        self.client.send_if_modified(|known| match known {
+            Some(known) if !opens => {
+                chosen = known.clone();
+                false
             }
             _ => {
-                let client =
-                    self.opening.get().cloned().unwrap_or_else(|| inbound.params.clone().into());
-                let peer = LazyPeer::new(&self.peer, &inbound.endpoint, client);
-                self.service.answer(Request { inbound, peer }).await?
+                *known = Some(client);
+                true
             }
-        };
-        Ok(shape::for_client(&method, result, is_modern))
+        });
+        Ok(chosen)
     }
 
-    fn initialize(&self, params: Object) -> Object {
-        let wanted: String = params.read("protocolVersion").unwrap_or_default();
-        let agreed = LEGACY.into_iter().find(|&known| known == wanted).unwrap_or(LEGACY[0]);
-        self.opening.set(params.with("protocolVersion", json!(agreed)).into()).ok();
-        Object::new()
-            .with("protocolVersion", json!(agreed))
-            .with("capabilities", capabilities())
-            .with("serverInfo", revision::implementation())
+    async fn answer_any(
+        &self,
+        client: Arc<ServedClient>,
+        inbound: endpoint::Request,
+        meta: Object,
+        is_modern: bool,
+    ) -> Answer {
+        let method = inbound.method.clone();
+        let is_shared = client.own_service().is_none();
+        let service = client.own_service().unwrap_or(&self.server.service).clone();
+        let legacy = match &client.revision {
+            Revision::Legacy(legacy) if !is_modern => Some(legacy.clone()),
+            _ => None,
+        };
+        // Not every client says when it has finished its opening.
+        if let Some(legacy) = legacy.as_ref().filter(|_| !matches!(&*method, INITIALIZE | PING)) {
+            legacy.mark_ready().await;
+        }
+        let answer = match (&*method, legacy) {
+            (INITIALIZE, Some(_)) => {
+                let version = revision::agreed_for(&client.description);
+                Ok(shape::initialized(service.about().await?, version, is_shared))
+            }
+            (DISCOVER, _) if is_modern => Ok(shape::discovered(service.about().await?)),
+            (LISTEN, _) if is_modern => {
+                let failure = self
+                    .ended
+                    .run_until_cancelled(Box::pin(listen::answer(&*service, &inbound)))
+                    .await;
+                failure.map_or_else(|| Ok(listen::marked(Object::new(), &inbound)), Err)
+            }
+            (PING, _) if !is_modern => Ok(Object::new()),
+            (SET_LEVEL, Some(_)) => self.set_level(&client, &inbound.params),
+            (SUBSCRIBE, Some(legacy)) => {
+                self.subscriptions.add(&*service, legacy, &inbound.params).await
+            }
+            (UNSUBSCRIBE, Some(_)) => self.subscriptions.remove(&inbound.params),
+            (INITIALIZE | DISCOVER | LISTEN | PING | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE, _) => {
+                Err(RpcError::method_not_found(&method))
+            }
+            // It would show other clients' tasks.
+            (LIST_TASKS, _) if is_shared => Err(RpcError::method_not_found(&method)),
+            _ => self.pass_to_service(service, &client, inbound, meta, is_modern).await,
+        };
+        shape::for_client(&method, answer, is_modern, self.server.allows_sampling)
     }
 
-    /// Tells a modern client of changes, until it cancels or ends its stream.
-    async fn listen(&self, request: &endpoint::Request) -> Object {
-        let asked = request.params.object("notifications").unwrap_or_default();
-        let wants_tools = asked.read("toolsListChanged") == Some(true);
-        let marked = Object::new()
-            .with("_meta", Object::new().with(META_SUBSCRIPTION, request.id.to_json()));
-        let accepted = if wants_tools { json!({"toolsListChanged": true}) } else { json!({}) };
-        let acknowledgement = Message::notification(
-            "notifications/subscriptions/acknowledged",
-            marked.clone().with("notifications", accepted),
-        );
-        let announcing = async {
-            request.route.send(&acknowledgement).await.ok();
-            let mut changes = self.service.tool_changes();
-            while wants_tools && changes.next().await.is_some() {
-                request
-                    .route
-                    .send(&Message::notification(TOOLS_CHANGED, marked.clone()))
-                    .await
-                    .ok();
-            }
-            std::future::pending::<()>().await;
-        };
-        self.ended.run_until_cancelled(announcing).await;
-        marked
+    fn set_level(&self, client: &ServedClient, params: &Object) -> Answer {
+        client.handlers.set_log_level(params.read("level").ok_or_else(unknown_level)?);
+        if client.own_service().is_none() {
+            client.separate(&self.server)?;
+            self.client.send_modify(|_| {});
+        }
+        Ok(Object::new())
     }
+
+    async fn pass_to_service(
+        &self,
+        service: Arc<dyn Service>,
+        client: &Arc<ServedClient>,
+        inbound: endpoint::Request,
+        meta: Object,
+        is_modern: bool,
+    ) -> Answer {
+        let endpoint::Request { method, params, route, .. } = &inbound;
+        let log_level = meta.get(META_LOG_LEVEL).map(|level| level.parse::<LogLevel>());
+        let log_level = log_level.transpose().map_err(|_| unknown_level())?;
+        let progress_token = meta.get("progressToken").filter(|token| !token.is_null()).cloned();
+        let reply = Reply { route: route.clone(), progress_token, log_level };
+        if is_modern && let Some(token) = rounds::token_in(params) {
+            return self.parking.resume(&token, method, params, reply).await;
+        }
+        if is_modern {
+            check_headers(&*service, &inbound).await?;
+        }
+        let modern = is_modern.then(|| Modern {
+            capabilities: self.server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default()),
+            round: if takes_input(method) { rounds::servers_round(params) } else { Object::new() },
+        });
+        let origin = Origin(Arc::new(Inner {
+            handlers: client.handlers.clone(),
+            modern,
+            task: params.get("task").filter(|task| task.is_object() && !is_modern).cloned(),
+            reply: Some(reply).into(),
+        }));
+        let peer = LazyPeer::new(client, route.limit);
+        let request = Request { inbound, meta, origin: origin.clone(), peer };
+        let (Revision::Modern(modern), true) = (&client.revision, is_modern) else {
+            return service.answer(request).await;
+        };
+        if let Some(level) = log_level {
+            modern.add_log_reader(&origin);
+            // An older server has one level for all requests, so it gets the lowest.
+            let lowest = client.side.log_level.borrow().map_or(level, |known| known.min(level));
+            client.handlers.set_log_level(lowest);
+        }
+        if !takes_input(request.method()) {
+            return service.answer(request).await;
+        }
+        let subject = rounds::subject_of(request.method(), request.params());
+        let (asked, side) = (modern.clone(), client.side.clone());
+        let work = async move {
+            asked.settle_roots(&side).await;
+            service.answer(request).await
+        };
+        self.parking.run(Call::new(work.boxed(), origin, modern.clone(), subject)).await
+    }
+}
+
+/// A modern call over HTTP repeats in headers the arguments that its tool names.
+async fn check_headers(service: &dyn Service, request: &endpoint::Request) -> Result<(), RpcError> {
+    if let Some(head) = request.head.as_ref().filter(|_| request.method == CALL)
+        && let Some(name) = request.params.read::<String>("name")
+        && let Some(tool) = service.tool(&name).await
+        && let Some(header) = mirrors::mismatch_in_call(&head.headers, &tool, &request.params)
+    {
+        return Err(RpcError::header_mismatch(&header));
+    }
+    Ok(())
+}
+
+fn unknown_level() -> RpcError {
+    RpcError::new(
+        ErrorCode::INVALID_PARAMS,
+        "the log level must be one of syslog's, such as \"info\"",
+    )
 }
 
 impl Handler for Conversation {
     fn answer(self: Arc<Self>, request: endpoint::Request) -> BoxFuture<'static, Answer> {
-        Box::pin(async move { self.answer_any(request).await })
+        // Not in the future, so that a request right behind `initialize` finds its client.
+        let meta = request.params.object("_meta").unwrap_or_default();
+        let known = revision::is_modern(&meta).and_then(|is_modern| {
+            Ok((self.client_of(&request, is_modern.then_some(&meta))?, is_modern))
+        });
+        Box::pin(async move {
+            let (client, is_modern) = known?;
+            self.answer_any(client, request, meta, is_modern).await
+        })
+    }
+
+    fn notified<'a>(&'a self, notification: &'a Message, _: Option<Origin>) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let Some(client) = self.client.borrow().clone() else { return };
+            match (notification.method(), &client.revision) {
+                (Some(INITIALIZED), Revision::Legacy(legacy)) => legacy.mark_ready().await,
+                (Some(ROOTS_CHANGED), _) => client.side.roots_changed.send_replace(()),
+                _ => {}
+            }
+        })
     }
 
     fn answers_garbage(&self) -> bool {
@@ -142,47 +326,28 @@ impl Handler for Conversation {
     }
 }
 
-/// A client that is being served. Ending it, or dropping it, cancels all that runs for it.
-pub(super) struct ServedClient {
+/// Ending it, or dropping it, cancels all that runs for its client.
+pub(super) struct OpenConversation {
     pub(super) conversation: Arc<Conversation>,
     pub(super) endpoint: Arc<Endpoint>,
 }
 
-impl ServedClient {
+impl OpenConversation {
     pub(super) fn end(&self) {
+        let conversation = &self.conversation;
         self.endpoint.end(CarrierError::new(Outcome::MayHaveRun, "the client has gone"));
-        self.conversation.ended.cancel();
+        conversation.ended.cancel();
         self.endpoint.cancel_all();
+        conversation.subscriptions.clear();
+        if !matches!(conversation.sharing, Sharing::Always(_)) {
+            conversation.parking.clear();
+        }
+        conversation.client.send_replace(None);
     }
 }
 
-impl Drop for ServedClient {
+impl Drop for OpenConversation {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-/// Whether a request is of the modern revision. It is an error if it names one that we do not know.
-pub(super) fn is_modern(params: &Object) -> Result<bool, RpcError> {
-    let Some(version) = revision::named_in(params) else { return Ok(false) };
-    if LEGACY.contains(&&*version) {
-        return Ok(false);
-    }
-    if version != MODERN {
-        let error =
-            RpcError::new(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version");
-        return Err(error.with_data(json!({"supported": supported(), "requested": version})));
-    }
-    match params.object("_meta").and_then(|meta| meta.object(META_CAPABILITIES)) {
-        Some(_) => Ok(true),
-        None => Err(RpcError::invalid_params(format!("_meta must have {META_CAPABILITIES}"))),
-    }
-}
-
-fn supported() -> Value {
-    [MODERN].into_iter().chain(LEGACY).collect()
-}
-
-fn capabilities() -> Value {
-    json!({"tools": {"listChanged": true}})
 }

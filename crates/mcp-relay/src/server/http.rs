@@ -1,35 +1,30 @@
 //! Streamable HTTP, from the server's side. No answer is kept once it has been written, so a client
 //! that hangs up on a request has cancelled it.
 
-use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
+mod sessions;
 
-use futures::{StreamExt, stream, stream::BoxStream};
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
-use lru::LruCache;
 use meshling_carrier::{Body, sse};
-use parking_lot::Mutex;
 use rmcp::model::ErrorCode;
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{
-    Server,
-    conversation::{Conversation, ServedClient, is_modern},
-};
+use self::sessions::{Key, Session, Sessions};
+use super::{Server, conversation::Sharing, rounds::Parking};
 use crate::{
     Object,
-    endpoint::{Budget, Endpoint},
+    endpoint::Budget,
     http::{JSON, PROTOCOL_VERSION, SESSION_ID, mirrors},
-    message::{INITIALIZE, Id, Message, RpcError, read_body},
+    message::{Answer, INITIALIZE, Id, Message, RpcError, SET_LEVEL, read_body},
     revision::{self, LEGACY, MODERN},
     transport::Sender,
 };
 
-const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// An answer that comes this soon goes as plain JSON. A later one goes in a stream of events, which
 /// can be kept alive meanwhile, but of which the official Python client takes only 1 MiB.
 const QUICK_ANSWER: Duration = Duration::from_secs(25);
-/// Messages for a client that has no stream open to take them.
-const BACKLOG: usize = 16;
 
 /// A [`Server`] over Streamable HTTP. It checks neither who the caller is nor its `Origin`, so put it
 /// behind something that does. It is a cheap clone.
@@ -37,15 +32,9 @@ const BACKLOG: usize = 16;
 pub struct HttpServer {
     server: Server,
     budget: Budget,
-    /// Of older clients. The one that was used least recently makes room, and its client opens anew.
-    sessions: Arc<Mutex<LruCache<HeaderValue, Arc<Session>>>>,
-}
-
-/// What is kept of one client. A modern client has no session, so each of its requests gets a new one.
-struct Session {
-    client: ServedClient,
-    /// Whatever the server says unasked. The client's open stream holds the lock.
-    unasked: Arc<tokio::sync::Mutex<BoxStream<'static, Message>>>,
+    sessions: Arc<Sessions>,
+    /// For the calls of modern clients that have no name.
+    parking: Arc<Parking>,
 }
 
 /// An answer that needs no session's attention.
@@ -54,16 +43,29 @@ struct Refusal(StatusCode, Option<Id>, RpcError);
 impl HttpServer {
     pub(super) fn new(server: Server) -> Self {
         let budget = Budget::for_messages_of(server.message_limit);
-        Self { server, budget, sessions: Arc::new(LruCache::sparse(MAX_SESSIONS).into()) }
+        Self { server, budget, sessions: Sessions::new(), parking: Arc::default() }
     }
 
     /// Answers one request to the MCP endpoint. Dropping the future, or the response's body, cancels
     /// what it asks for.
+    ///
+    /// An older client gets a [service of its own](super::Service::for_client) if it can answer
+    /// questions, or sets a log level. A modern one has no session to be known by, so it gets none.
     pub async fn answer(&self, request: Request<Body>) -> Response<Body> {
+        self.answer_any(None, request).await
+    }
+
+    /// Answers a request that is known to be from the client called `name`, for example by its URL.
+    /// That client gets a service of its own, whatever its revision.
+    pub async fn answer_named(&self, name: &str, request: Request<Body>) -> Response<Body> {
+        self.answer_any(Some(name), request).await
+    }
+
+    async fn answer_any(&self, name: Option<&str>, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let has_session = head.headers.contains_key(SESSION_ID);
         let response = match head.method {
-            Method::POST => self.post(head, body).await,
+            Method::POST => self.post(name, head, body).await,
             Method::GET if has_session => {
                 self.session(&head.headers).and_then(Session::open_stream)
             }
@@ -75,7 +77,12 @@ impl HttpServer {
         })
     }
 
-    async fn post(&self, head: Parts, body: Body) -> Result<Response<Body>, Refusal> {
+    async fn post(
+        &self,
+        name: Option<&str>,
+        head: Parts,
+        body: Body,
+    ) -> Result<Response<Body>, Refusal> {
         let body = body.received(self.server.message_limit).await;
         let body = body.map_err(|(status, error)| refusal(status, error))?;
         let Ok([received]) = <[_; 1]>::try_from(read_body(body.into())) else {
@@ -88,7 +95,7 @@ impl HttpServer {
             }
             other => {
                 if head.headers.contains_key(SESSION_ID) {
-                    self.session(&head.headers)?.client.endpoint.receive(other).await;
+                    self.session(&head.headers)?.open.endpoint.receive(other, None).await;
                 }
                 return Ok(empty(StatusCode::ACCEPTED));
             }
@@ -96,44 +103,52 @@ impl HttpServer {
         let is_modern = check_revision(&head.headers, &method, &params)
             .map_err(|error| Refusal(StatusCode::BAD_REQUEST, Some(id.clone()), error))?;
         let opens = method == INITIALIZE && !is_modern;
-        let session = if opens || is_modern { self.open() } else { self.session(&head.headers)? };
+        let new = |sharing| Session::new(&self.server, sharing, &self.budget);
+        let session = match name {
+            Some(_) if opens => new(Sharing::Never),
+            None if opens => new(Sharing::IfSilent),
+            Some(name) if is_modern => {
+                self.sessions.get_or_insert(Key::Name(name.into()), || new(Sharing::Never))
+            }
+            None if is_modern => new(Sharing::Always(self.parking.clone())),
+            _ => self.session(&head.headers)?,
+        };
+        let may_need_own_service = opens || method == SET_LEVEL || (is_modern && name.is_some());
+        if may_need_own_service
+            && self.server.own_services.available_permits() == 0
+            && !session.open.conversation.has_own_service()
+        {
+            self.sessions.make_room();
+        }
         let mut response = session.clone().exchange(id, method, params, head, is_modern).await;
         if opens
             && let Ok(session_id) =
                 HeaderValue::try_from(format!("{:032x}", rand::random::<u128>()))
         {
             response.headers_mut().insert(SESSION_ID, session_id.clone());
-            self.sessions.lock().put(session_id, session);
+            self.sessions.get_or_insert(Key::Id(session_id), || session);
         }
         Ok(response)
     }
 
-    fn open(&self) -> Arc<Session> {
-        let conversation = Conversation::new(self.server.service.clone());
-        let (sender, mut backlog) = mpsc::channel(BACKLOG);
-        let backlog = stream::poll_fn(move |context| backlog.poll_recv(context));
-        let unasked = stream::select(backlog, conversation.notices()).boxed();
-        let sender = Sender::new(sender, self.server.message_limit);
-        let endpoint = Endpoint::with_budget(sender, conversation.clone(), self.budget.clone());
-        Arc::new(Session {
-            client: ServedClient { conversation, endpoint },
-            unasked: Arc::new(unasked.into()),
-        })
-    }
-
     fn session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
-        let missing =
-            || refusal(StatusCode::BAD_REQUEST, "send initialize, and then its Mcp-Session-Id");
-        let session =
-            self.sessions.lock().get(headers.get(SESSION_ID).ok_or_else(missing)?).cloned();
-        session.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "the session has ended"))
+        self.sessions.get(&key_in(headers)?).ok_or_else(session_ended)
     }
 
     fn delete(&self, headers: &HeaderMap) -> Result<Response<Body>, Refusal> {
-        self.session(headers)?.client.end();
-        self.sessions.lock().pop(&headers[SESSION_ID]);
+        self.sessions.remove(&key_in(headers)?).ok_or_else(session_ended)?.open.end();
         Ok(empty(StatusCode::OK))
     }
+}
+
+fn key_in(headers: &HeaderMap) -> Result<Key, Refusal> {
+    let missing =
+        || refusal(StatusCode::BAD_REQUEST, "send initialize, and then its Mcp-Session-Id");
+    headers.get(SESSION_ID).cloned().map(Key::Id).ok_or_else(missing)
+}
+
+fn session_ended() -> Refusal {
+    refusal(StatusCode::NOT_FOUND, "the session has ended")
 }
 
 impl Session {
@@ -145,26 +160,18 @@ impl Session {
         head: Parts,
         is_modern: bool,
     ) -> Response<Body> {
-        let endpoint = &self.client.endpoint;
-        let (sender, mut replies) = mpsc::channel(1);
+        let endpoint = &self.open.endpoint;
+        let (sender, receiver) = mpsc::channel(1);
         let route = Sender::new(sender, endpoint.sender.limit);
         let cancel = endpoint.start(id, method, Some(params), route, Some(head.into())).await;
         let guard = (cancel.drop_guard(), self.clone());
-        let first = timeout(QUICK_ANSWER, replies.recv()).await.ok().flatten();
+        let mut replies = Replies { receiver, response: None };
+        let first = timeout(QUICK_ANSWER, replies.next()).await.ok().flatten();
         if let Some(response @ Message::Response { answer, .. }) = &first {
-            let lacks_method =
-                answer.as_ref().is_err_and(|error| error.code() == ErrorCode::METHOD_NOT_FOUND);
-            return json(
-                if is_modern && lacks_method { StatusCode::NOT_FOUND } else { StatusCode::OK },
-                response,
-            );
+            return json(if is_modern { modern_status(answer) } else { StatusCode::OK }, response);
         }
-        let rest = stream::unfold(Some(replies), async |replies| {
-            let mut replies = replies?;
-            let message = replies.recv().await?;
-            let is_last = matches!(message, Message::Response { .. });
-            Some((message, (!is_last).then_some(replies)))
-        });
+        let rest =
+            stream::unfold(replies, async |mut replies| Some((replies.next().await?, replies)));
         let lines = stream::iter(first).chain(rest).map(|message| message.to_frame());
         sse::respond(lines).map(|body| body.holding(guard))
     }
@@ -173,38 +180,62 @@ impl Session {
         let taken = |_| refusal(StatusCode::CONFLICT, "the session's stream is open already");
         let mut unasked = self.unasked.clone().try_lock_owned().map_err(taken)?;
         let messages = stream::poll_fn(move |context| unasked.poll_next_unpin(context));
-        let messages = messages.take_until(self.client.conversation.ended());
-        Ok(sse::respond(messages.map(|message| message.to_frame())))
+        let messages = messages.take_until(self.open.conversation.ended());
+        Ok(sse::respond(messages.map(|message| message.to_frame())).map(|body| body.holding(self)))
+    }
+}
+
+/// The messages on one request's route. Its response comes last, since a client reads no further.
+struct Replies {
+    receiver: mpsc::Receiver<Message>,
+    response: Option<Message>,
+}
+
+impl Replies {
+    async fn next(&mut self) -> Option<Message> {
+        loop {
+            match self.receiver.recv().await {
+                Some(response @ Message::Response { .. }) => {
+                    self.receiver.close();
+                    self.response = Some(response);
+                }
+                Some(other) => return Some(other),
+                None => return self.response.take(),
+            }
+        }
+    }
+}
+
+fn modern_status(answer: &Answer) -> StatusCode {
+    match answer.as_ref().map_err(RpcError::code) {
+        Err(ErrorCode::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Err(ErrorCode::HEADER_MISMATCH | ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY) => {
+            StatusCode::BAD_REQUEST
+        }
+        _ => StatusCode::OK,
     }
 }
 
 /// Whether a request is modern. The headers of one that is must repeat its body.
 fn check_revision(headers: &HeaderMap, method: &str, params: &Object) -> Result<bool, RpcError> {
-    let mismatch =
-        |name| RpcError::new(ErrorCode::HEADER_MISMATCH, format!("{name} does not match the body"));
-    if !is_modern(params)? {
-        return match headers.get(PROTOCOL_VERSION) {
-            Some(version)
-                if method != INITIALIZE
-                    && version == MODERN
-                    && revision::named_in(params).is_none() =>
-            {
-                Err(RpcError::invalid_params("_meta must name the protocol version"))
-            }
-            Some(version)
-                if method != INITIALIZE && LEGACY.iter().all(|known| version != known) =>
-            {
-                Err(mismatch(PROTOCOL_VERSION))
-            }
-            _ => Ok(false),
-        };
+    let named = revision::named_in(params);
+    let in_both = named.as_ref().zip(headers.get(PROTOCOL_VERSION));
+    if in_both.is_some_and(|(named, header)| header != named && !LEGACY.contains(&&**named)) {
+        return Err(RpcError::header_mismatch(&PROTOCOL_VERSION));
     }
-    for (name, expected) in mirrors::standard(method, params) {
-        if headers.get(&name).and_then(mirrors::decoded) != mirrors::decoded(&expected) {
-            return Err(mismatch(name));
+    if revision::is_modern(&params.object("_meta").unwrap_or_default())? {
+        let mismatch = mirrors::mismatch(headers, method, params);
+        return mismatch.map_or(Ok(true), |header| Err(RpcError::header_mismatch(&header)));
+    }
+    match headers.get(PROTOCOL_VERSION).filter(|_| method != INITIALIZE) {
+        Some(version) if version == MODERN && named.is_none() => {
+            Err(RpcError::invalid_params("_meta must name the protocol version"))
         }
+        Some(version) if LEGACY.iter().all(|known| version != known) => {
+            Err(RpcError::header_mismatch(&PROTOCOL_VERSION))
+        }
+        _ => Ok(false),
     }
-    Ok(true)
 }
 
 fn refusal(status: StatusCode, reason: impl ToString) -> Refusal {
@@ -225,6 +256,6 @@ fn empty(status: StatusCode) -> Response<Body> {
 
 impl fmt::Debug for HttpServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpServer").field("sessions", &self.sessions.lock().len()).finish()
+        f.debug_struct("HttpServer").field("sessions", &self.sessions.len()).finish()
     }
 }

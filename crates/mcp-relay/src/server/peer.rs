@@ -3,8 +3,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock, Weak, atomic::AtomicBool},
-    time::Duration,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use futures::{StreamExt, future::BoxFuture, stream};
@@ -18,11 +17,12 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::client::ServedClient;
 use crate::{
     Error, FramedTransport, Json, Object,
-    endpoint::{Endpoint, Tracker},
-    message::{Id, Message, RpcError},
-    revision::{META_CAPABILITIES, META_CLIENT, META_VERSION},
+    handlers::ClientSide,
+    message::{Id, Message},
+    revision::{META_CLIENT, META_VERSION},
     transport::{Outgoing, Sender},
 };
 
@@ -34,24 +34,29 @@ pub(super) struct PeerSlot(OnceLock<RunningService<RoleServer, Box<dyn DynServic
 #[derive(Clone)]
 pub(crate) struct LazyPeer {
     slot: Arc<PeerSlot>,
-    endpoint: Arc<Endpoint>,
+    side: Arc<ClientSide>,
+    message_limit: usize,
     /// The parameters of `initialize`, or those of a modern request.
     client: Arc<Object>,
 }
 
 impl LazyPeer {
-    pub(super) fn new(slot: &Arc<PeerSlot>, endpoint: &Arc<Endpoint>, client: Arc<Object>) -> Self {
-        Self { slot: slot.clone(), endpoint: endpoint.clone(), client }
+    pub(super) fn new(client: &ServedClient, message_limit: usize) -> Self {
+        Self {
+            slot: client.peer.clone(),
+            side: client.side.clone(),
+            message_limit,
+            client: client.description.clone(),
+        }
     }
 
     pub(crate) fn get(&self) -> &Peer<RoleServer> {
         let start = || {
             let (answers, mut answered) = mpsc::channel(1);
-            let endpoint = Arc::downgrade(&self.endpoint);
-            let outgoing = ToClient { endpoint, answers, asking: Mutex::default() };
+            let outgoing = ToClient { side: self.side.clone(), answers, asking: Mutex::default() };
             let incoming = stream::poll_fn(move |context| answered.poll_recv(context));
             let transport = FramedTransport::from_halves(
-                Sender::new(outgoing, self.endpoint.sender.limit),
+                Sender::new(outgoing, self.message_limit),
                 incoming.map(|answer| Ok(Ok(answer))).boxed(),
             );
             serve_directly(NoRequests.into_dyn(), transport, self.client_config())
@@ -62,16 +67,12 @@ impl LazyPeer {
     fn client_config(&self) -> Option<ClientConfig> {
         let meta = self.client.object("_meta").unwrap_or_default();
         let mut config = Object::new().with("clientInfo", json!({"name": "", "version": ""}));
-        for (name, in_meta) in [
-            ("protocolVersion", META_VERSION),
-            ("capabilities", META_CAPABILITIES),
-            ("clientInfo", META_CLIENT),
-        ] {
+        for (name, in_meta) in [("protocolVersion", META_VERSION), ("clientInfo", META_CLIENT)] {
             if let Some(value) = meta.get(in_meta).or(self.client.get(name)) {
                 config.set(name, value.clone());
             }
         }
-        Json::from(config).parse().ok()
+        Json::from(config.with("capabilities", self.side.capabilities.clone())).parse().ok()
     }
 }
 
@@ -81,7 +82,7 @@ struct NoRequests;
 impl ServerHandler for NoRequests {}
 
 struct ToClient {
-    endpoint: Weak<Endpoint>,
+    side: Arc<ClientSide>,
     answers: mpsc::Sender<Message>,
     /// The loop's requests, by its own IDs, which the client never sees.
     asking: Mutex<HashMap<Id, CancellationToken>>,
@@ -89,10 +90,11 @@ struct ToClient {
 
 impl ToClient {
     async fn pass_on(&self, message: &Message) -> Result<(), Error> {
-        let endpoint = self.endpoint.upgrade().ok_or(Error::Closed)?;
-        let route = endpoint.open_route();
         let Message::Request { id, method, params } = message else {
-            let Some(id) = message.cancelled() else { return route.send(message).await };
+            let Some(id) = message.cancelled() else {
+                self.side.tell(message, None).await;
+                return Ok(());
+            };
             if let Some(asking) = self.asking.lock().remove(&id) {
                 asking.cancel();
             }
@@ -100,11 +102,9 @@ impl ToClient {
         };
         let cancel = CancellationToken::new();
         self.asking.lock().insert(id.clone(), cancel.clone());
-        let tracker = Tracker::new(Duration::MAX, None);
-        let asking = endpoint.request(&route, method, params.clone().unwrap_or_default(), &tracker);
+        let asking = self.side.answer(method, params.clone().unwrap_or_default());
         let Some(answer) = cancel.run_until_cancelled(asking).await else { return Ok(()) };
         self.asking.lock().remove(id);
-        let answer = answer.unwrap_or_else(|error| Err(RpcError::internal(error)));
         self.answers.send(Message::response(id.clone(), answer)).await.map_err(|_| Error::Closed)
     }
 }

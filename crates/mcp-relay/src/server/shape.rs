@@ -1,11 +1,13 @@
 //! A result may have come from a server of one revision, and go to a client of another. These are
 //! the least changes with which the official clients take it.
 
+use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 
 use crate::{
-    Json, Object,
-    message::{CALL, DISCOVER, LIST_TOOLS},
+    About, Json, Object,
+    message::{Answer, CALL, DISCOVER, LIST_TOOLS, READ, RpcError, SAMPLE},
+    result::task_id,
     revision::{self, META_SERVER},
 };
 
@@ -22,18 +24,76 @@ const OPTIONAL: [&str; 10] = [
     "title",
 ];
 
-pub(super) fn for_client(method: &str, mut result: Object, is_modern: bool) -> Object {
-    if method == CALL {
-        complete_tool_result(&mut result);
+/// The result of `initialize`. A client that `is_shared` with others may not list tasks.
+pub(super) fn initialized(mut about: About, version: &str, is_shared: bool) -> Object {
+    if let Some(mut tasks) = about.capabilities.object("tasks").filter(|_| is_shared) {
+        tasks.remove("list");
+        about.capabilities.set("tasks", tasks);
     }
-    if is_modern {
-        fill(&mut result, "resultType", json!("complete"));
-        if method == DISCOVER || method.ends_with("/list") {
+    described(&about).with("protocolVersion", json!(version)).with("serverInfo", about.server)
+}
+
+/// The result of `server/discover`.
+pub(super) fn discovered(mut about: About) -> Object {
+    // It is the older revision's kind, and such a task is waited for on a modern client's behalf.
+    about.capabilities.remove("tasks");
+    let meta = Object::new().with(META_SERVER, about.server.clone());
+    described(&about).with("supportedVersions", revision::supported()).with("_meta", meta)
+}
+
+fn described(about: &About) -> Object {
+    let result = Object::new().with("capabilities", about.capabilities.clone());
+    match &about.instructions {
+        Some(instructions) => result.with("instructions", json!(instructions)),
+        None => result,
+    }
+}
+
+pub(super) fn for_client(
+    method: &str,
+    answer: Answer,
+    is_modern: bool,
+    allows_sampling: bool,
+) -> Answer {
+    match answer {
+        Ok(result) if !allows_sampling && asks_for_sampling(&result) => Err(RpcError::internal(
+            "the server asks to use the client's model, which is turned off",
+        )),
+        Ok(result) if is_modern => Ok(for_modern_client(method, result)),
+        Ok(result) => Ok(for_older_client(method, result)),
+        Err(error)
+            if is_modern && method == READ && error.code() == ErrorCode::RESOURCE_NOT_FOUND =>
+        {
+            Err(error.with_code(ErrorCode::INVALID_PARAMS))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn asks_for_sampling(result: &Object) -> bool {
+    let method_of = |request: &Json| request.to_object()?.read::<String>("method");
+    let requests = result.object("inputRequests").unwrap_or_default();
+    requests.members().any(|(_, request)| method_of(request).as_deref() == Some(SAMPLE))
+}
+
+fn for_modern_client(method: &str, mut result: Object) -> Object {
+    if result.get("resultType").is_none_or(|kind| kind.as_str() == r#""complete""#) {
+        if method == CALL {
+            complete_tool_result(&mut result);
+        } else if matches!(method, DISCOVER | READ) || method.ends_with("/list") {
             fill(&mut result, "ttlMs", json!(0));
             fill(&mut result, "cacheScope", json!("private"));
         }
-        let meta = result.object("_meta").unwrap_or_default();
-        return result.with("_meta", meta.with(META_SERVER, revision::implementation()));
+    }
+    fill(&mut result, "resultType", json!("complete"));
+    let mut meta = result.object("_meta").unwrap_or_default();
+    fill(&mut meta, META_SERVER, revision::implementation());
+    result.with("_meta", meta)
+}
+
+fn for_older_client(method: &str, mut result: Object) -> Object {
+    if method == CALL && task_id(&result).is_none() {
+        complete_tool_result(&mut result);
     }
     result.retain(|name, value| (name, value.as_str()) != ("resultType", r#""complete""#));
     match method {

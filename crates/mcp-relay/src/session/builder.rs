@@ -7,7 +7,8 @@ use tokio::{process::Command, time::timeout};
 
 use super::{Connection, Session, negotiation::negotiate};
 use crate::{
-    Elicitor, Error, FramedTransport, HttpTransport, MAX_MESSAGE, child, endpoint::EndOfStream,
+    Elicitor, Error, FramedTransport, Handlers, HttpTransport, MAX_MESSAGE, child,
+    endpoint::EndOfStream, handlers::ClientSide,
 };
 
 /// How long a server may take to start, unless another limit is set. A command may first have to be
@@ -21,13 +22,14 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 #[must_use]
 pub struct SessionBuilder {
     elicitor: Option<Elicitor>,
+    side: Option<Arc<ClientSide>>,
     start_limit: Duration,
     message_limit: usize,
 }
 
 impl Default for SessionBuilder {
     fn default() -> Self {
-        Self { elicitor: None, start_limit: START_LIMIT, message_limit: MAX_MESSAGE }
+        Self { elicitor: None, side: None, start_limit: START_LIMIT, message_limit: MAX_MESSAGE }
     }
 }
 
@@ -35,6 +37,12 @@ impl SessionBuilder {
     /// Who answers the server's questions. Without one, each is declined.
     pub fn elicitor(self, elicitor: Option<Elicitor>) -> Self {
         Self { elicitor, ..self }
+    }
+
+    /// Who answers the server's questions, and hears its log messages, in place of an elicitor. Keep
+    /// a clone of them, since the session ends with the last.
+    pub fn handlers(self, handlers: &Handlers) -> Self {
+        Self { side: handlers.side().cloned(), ..self }
     }
 
     /// How long the server may take to start. The default is [`START_LIMIT`].
@@ -52,7 +60,8 @@ impl SessionBuilder {
     pub async fn url(self, service: impl HttpService, url: Uri) -> Result<Session, Error> {
         let transport = HttpTransport::new(service, url).with_message_limit(self.message_limit);
         let connection = self.connect_http(transport.with_streams());
-        self.open(connection, true).await
+        let prefers_modern = connection.handler.side.prefers_modern.unwrap_or(true);
+        self.open(connection, prefers_modern).await
     }
 
     /// Starts a server as a child process, which ends with the session. What it writes to stderr
@@ -60,7 +69,9 @@ impl SessionBuilder {
     /// shows any of `secrets`.
     pub async fn child(self, command: Command, secrets: Vec<String>) -> Result<Session, Error> {
         let (transport, log) = child::spawn(command, Some(secrets), self.message_limit)?;
-        self.over_frames(transport).await.map_err(|error| match error {
+        let connection = Connection::start(transport, self.client_side(), false);
+        let prefers_modern = connection.handler.side.prefers_modern.unwrap_or(false);
+        self.open(connection, prefers_modern).await.map_err(|error| match error {
             Error::Initialize(reason) => Error::Initialize(log.with_last_words(reason)),
             other => other,
         })
@@ -68,18 +79,36 @@ impl SessionBuilder {
 
     /// Opens on a stream of frames. The limit for a message is the transport's own.
     pub async fn over_frames(self, transport: FramedTransport) -> Result<Session, Error> {
-        let connection = Connection::start(transport, self.elicitor.clone(), false);
+        self.over_transport(transport, false).await
+    }
+
+    pub(crate) async fn over_transport(
+        self,
+        transport: FramedTransport,
+        is_http: bool,
+    ) -> Result<Session, Error> {
+        let connection = Connection::start(transport, self.client_side(), is_http);
         self.open(connection, false).await
     }
 
-    pub(super) async fn over_http(self, transport: HttpTransport) -> Result<Session, Error> {
+    /// Opens with `initialize`, over Streamable HTTP. Only with [handlers](Self::handlers) does it listen
+    /// for what the server says unasked.
+    pub async fn over_http(self, transport: HttpTransport) -> Result<Session, Error> {
+        let transport = if self.side.is_some() { transport.with_streams() } else { transport };
         let connection = self.connect_http(transport);
         self.open(connection, false).await
     }
 
+    fn client_side(&self) -> Arc<ClientSide> {
+        self.side.clone().unwrap_or_else(|| match self.elicitor.clone() {
+            Some(elicitor) => Handlers::builder().forms(elicitor).into_side(),
+            None => Handlers::builder().into_side(),
+        })
+    }
+
     fn connect_http(&self, transport: HttpTransport) -> Connection {
         let link = transport.link();
-        let connection = Connection::start(transport.into_halves(), self.elicitor.clone(), true);
+        let connection = Connection::start(transport.into_halves(), self.client_side(), true);
         link.deliver_to(Arc::downgrade(&connection.endpoint) as _);
         connection
     }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{handler::ClientHandler, liveness::Liveness};
-use crate::{Elicitor, FramedTransport, endpoint::Endpoint};
+use crate::{FramedTransport, endpoint::Endpoint, handlers::ClientSide};
 
 /// For cancellations that are still on their way out.
 const LAST_MESSAGES: Duration = Duration::from_millis(500);
@@ -30,21 +30,21 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn start(
         mut transport: FramedTransport,
-        elicitor: Option<Elicitor>,
+        side: Arc<ClientSide>,
         is_http: bool,
     ) -> Self {
-        let handler = Arc::new(ClientHandler::new(elicitor));
+        let closing = side.ended.child_token();
+        let handler = Arc::new(ClientHandler::new(side));
         let connection = Self {
             endpoint: Endpoint::new(transport.sender.clone(), handler.clone()),
             handler: handler.clone(),
             is_http,
             liveness: Arc::default(),
-            closing: CancellationToken::new(),
+            closing: closing.clone(),
             ended: CancellationToken::new(),
             closed: CancellationToken::new(),
         };
         let endpoint = connection.endpoint.clone();
-        let closing = connection.closing.clone();
         let closed = connection.closed.clone().drop_guard();
         let ended = connection.ended.clone().drop_guard();
         tokio::spawn(async move {
@@ -60,6 +60,11 @@ impl Connection {
             drop(transport);
         });
         connection
+    }
+
+    /// Runs `task` for as long as answers can come.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
     }
 
     pub(super) async fn close(&self) {

@@ -5,43 +5,52 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use meshling_carrier::excerpt;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::subscriptions::Subscriptions;
 use crate::{
-    Elicitor, Error, Object,
-    elicitation::{self, ELICIT},
+    Error, List, Object, Origin,
     endpoint::{Handler, Request},
-    message::{Answer, Message, PING, RpcError, TOOLS_CHANGED},
+    handlers::ClientSide,
+    message::{Answer, Message, PING, RESOURCE_UPDATED},
 };
 
 const MAX_INPUT_REQUESTS: usize = 64;
 
 pub(super) struct ClientHandler {
-    elicitor: Option<Elicitor>,
-    /// Dropped when the session ends, which its watchers see.
-    tools_changed: Mutex<Option<watch::Sender<()>>>,
-    tool_watcher: watch::Receiver<()>,
+    pub(super) side: Arc<ClientSide>,
+    pub(super) subscriptions: Subscriptions,
+    /// For each of [`List::ANNOUNCED`]. Dropped when the session ends, which their watchers see.
+    changed: Mutex<Option<[watch::Sender<()>; 3]>>,
+    watchers: [watch::Receiver<()>; 3],
 }
 
 impl ClientHandler {
-    pub(super) fn new(elicitor: Option<Elicitor>) -> Self {
-        let (tools_changed, tool_watcher) = watch::channel(());
-        Self { elicitor, tools_changed: Some(tools_changed).into(), tool_watcher }
+    pub(super) fn new(side: Arc<ClientSide>) -> Self {
+        let changed = List::ANNOUNCED.map(|_| watch::Sender::new(()));
+        let watchers = changed.each_ref().map(watch::Sender::subscribe);
+        Self {
+            side,
+            subscriptions: Subscriptions::default(),
+            changed: Some(changed).into(),
+            watchers,
+        }
     }
 
-    pub(super) fn capabilities(&self) -> Value {
-        if self.elicitor.is_some() { json!({"elicitation": {"form": {}}}) } else { json!({}) }
-    }
-
-    pub(super) fn watch_tools(&self) -> watch::Receiver<()> {
-        let mut changes = self.tool_watcher.clone();
+    pub(super) fn watch(&self, list: List) -> watch::Receiver<()> {
+        let mut changes = self.watchers[position_of(list.notice()).unwrap_or_default()].clone();
         changes.mark_unchanged();
         changes
     }
 
+    /// For when notices may have been missed.
+    pub(super) fn mark_all_changed(&self) {
+        self.changed.lock().iter().flatten().for_each(|changed| changed.send_replace(()));
+    }
+
     pub(super) fn end(&self) {
-        self.tools_changed.lock().take();
+        self.changed.lock().take();
+        self.subscriptions.end();
     }
 
     /// A modern server puts its requests in a result, and wants the answers under the same keys.
@@ -54,40 +63,47 @@ impl ClientHandler {
         for (key, request) in requests.members() {
             let request = request.to_object().unwrap_or_default();
             let method: String = request.read("method").unwrap_or_default();
-            let answer =
-                self.answer_one(&method, &request.object("params").unwrap_or_default()).await;
-            let not_offered = |_| {
-                Error::BadAnswer(format!(
-                    "it asks for {:?}, which we do not offer",
-                    excerpt(&method)
-                ))
-            };
-            answers.set(&key, answer.map_err(not_offered)?);
+            let answer = self.answer_one(&method, request.object("params").unwrap_or_default());
+            let answer = answer.await.map_err(|error| Error::Unanswered {
+                method: excerpt(&method),
+                reason: error.message(),
+            })?;
+            answers.set(&key, answer);
         }
         Ok(answers)
     }
 
-    async fn answer_one(&self, method: &str, params: &Object) -> Answer {
-        match method {
-            PING => Ok(Object::new()),
-            // Some servers ask without looking at our capabilities, and fail on an error.
-            "roots/list" => Ok(Object::new().with("roots", json!([]))),
-            ELICIT => Ok(elicitation::answer(self.elicitor.as_ref(), params).await),
-            _ => Err(RpcError::method_not_found(method)),
-        }
+    async fn answer_one(&self, method: &str, params: Object) -> Answer {
+        if method == PING { Ok(Object::new()) } else { self.side.answer(method, params).await }
     }
+}
+
+fn position_of(notice: &str) -> Option<usize> {
+    List::ANNOUNCED.iter().position(|list| list.notice() == notice)
 }
 
 impl Handler for ClientHandler {
     fn answer(self: Arc<Self>, request: Request) -> BoxFuture<'static, Answer> {
-        Box::pin(async move { self.answer_one(&request.method, &request.params).await })
+        Box::pin(async move { self.answer_one(&request.method, request.params).await })
     }
 
-    fn notified(&self, notification: &Message) {
-        if notification.method() == Some(TOOLS_CHANGED)
-            && let Some(changed) = &*self.tools_changed.lock()
-        {
-            changed.send_replace(());
-        }
+    fn notified<'a>(
+        &'a self,
+        notification: &'a Message,
+        cause: Option<Origin>,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let method = notification.method().unwrap_or_default();
+            if let Some(position) = position_of(method) {
+                self.changed.lock().iter().for_each(|changed| changed[position].send_replace(()));
+            } else if method == RESOURCE_UPDATED {
+                let uri = notification.params().and_then(|params| params.read::<String>("uri"));
+                uri.inspect(|uri| self.subscriptions.report(uri));
+            } else if let Some(cause) = cause {
+                cause.tell(notification).await;
+            } else {
+                self.side.tell(notification, None).await;
+            }
+        })
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Connection;
 use crate::{
-    Error, Object,
+    About, Error, Object,
     endpoint::Tracker,
     gate::{BUSY, DENIED, STOPPED},
     message::{DISCOVER, INITIALIZE, INITIALIZED, Message},
@@ -19,12 +19,12 @@ use crate::{
 
 pub(super) struct Agreement {
     pub(super) is_modern: bool,
-    pub(super) capabilities: Object,
+    pub(super) about: About,
 }
 
 impl Agreement {
     fn new(is_modern: bool, result: &Object) -> Self {
-        Self { is_modern, capabilities: result.object("capabilities").unwrap_or_default() }
+        Self { is_modern, about: About::read(result) }
     }
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn negotiate(
         Err(refusal) if may_be_about_the_revision(&refusal) => refusal,
         settled => return settled,
     };
-    let params = revision::as_modern(Object::new(), &connection.handler.capabilities());
+    let params = revision::as_modern(Object::new(), &connection.handler.side.capabilities);
     match request(connection, DISCOVER, params).await {
         Ok(result) if revision::offers_modern(&result) => return Ok(Agreement::new(true, &result)),
         Err(error @ Error::Carrier(_)) => return Err(error),
@@ -55,13 +55,13 @@ async fn initialize(
     version: &str,
     is_also_modern: bool,
 ) -> Result<Agreement, Error> {
-    let capabilities = connection.handler.capabilities();
+    let capabilities = &connection.handler.side.capabilities;
     let mut params = Object::new()
         .with("protocolVersion", json!(version))
         .with("capabilities", capabilities.clone())
         .with("clientInfo", revision::implementation());
     if is_also_modern {
-        params = revision::as_modern(params, &capabilities);
+        params = revision::as_modern(params, capabilities);
     }
     let result = request(connection, INITIALIZE, params).await?;
     // Whichever it names, tools are listed and called as in every other.
@@ -70,7 +70,7 @@ async fn initialize(
         .ok_or_else(|| Error::BadAnswer("it names no protocolVersion".into()))?;
     let is_modern = agreed == MODERN;
     let params =
-        if is_modern { revision::as_modern(Object::new(), &capabilities) } else { Object::new() };
+        if is_modern { revision::as_modern(Object::new(), capabilities) } else { Object::new() };
     match connection.endpoint.sender.send(&Message::notification(INITIALIZED, params)).await {
         Ok(()) => {}
         // Some servers take only requests.

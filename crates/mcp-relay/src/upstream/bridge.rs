@@ -1,123 +1,105 @@
 //! Callers open with `initialize`, which a server that knows only the modern revision refuses. The
-//! bridge answers for such a server, and gives each request the `_meta` that it needs.
+//! caller of such a server is handed to a [`Proxy`], which translates between the two revisions.
 
 use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::AtomicBool},
+    fmt,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+    time::Duration,
 };
 
-use futures::{StreamExt, TryStreamExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use meshling_carrier::{CarrierError, Outcome};
 use parking_lot::Mutex;
-use serde_json::json;
+use tokio::sync::{OnceCell, mpsc};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Error, FramedTransport, Object,
+    Carrier, Client, Error, FramedTransport, Handlers, Session,
     gate::STOPPED,
-    message::{Answer, DISCOVER, INITIALIZE, INITIALIZED, Id, Message, PING, Received, RpcError},
-    revision::{self, LEGACY, META_SERVER},
-    transport::{Outgoing, Sender},
+    message::{INITIALIZE, Message, Received},
+    server::{Proxy, Server},
+    transport::{Incoming, Outgoing, Sender},
 };
 
+const LAST_ANSWERS: Duration = Duration::from_millis(250);
+
 /// With any other server, it changes nothing.
-pub(super) fn to_any_revision(server: FramedTransport) -> FramedTransport {
+pub(super) fn to_any_revision(server: FramedTransport, is_http: bool) -> FramedTransport {
     let limit = server.sender.limit;
-    let bridge = Arc::new(Bridge { server: server.sender, state: Mutex::new(State::Legacy) });
+    let bridge = Arc::new(Bridge {
+        server: server.sender,
+        opening: Mutex::default(),
+        proxy: OnceLock::new(),
+        is_http,
+    });
     let sender = Sender::new(bridge.clone(), limit);
-    let incoming = server.incoming.try_filter_map(move |received| {
-        let bridge = bridge.clone();
-        async move { Ok(bridge.for_the_caller(received).await) }
+    let incoming = stream::unfold((bridge, server.incoming), async |(bridge, mut incoming)| {
+        let mut next = incoming.next().await?;
+        if let Some(opening) =
+            next.as_ref().ok().and_then(|received| bridge.refused_opening(received))
+        {
+            incoming = bridge.hand_over(incoming, opening);
+            next = incoming.next().await?;
+        }
+        Some((next, (bridge, incoming)))
     });
     FramedTransport::from_halves(sender, incoming.boxed())
 }
 
 struct Bridge {
     server: Sender,
-    state: Mutex<State>,
-}
-
-enum State {
-    Legacy,
-    Initializing {
-        id: Id,
-        version: String,
-    },
-    /// `server/discover` has been sent under the ID of the refused `initialize`.
-    Discovering {
-        id: Id,
-        version: String,
-        refusal: RpcError,
-    },
-    /// It has no `ping`, so each is sent as `server/discover`.
-    Modern {
-        pings: HashSet<Id>,
-    },
+    /// The caller's `initialize`, until it has been answered.
+    opening: Mutex<Option<Message>>,
+    proxy: OnceLock<Sender>,
+    is_http: bool,
 }
 
 impl Bridge {
-    fn for_the_server(&self, message: &Message) -> Option<Message> {
-        let mut state = self.state.lock();
-        match (&mut *state, message) {
-            (State::Modern { pings }, Message::Request { id, method, .. }) if method == PING => {
-                pings.insert(id.clone());
-                Some(modern_request(id, DISCOVER, None))
-            }
-            (State::Modern { .. }, Message::Request { id, method, params }) => {
-                Some(modern_request(id, method, params.clone()))
-            }
-            (State::Modern { .. }, _) if message.method() == Some(INITIALIZED) => None,
-            (_, Message::Request { id, method, params }) if method == INITIALIZE => {
-                let wanted = params.as_ref().and_then(|params| params.read("protocolVersion"));
-                let known = wanted.filter(|version: &String| LEGACY.contains(&&**version));
-                let version = known.unwrap_or_else(|| LEGACY[0].into());
-                *state = State::Initializing { id: id.clone(), version };
-                Some(message.clone())
-            }
-            _ => Some(message.clone()),
-        }
+    /// The caller's `initialize`, if this is the server's refusal of it.
+    fn refused_opening(&self, received: &Received) -> Option<Message> {
+        let Ok(Message::Response { id: Some(answered), answer }) = received else { return None };
+        let is_answered = |opening: &mut Message| matches!(opening, Message::Request { id, .. } if id == answered);
+        let opening = self.opening.lock().take_if(is_answered)?;
+        answer.as_ref().is_err_and(|refusal| refusal.code().0 != STOPPED).then_some(opening)
     }
 
-    async fn for_the_caller(&self, received: Received) -> Option<Received> {
-        let Ok(Message::Response { id: Some(id), answer }) = received else {
-            return Some(received);
+    /// Returns what the proxy says to the caller, which ends when the server does.
+    fn hand_over(&self, from_server: Incoming, opening: Message) -> Incoming {
+        let limit = self.server.limit;
+        let server_ended = CancellationToken::new();
+        let from_server = holding(from_server, server_ended.clone().drop_guard());
+        let server = FramedTransport::from_halves(self.server.clone(), from_server);
+        let carrier = OneSession {
+            server: Some(server).into(),
+            is_http: self.is_http,
+            session: OnceCell::new(),
         };
-        if let Some(answer) = self.translate(&id, answer) {
-            return Some(Ok(Message::response(id, answer)));
-        }
-        self.server.send(&modern_request(&id, DISCOVER, None)).await.ok();
-        None
-    }
 
-    /// `None` if the server has refused `initialize`, and is now to be asked what it knows.
-    fn translate(&self, answered: &Id, answer: Answer) -> Option<Answer> {
-        let mut state = self.state.lock();
-        let (next, answer) = match (std::mem::replace(&mut *state, State::Legacy), answer) {
-            (State::Initializing { id, version }, Err(refusal))
-                if id == *answered && refusal.code().0 != STOPPED =>
-            {
-                (State::Discovering { id, version, refusal }, None)
-            }
-            (State::Initializing { id, .. }, answer) if id == *answered => {
-                (State::Legacy, Some(answer))
-            }
-            (State::Discovering { id, version, refusal }, answer) if id == *answered => {
-                match answer.ok().filter(revision::offers_modern) {
-                    Some(found) => (
-                        State::Modern { pings: HashSet::new() },
-                        Some(Ok(initialized(&found, &version))),
-                    ),
-                    None => (State::Legacy, Some(Err(refusal))),
-                }
-            }
-            (State::Modern { mut pings }, answer) => {
-                let answer =
-                    if pings.remove(answered) { answer.map(|_| Object::new()) } else { answer };
-                (State::Modern { pings }, Some(answer))
-            }
-            (unchanged, answer) => (unchanged, Some(answer)),
-        };
-        *state = next;
-        answer
+        let (to_proxy, from_caller) = pipe(limit);
+        let (to_caller, from_proxy) = pipe(limit);
+        self.proxy.set(to_proxy).ok();
+        let caller = FramedTransport::from_halves(
+            to_caller,
+            stream::iter([Ok(Ok(opening))]).chain(from_caller).boxed(),
+        );
+        let proxy = Server::new(Proxy::new(Client::new(carrier))).with_message_limit(limit);
+        let serving =
+            AbortOnDropHandle::new(tokio::spawn(async move { proxy.serve(caller).await }));
+        // The errors of the calls that were in flight come first.
+        let ended = server_ended.cancelled_owned().then(|()| tokio::time::sleep(LAST_ANSWERS));
+        holding(from_proxy.take_until(ended).boxed(), serving)
     }
+}
+
+fn pipe(limit: usize) -> (Sender, Incoming) {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let messages = stream::poll_fn(move |context| receiver.poll_recv(context));
+    (Sender::new(sender, limit), messages.map(|message| Ok(Ok(message))).boxed())
+}
+
+/// `guard` is dropped with the stream.
+fn holding(incoming: Incoming, guard: impl Send + 'static) -> Incoming {
+    incoming.inspect(move |_| _ = &guard).boxed()
 }
 
 impl Outgoing for Arc<Bridge> {
@@ -126,12 +108,10 @@ impl Outgoing for Arc<Bridge> {
         message: &'a Message,
         has_left: &'a AtomicBool,
     ) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(async move {
-            match self.for_the_server(message) {
-                Some(message) => self.server.send_tracked(&message, has_left).await,
-                None => Ok(()),
-            }
-        })
+        if message.method() == Some(INITIALIZE) && self.proxy.get().is_none() {
+            *self.opening.lock() = Some(message.clone());
+        }
+        self.proxy.get().unwrap_or(&self.server).outgoing.send(message, has_left)
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
@@ -139,25 +119,36 @@ impl Outgoing for Arc<Bridge> {
     }
 }
 
-/// It declares no capabilities, since an older caller could not read the server's questions.
-fn modern_request(id: &Id, method: &str, params: Option<Object>) -> Message {
-    Message::request(
-        id.clone(),
-        method,
-        revision::as_modern(params.unwrap_or_default(), &json!({})),
-    )
+/// The one session that a transport is good for.
+struct OneSession {
+    server: Mutex<Option<FramedTransport>>,
+    is_http: bool,
+    session: OnceCell<Session>,
 }
 
-/// The result of `initialize` that says what `server/discover` did.
-fn initialized(found: &Object, version: &str) -> Object {
-    let in_meta = found.object("_meta").and_then(|mut meta| meta.remove(META_SERVER));
-    let server = in_meta.or_else(|| found.get("serverInfo").cloned());
-    let mut result = Object::new()
-        .with("protocolVersion", json!(version))
-        .with("capabilities", found.object("capabilities").unwrap_or_default())
-        .with("serverInfo", server.unwrap_or_else(|| revision::implementation().into()));
-    if let Some(instructions) = found.get("instructions") {
-        result.set("instructions", instructions.clone());
+impl OneSession {
+    async fn open(&self, handlers: &Handlers) -> Result<Session, Error> {
+        let open = async || {
+            let gone = || CarrierError::new(Outcome::NeverSent, "the server could not be opened");
+            let server = self.server.lock().take().ok_or_else(gone)?;
+            Session::builder().handlers(handlers).over_transport(server, self.is_http).await
+        };
+        self.session.get_or_try_init(open).await.cloned()
     }
-    result
+}
+
+impl Carrier for OneSession {
+    fn session(&self) -> BoxFuture<'_, Result<Session, Error>> {
+        Box::pin(async { self.open(&Handlers::default()).await })
+    }
+
+    fn session_for<'a>(&'a self, handlers: &'a Handlers) -> BoxFuture<'a, Result<Session, Error>> {
+        Box::pin(self.open(handlers))
+    }
+}
+
+impl fmt::Debug for OneSession {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OneSession").finish_non_exhaustive()
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, future::BoxFuture, stream, stream::BoxStream};
+use futures::future::BoxFuture;
 use meshling_carrier::Body;
 use meshling_mcp_relay::{
-    Client, Json, Object, Progress, Session,
+    Client, Handlers, Json, Object, Progress, Session,
     server::{HttpServer, Request, RpcError, Server, Service},
 };
 use serde_json::{Value, json};
@@ -42,8 +42,8 @@ impl Service for Echo {
         })
     }
 
-    fn tool_changes(&self) -> BoxStream<'static, ()> {
-        stream::pending().boxed()
+    fn for_client(&self, _: Handlers) -> Arc<dyn Service> {
+        Arc::new(Self { dropped: self.dropped.clone() })
     }
 }
 

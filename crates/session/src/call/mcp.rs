@@ -1,10 +1,12 @@
-//! The mesh as a carrier of MCP: one stream to each provider, shared by all calls.
+//! The mesh as a carrier of MCP: one stream to each provider, shared by all calls with the same handlers.
 
 use std::time::Duration;
 
 use futures::{TryFutureExt, future::BoxFuture};
 use meshling_host::Connection;
-use meshling_mcp_relay::{Carrier, Client, Error as McpError, FramedTransport, Seat, Session};
+use meshling_mcp_relay::{
+    Carrier, Client, Error as McpError, FramedTransport, Handlers, Seat, Session,
+};
 use meshling_wire::{
     Service, ServiceType,
     frame::Codec,
@@ -58,17 +60,25 @@ struct Provider {
 }
 
 impl Provider {
-    async fn into_client(self) -> Result<Client, Error> {
-        self.open().await.map(|_| Client::new(self))
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn into_client(self) -> BoxFuture<'static, Result<Client, Error>> {
+        Box::pin(async move {
+            let handlers = match self.target {
+                Target::Service(_) => self.mesh.scope.handlers.clone(),
+                Target::Catalog(_) => Handlers::default(),
+            };
+            self.open(&handlers).await?;
+            Ok(Client::new(self).with_handlers(handlers))
+        })
     }
 
-    async fn open(&self) -> Result<Session, Error> {
+    async fn open(&self, handlers: &Handlers) -> Result<Session, Error> {
         let Self { mesh, target, .. } = self;
         match (&self.peer, target) {
-            (Some(peer), _) => session(mesh, peer, target).await,
+            (Some(peer), _) => session(mesh, peer, target, handlers).await,
             (None, Target::Service(service)) => {
                 mesh.choose(&self.chosen, service, &[], |peer| async move {
-                    session(mesh, &peer, target).await
+                    session(mesh, &peer, target, handlers).await
                 })
                 .await
             }
@@ -79,7 +89,14 @@ impl Provider {
 
 impl Carrier for Provider {
     fn session(&self) -> BoxFuture<'_, Result<Session, McpError>> {
-        Box::pin(async { self.open().await.map_err(as_carrier_error) })
+        self.session_for(Handlers::none())
+    }
+
+    fn session_for<'a>(
+        &'a self,
+        handlers: &'a Handlers,
+    ) -> BoxFuture<'a, Result<Session, McpError>> {
+        Box::pin(async { self.open(handlers).await.map_err(as_carrier_error) })
     }
 
     fn is_mendable(&self, refusal: &McpError) -> bool {
@@ -94,7 +111,12 @@ impl Carrier for Provider {
 }
 
 /// The open session with `peer` while everything that allowed it still holds, or else a new one.
-async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, Error> {
+async fn session(
+    mesh: &Mesh,
+    peer: &Peer,
+    target: &Target,
+    handlers: &Handlers,
+) -> Result<Session, Error> {
     let node = mesh.node();
     node.check_open()?;
     let is_usable = |open: &Opened| {
@@ -117,11 +139,13 @@ async fn session(mesh: &Mesh, peer: &Peer, target: &Target) -> Result<Session, E
         let limit = node.tuning.message_limit;
         let frames = Framed::new(stream.detecting_resets(), Codec::new(limit));
         let transport = FramedTransport::new(frames).with_message_limit(limit);
-        let session =
-            Session::builder().start_limit(node.tuning.start_limit).over_frames(transport);
+        let session = Session::builder()
+            .handlers(handlers)
+            .start_limit(node.tuning.start_limit)
+            .over_frames(transport);
         Ok((session.await?, Opened { connection, vouched, shown }))
     };
-    let key = (peer.id, target.clone(), mesh.scope.required.clone());
+    let key = (peer.id, target.clone(), mesh.scope.required.clone(), handlers.id());
     let sessions = mesh.scope.sessions(&node.providers);
     let opened = sessions.get(key, Seat::Personal, is_usable, || open().map_err(as_carrier_error));
     opened.await.map_err(from_carrier_error)

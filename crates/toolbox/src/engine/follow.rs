@@ -23,6 +23,7 @@ use crate::{
     Error, Group, Notice,
     compose::Offering,
     group::{Health, Kind, Listed, Live},
+    names::Naming,
 };
 
 /// Many servers do not say when their tools change.
@@ -102,6 +103,9 @@ impl Engine {
                 Ok(group) if !self.is_wanted(&group) => {}
                 Ok(mut group) => {
                     group.key = format!("{}{suffix}", group.key).into();
+                    if self.rules.only.is_some() {
+                        group.naming = Naming::Own;
+                    }
                     unknown.extend(group.stands_in_for.clone());
                     if seen.insert(group.key.clone()) {
                         self.start_group(index, round, running, group);
@@ -125,6 +129,9 @@ impl Engine {
 
     fn is_wanted(&self, group: &Group) -> bool {
         let is_server = matches!(group.kind, Kind::Mcp(_));
+        if let Some(name) = &self.rules.only {
+            return group.failure.is_some() || (is_server && group.is_called(name));
+        }
         !is_server || self.rules.only_for.as_ref().is_none_or(|name| group.may_list(name))
     }
 
@@ -141,8 +148,12 @@ impl Engine {
             member.list = group.list;
             return;
         }
-        let (key, stamp, list, live) =
-            (group.key.clone(), group.stamp.clone(), group.list.clone(), Live::new(group));
+        let (key, stamp, list, live) = (
+            group.key.clone(),
+            group.stamp.clone(),
+            group.list.clone(),
+            Live::new(group, self.handlers.clone()),
+        );
         self.write(index, |state| {
             let offering =
                 Offering { live: live.clone(), tools: live.group.fixed_tools(), failure: None };

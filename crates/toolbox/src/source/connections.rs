@@ -27,7 +27,7 @@ impl Source for Connections {
 
         let servers = config.servers().iter().map(|server| {
             let (all, id) = (self.clone(), server.id.clone());
-            let connect = connect(move |user| {
+            let connect = connect(move |user, _| {
                 let (connections, id) = (acting_for(user, &all), id.clone());
                 async move { Ok(connections.mcp(&id).await.map_err(CarrierError::from)?) }
             });
@@ -39,7 +39,7 @@ impl Source for Connections {
         let agents = config.skills().iter().filter(|skill| skill.agent.is_some()).map(|skill| {
             let (all, id) = (self.clone(), skill.id.clone());
             let connect =
-                connect(move |user| std::future::ready(Ok(acting_for(user, &all).agent(&id))));
+                connect(move |user, _| std::future::ready(Ok(acting_for(user, &all).agent(&id))));
             let agent =
                 group(&skill.id, Kind::Agent { description: skill.description.clone(), connect });
             Group { key: format!("workspace:skills/{}", skill.id).into(), ..agent }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, future::join_all, stream};
 use meshling_carrier::{BoxError, Outcome};
-use meshling_mcp_relay::{Functions, Invocation, Json, Tool, ToolResult};
+use meshling_mcp_relay::{Functions, Handlers, Invocation, Json, Tool, ToolResult};
 use meshling_session::{Labels, Listing, Mesh, Peer, Service, ServiceType};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,8 +99,9 @@ impl Tools<'_> {
         F: Future<Output = Answer> + Send + 'static,
     {
         let source = self.source.clone();
-        let run = move |arguments, invocation| async move {
-            tool(source.joined().await?.clone(), arguments, invocation).await
+        let run = move |arguments, invocation: Invocation| async move {
+            let handlers = invocation.get::<Handlers>().cloned().unwrap_or_default();
+            tool(source.joined().await?.with_handlers(handlers), arguments, invocation).await
         };
         Self { functions: self.functions.tool(name, description, run), ..self }
     }

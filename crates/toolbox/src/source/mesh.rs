@@ -187,14 +187,16 @@ fn group(mesh: &Mesh, Listing { service, description, provider, .. }: Listing) -
     let kind = match service.kind() {
         ServiceType::Mcp => {
             let client = Arc::new(OnceCell::new());
-            Kind::Mcp(connect(move |_| {
-                let (mesh, name, client) = (mesh.clone(), name.clone(), client.clone());
+            Kind::Mcp(connect(move |_, handlers| {
+                let mesh = mesh.with_handlers(handlers.clone());
+                let name = name.clone();
+                let client = client.clone();
                 async move { client.get_or_try_init(|| mesh.mcp(&name)).await.cloned().map_err(failed) }
             }))
         }
         ServiceType::A2a => {
             let client = mesh.agent(&name);
-            Kind::Agent { description, connect: connect(move |_| ready(Ok(client.clone()))) }
+            Kind::Agent { description, connect: connect(move |_, _| ready(Ok(client.clone()))) }
         }
         _ => return None,
     };

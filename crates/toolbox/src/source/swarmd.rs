@@ -76,7 +76,7 @@ fn server_group(swarmd: &Swarmd, server: McpServer) -> Group {
 fn agent_group(swarmd: &Swarmd, agent: Subscription) -> Group {
     let Subscription { agent_id: id, name, description, agent_card_url, .. } = agent;
     let (swarmd, stamp) = (swarmd.clone(), format!("{:?}", (&name, &description, &agent_card_url)));
-    let connect = connect(move |_| std::future::ready(Ok(swarmd.agent_at(&agent_card_url))));
+    let connect = connect(move |_, _| std::future::ready(Ok(swarmd.agent_at(&agent_card_url))));
     let group = Group::new(&format!("swarmd:{name}"), "", Kind::Agent { description, connect });
     let name = if name.is_empty() { "remote_agent".into() } else { name };
     Group { key: format!("swarmd:a2a/{id}").into(), stamp, ..group }

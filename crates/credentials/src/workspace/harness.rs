@@ -1,0 +1,152 @@
+//! The `mcp.json` of Claude Code, Claude Desktop, Cursor or VS Code, as entries of a workspace.
+
+mod entry;
+mod references;
+
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::ParseOptions;
+use serde_json::{Map, Value};
+
+use self::entry::Skip;
+use super::files;
+use crate::{Error, Problem, Variables};
+
+/// Claude Code keeps much else in the same file.
+const MAX_FILE: u64 = 16 * 1024 * 1024;
+/// Where each harness has its servers. The last two are in VS Code's settings.
+const SECTIONS: [&str; 4] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp.servers"];
+
+/// Where a project keeps such a file.
+pub const HARNESS_FILES: [&str; 4] =
+    [".mcp.json", "mcp.json", ".cursor/mcp.json", ".vscode/mcp.json"];
+
+pub(super) struct HarnessFile {
+    /// Each as `workspace.yaml` would have it.
+    pub(super) servers: Vec<Value>,
+    /// What is left out on purpose.
+    pub(super) notes: Vec<String>,
+    /// What is left out, or will not work, until someone mends it.
+    pub(super) problems: Vec<String>,
+}
+
+/// What the entries of one file are read with.
+struct Context<'a> {
+    /// The folder that its harness would start servers in.
+    project: PathBuf,
+    workspace: &'a Path,
+    variables: &'a Variables,
+    /// Whether the entries are to be written down, and so must not take in a `.env` file's values.
+    is_imported: bool,
+}
+
+/// The ID that a server of a harness's file has in a workspace: `my-server` for `My_Server`.
+pub fn server_id(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let starts_with_letter =
+        words.clone().next().is_some_and(|word| word.starts_with(char::is_alphabetic));
+    (!starts_with_letter).then_some("server").into_iter().chain(words).collect::<Vec<_>>().join("-")
+}
+
+/// The folder that a harness's file belongs to: its own, or the one above `.vscode` or `.cursor`.
+pub fn harness_folder(file: &Path) -> PathBuf {
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
+    let folder = file.parent().unwrap_or(&file);
+    let is_editors = folder.ends_with(".vscode") || folder.ends_with(".cursor");
+    folder.parent().filter(|_| is_editors).unwrap_or(folder).into()
+}
+
+impl HarnessFile {
+    pub(super) fn read(
+        file: &Path,
+        workspace: &Path,
+        variables: &Variables,
+        is_imported: bool,
+    ) -> Result<Self, Error> {
+        let text = files::read_up_to(file, MAX_FILE)?
+            .ok_or_else(|| Error::file(file)("there is no such file"))?;
+        let document = parse(&text).map_err(|problem| problem.in_file(file))?;
+        let project = project_of(file, variables).map_err(Error::file(file))?;
+        let entries = entries_in(&document, &project).map_err(|problem| problem.in_file(file))?;
+        let context = Context { project, workspace, variables, is_imported };
+        let mut read = Self { servers: Vec::new(), notes: Vec::new(), problems: Vec::new() };
+        for (name, given) in entries {
+            let about = |text: String| format!("{name:?} in {}: {text}", file.display());
+            match entry::convert(&read.free_id(&name), &given, &context) {
+                Ok((server, problems)) => {
+                    read.servers.push(server);
+                    read.problems.extend(problems.into_iter().map(about));
+                }
+                Err(Skip::OnPurpose(reason)) => {
+                    read.notes.push(about(format!("left out, since {reason}")))
+                }
+                Err(Skip::Unusable(reason)) => {
+                    read.problems.push(about(format!("left out, since {reason}")))
+                }
+            }
+        }
+        Ok(read)
+    }
+
+    /// Two names may differ only in what an ID cannot have.
+    fn free_id(&self, name: &str) -> String {
+        let plain = server_id(name);
+        let is_free = |id: &String| self.servers.iter().all(|server| server["id"] != **id);
+        let numbered = (2..).map(|number| format!("{plain}-{number}"));
+        std::iter::once(plain.clone()).chain(numbered).find(is_free).unwrap_or_default()
+    }
+}
+
+fn parse(text: &str) -> Result<Value, Problem> {
+    let text = text.trim_start_matches('\u{feff}');
+    jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(|error| {
+        let hint = if text.contains(['\u{201c}', '\u{201d}']) {
+            "; it has curly quotes, which JSON does not take for quotes"
+        } else if text.contains('\0') {
+            "; it is not UTF-8 text, so save it as UTF-8"
+        } else {
+            ""
+        };
+        Problem::new("json.syntax", format!("it is not valid JSON: {error}{hint}"))
+    })
+}
+
+/// A project's own file is for that project. A person's is for whichever folder they work in.
+fn project_of(file: &Path, variables: &Variables) -> std::io::Result<PathBuf> {
+    let folder = std::fs::canonicalize(harness_folder(file))?;
+    let home = variables.get(references::HOME).and_then(|home| std::fs::canonicalize(home).ok());
+    let is_projects = Some(&folder) != home.as_ref()
+        && HARNESS_FILES.iter().any(|usual| file.ends_with(usual))
+        && !folder.ends_with("User");
+    if is_projects { Ok(harness_folder(file)) } else { std::env::current_dir() }
+}
+
+fn entries_in(document: &Value, project: &Path) -> Result<Map<String, Value>, Problem> {
+    // `~/.claude.json` has a part for each project, whose servers come before the person's own.
+    let of_project = &document["projects"][&*project.to_string_lossy()];
+    let sections =
+        SECTIONS.iter().map(|place| document.pointer(place)).chain([of_project.get("mcpServers")]);
+    let sections: Vec<_> = sections.flatten().filter(|section| !section.is_null()).collect();
+    if sections.is_empty() {
+        return Err(Problem::new(
+            "schema.required-field",
+            "it has neither `mcpServers` nor `servers`",
+        ));
+    }
+    let mut entries = Map::new();
+    for section in sections {
+        let not_an_object = || {
+            Problem::new("schema.type-mismatch", "its servers must be an object, by their names")
+        };
+        entries.extend(section.as_object().ok_or_else(not_an_object)?.clone());
+    }
+    for name in
+        of_project["disabledMcpServers"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    {
+        if let Some(Value::Object(entry)) = entries.get_mut(name) {
+            entry.insert("disabled".into(), true.into());
+        }
+    }
+    Ok(entries)
+}

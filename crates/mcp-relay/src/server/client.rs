@@ -1,0 +1,103 @@
+//! The client at the other end of a conversation, and how it is asked and told things.
+
+mod legacy;
+mod modern;
+
+use std::sync::{Arc, OnceLock};
+
+use rmcp::ErrorData;
+use tokio::sync::OwnedSemaphorePermit;
+
+pub(super) use self::{
+    legacy::LegacyClient,
+    modern::{Asked, ModernClient},
+};
+use super::{MAX_OWN_SERVICES, RpcError, Server, Service, peer::PeerSlot};
+use crate::{
+    Handlers, Object, Refusal,
+    endpoint::Endpoint,
+    handlers::{ClientSide, Responder},
+    revision::META_CAPABILITIES,
+};
+
+pub(super) struct ServedClient {
+    pub(super) handlers: Handlers,
+    pub(super) side: Arc<ClientSide>,
+    pub(super) revision: Revision,
+    /// The parameters of `initialize`, or those of its first modern request.
+    pub(super) description: Arc<Object>,
+    pub(super) peer: Arc<PeerSlot>,
+    own: OnceLock<(Arc<dyn Service>, OwnedSemaphorePermit)>,
+}
+
+pub(super) enum Revision {
+    Legacy(Arc<LegacyClient>),
+    Modern(Arc<ModernClient>),
+}
+
+impl ServedClient {
+    pub(super) fn legacy(server: &Server, endpoint: &Arc<Endpoint>, opening: Object) -> Self {
+        let client = Arc::new(LegacyClient::new(endpoint));
+        let capabilities = server.allowed(opening.object("capabilities").unwrap_or_default());
+        Self::new(client.clone(), Revision::Legacy(client), capabilities, opening)
+    }
+
+    pub(super) fn modern(server: &Server, meta: &Object) -> Self {
+        let client = Arc::<ModernClient>::default();
+        let mut capabilities = server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default());
+        // We may have to make an older server ask for the roots again.
+        if let Some(roots) = capabilities.object("roots") {
+            capabilities.set("roots", roots.with("listChanged", serde_json::json!(true)));
+        }
+        let description = Object::new().with("_meta", meta.clone());
+        Self::new(client.clone(), Revision::Modern(client), capabilities, description)
+    }
+
+    fn new(
+        responder: Arc<dyn Responder>,
+        revision: Revision,
+        capabilities: Object,
+        description: Object,
+    ) -> Self {
+        let is_modern = matches!(revision, Revision::Modern(_));
+        let side = ClientSide::new(responder, capabilities, Some(is_modern));
+        Self {
+            handlers: Handlers::new(side.clone()),
+            side,
+            revision,
+            description: description.into(),
+            peer: Arc::default(),
+            own: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn answers_questions(&self) -> bool {
+        ["elicitation", "roots", "sampling"].into_iter().any(|kind| self.side.declares(kind))
+    }
+
+    pub(super) fn own_service(&self) -> Option<&Arc<dyn Service>> {
+        self.own.get().map(|(service, _)| service)
+    }
+
+    /// Gives it a service of its own, if it has none yet.
+    pub(super) fn separate(&self, server: &Server) -> Result<(), RpcError> {
+        if self.own.get().is_none() {
+            let permit = server.own_services.clone().try_acquire_owned().map_err(|_| {
+                let limit = format!(
+                    "over the limit of {MAX_OWN_SERVICES} clients with sessions of their own"
+                );
+                ErrorData::from(Refusal::Busy(limit))
+            })?;
+            self.own.get_or_init(|| (server.service.for_client(self.handlers.clone()), permit));
+        }
+        Ok(())
+    }
+}
+
+impl Server {
+    /// The part of a client's capabilities that the service may use.
+    pub(super) fn allowed(&self, mut capabilities: Object) -> Object {
+        capabilities.retain(|name, _| self.allows_sampling || name != "sampling");
+        capabilities
+    }
+}
