@@ -4,6 +4,7 @@
 
 mod agents;
 mod connections;
+mod mcp;
 mod mesh;
 mod swarmd;
 mod toolbox;
