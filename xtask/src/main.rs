@@ -4,6 +4,7 @@ mod codegen;
 mod dependencies;
 mod interop;
 mod pages;
+mod platforms;
 mod release;
 mod shell;
 mod stress;
@@ -19,6 +20,7 @@ usage: cargo xtask <task>
 
   codegen           regenerate the protobuf bindings, the Datalog baseline and embedded examples
   verify            fail if any of those is stale, on a lint, or on a break of the released API
+  platforms         lint the command and its libraries for macOS and Windows
   record-api DIR    make the API of the checkout in DIR the one that `verify` guards
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
   vectors           regenerate testdata/vectors with those peers
@@ -37,6 +39,7 @@ fn run() -> Result<()> {
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("codegen", [])) => codegen::write(),
         Some(("verify", [])) => verify::run(),
+        Some(("platforms", [])) => platforms::check(),
         Some(("record-api", [checkout])) => release::record(checkout.as_ref()),
         Some(("interop", rest)) => interop::run(rest),
         Some(("vectors", [])) => interop::write_vectors(),

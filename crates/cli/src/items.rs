@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct ResourcesArgs {
     /// Read this resource instead of listing them
     #[arg(conflicts_with = "approve")]
-    uri: Option<String>,
+    pub(crate) uri: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -31,7 +31,7 @@ pub(crate) struct ResourcesArgs {
 pub(crate) struct PromptsArgs {
     /// Get this prompt instead of listing them
     #[arg(conflicts_with = "approve")]
-    name: Option<String>,
+    pub(crate) name: Option<String>,
     /// Its arguments as a JSON object of strings, or - to read them from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,

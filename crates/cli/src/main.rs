@@ -106,18 +106,11 @@ fn main() -> ExitCode {
         error.exit()
     });
     // These explain their own problems, which a warning would only repeat.
-    let level = if matches!(
-        cli.command,
-        Command::Demo
-            | Command::Status
-            | Command::Tools(_)
-            | Command::Call(_)
-            | Command::Resources(_)
-            | Command::Prompts(_)
-    ) {
-        "off"
-    } else {
-        "meshling=warn"
+    let level = match &cli.command {
+        Command::Demo | Command::Status | Command::Tools(_) | Command::Call(_) => "off",
+        Command::Resources(args) if args.uri.is_none() => "off",
+        Command::Prompts(args) if args.name.is_none() => "off",
+        _ => "meshling=warn",
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into());
     tracing_subscriber::fmt()

@@ -53,6 +53,7 @@ impl Args {
 
 pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Result<()> {
     let mut sources = args.sources.open(workspace).await;
+    sources.check_any_usable()?;
     let mut builder = Toolbox::builder().poll_interval(args.poll).sampling(!args.no_sampling);
     if let Some(server) = &args.only {
         builder = builder.only(&sources.narrow_to(server)?);

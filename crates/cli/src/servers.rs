@@ -60,7 +60,7 @@ pub(crate) async fn import(workspace: &Workspace, args: ImportArgs, output: Outp
         let server =
             json!({"command": "meshling", "args": ["mcp", "--workspace", dir.to_string_lossy()]});
         lines.push(format!(
-            "Give your harness this in their place:\n{}",
+            "Give your harness this in their place, with any variables that they need as its env:\n{}",
             json!({"mcpServers": {"meshling": server}})
         ));
     }

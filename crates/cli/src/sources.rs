@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use meshling::{
     Connections, Mesh, Swarmd, Toolbox,
     connections::credentials::server_id,
@@ -13,7 +13,7 @@ use meshling_variables::Settings;
 
 use crate::{
     enroll, limits,
-    output::printable,
+    output::{printable, usage},
     token,
     workspace::{Workspace, harness_files_here},
 };
@@ -119,28 +119,40 @@ impl Sources {
         Ok(())
     }
 
+    /// For a command that keeps running. A source that is set up wrongly never gets any tools.
+    pub(crate) fn check_any_usable(&self) -> Result<()> {
+        self.check_any()?;
+        let set_up = [
+            self.connections.as_ref().map(|source| source.as_ref().err()),
+            self.swarmd.as_ref().map(|source| source.as_ref().err()),
+            self.mesh.as_ref().map(|source| source.as_ref().err()),
+        ];
+        let errors: Option<Vec<_>> =
+            set_up.into_iter().flatten().map(|error| Some(format!("{:#}", error?))).collect();
+        errors.map_or(Ok(()), |errors| Err(anyhow!(errors.join("; "))))
+    }
+
     /// Drops the sources that need not be asked for this server, and returns its name in its own.
     pub(crate) fn narrow_to(&mut self, server: &str) -> Result<String> {
-        self.check_any()?;
-        if server.starts_with("mcp://") && self.mesh.is_some() {
+        if server.starts_with("mcp://") {
+            let service = server.parse().map_err(usage)?;
+            let mesh =
+                self.mesh.take().context("that is on a mesh: set AGENTMESH_CONTROL_PLANE_URL")?;
+            self.mesh = Some(Ok(mesh?.only(service)));
             self.connections = None;
             self.swarmd = None;
         }
         let has_other_sources = self.mesh.is_some() || self.swarmd.is_some();
-        match &self.connections {
-            Some(Ok(connections)) => {
-                let id = server_id(server.trim_start_matches("workspace:"));
-                match connections.credentials().workspace().config().server(&id) {
-                    Ok(_) => {
-                        self.mesh = None;
-                        self.swarmd = None;
-                        return Ok(id);
-                    }
-                    Err(error) => ensure!(has_other_sources, error),
+        if let Some(Ok(connections)) = &self.connections {
+            let id = server_id(server.trim_start_matches("workspace:"));
+            match connections.credentials().workspace().config().server(&id) {
+                Ok(_) => {
+                    self.mesh = None;
+                    self.swarmd = None;
+                    return Ok(id);
                 }
+                Err(error) => ensure!(has_other_sources, error),
             }
-            Some(Err(error)) => ensure!(has_other_sources, "{error:#}"),
-            None => {}
         }
         Ok(server.into())
     }

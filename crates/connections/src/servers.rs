@@ -164,6 +164,15 @@ impl Direct {
         Ok(resolved)
     }
 
+    /// Such a server must not use its caller's model, or learn its roots.
+    fn allows_nothing(&self) -> bool {
+        let config = self.connections.credentials().workspace().config();
+        config.server(&self.id).is_ok_and(|server| {
+            let mut permissions = server.permission_overrides.values().chain([&server.permission]);
+            permissions.all(|&permission| permission == Permission::Strict)
+        })
+    }
+
     async fn check_permission(&self, client: &mcp::Client, tool: &str) -> Result<(), mcp::Error> {
         let config = self.connections.credentials().workspace().config();
         let server = config.server(&self.id).map_err(|error| Error::from(error).carried())?;
@@ -201,7 +210,12 @@ impl mcp::Carrier for Direct {
         &'a self,
         handlers: &'a Handlers,
     ) -> BoxFuture<'a, Result<Session, mcp::Error>> {
-        Box::pin(async {
+        Box::pin(async move {
+            let handlers = if handlers.id() != HandlersId::default() && self.allows_nothing() {
+                Handlers::none()
+            } else {
+                handlers
+            };
             // The link has told the credentials of a 401, so the next resolution is a new one.
             let is_refused = |_: &_, opened: &Result<_, _>| {
                 opened.as_ref().is_err_and(|error| self.is_mendable(error))

@@ -4,6 +4,7 @@ mod listing;
 mod request;
 mod task;
 mod typed;
+mod visit;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -188,7 +189,7 @@ impl Client {
     ) -> Result<(Session, Result<Object, Error>), Error> {
         let attempt = |session: Session| async move {
             if method == CALL && !session.is_modern() && session.about().offers("tasks") {
-                Box::pin(self.want_task_if_required(&session, params, tracker)).await;
+                Box::pin(self.fit_task_to_tool(&session, params, tracker)).await;
             }
             session.request(method, params.clone(), tracker).await
         };
@@ -227,9 +228,9 @@ impl Client {
         with_renewal(|| self.session(), |session| attempt(session.clone()), is_refused).await
     }
 
-    /// Some tools of an older server can be called only as tasks.
-    async fn want_task_if_required(&self, session: &Session, params: &Object, tracker: &Tracker) {
-        if tracker.origin.as_ref().is_some_and(|origin| session.is_of_revision_of(origin)) {
+    /// An older server refuses some tools unless they are called as tasks, and others if they are.
+    async fn fit_task_to_tool(&self, session: &Session, params: &Object, tracker: &Tracker) {
+        if tracker.origin.as_ref().is_some_and(|origin| origin.0.task.is_some()) {
             return;
         }
         let name: String = params.read("name").unwrap_or_default();
@@ -237,28 +238,29 @@ impl Client {
             Some(tool) => Some(tool),
             None => self.definition(&name).await.ok().flatten(),
         };
-        let support =
+        let support: Option<String> =
             tool.and_then(|tool| tool.json().to_object()?.object("execution")?.read("taskSupport"));
-        if support == Some(Value::from("required")) {
-            tracker.want_task();
+        match support.as_deref() {
+            Some("optional") => {}
+            support => tracker.set_wants_task(support == Some("required")),
         }
     }
 
-    /// With no `limit`, the carrier's own applies, and it starts anew after each answer to a question.
+    /// With no `limit`, the carrier's own applies, and it starts anew after each answer to the server's question.
     async fn within<T>(
         &self,
         limit: Option<Duration>,
         tracker: &Tracker,
         mut work: impl Future<Output = Result<T, Error>> + Unpin,
     ) -> Result<T, Error> {
-        let asking = self.handlers.side().filter(|_| limit.is_none());
+        let waits_for_people = limit.is_none();
         let limit = limit.unwrap_or_else(|| self.carrier.limits().call);
         let mut rest = limit;
         loop {
             if let Ok(answer) = timeout(rest, &mut work).await {
                 return answer;
             }
-            let asked = asking.and_then(|side| side.last_asked());
+            let asked = tracker.last_asked().filter(|_| waits_for_people);
             rest = asked.map_or(Duration::ZERO, |asked| limit.saturating_sub(asked.elapsed()));
             if rest.is_zero() {
                 break;

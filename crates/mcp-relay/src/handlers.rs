@@ -12,9 +12,8 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
@@ -22,8 +21,8 @@ pub use self::{
     log::{LogLevel, LogMessage},
 };
 use crate::{
-    Object, Origin,
-    elicitation::declined,
+    Elicitor, Object, Origin,
+    elicitation::{self, declined},
     message::{Answer, ELICIT, LIST_ROOTS, Message, RpcError, SAMPLE},
 };
 
@@ -45,6 +44,7 @@ struct Owner {
 }
 
 /// The part of [`Handlers`] that their sessions hold.
+#[derive(Clone)]
 pub(crate) struct ClientSide {
     id: HandlersId,
     pub(crate) responder: Arc<dyn Responder>,
@@ -54,7 +54,6 @@ pub(crate) struct ClientSide {
     pub(crate) log_level: watch::Sender<Option<LogLevel>>,
     pub(crate) roots_changed: watch::Sender<()>,
     pub(crate) ended: CancellationToken,
-    questions: Mutex<Questions>,
 }
 
 pub(crate) trait Responder: Send + Sync + 'static {
@@ -69,12 +68,6 @@ pub(crate) trait Responder: Send + Sync + 'static {
     ) -> BoxFuture<'a, ()>;
 
     fn set_roots(&self, _roots: Vec<Root>) {}
-}
-
-#[derive(Default)]
-struct Questions {
-    open: usize,
-    last_answered: Option<Instant>,
 }
 
 impl Handlers {
@@ -133,7 +126,16 @@ impl ClientSide {
             log_level: watch::Sender::default(),
             roots_changed: watch::Sender::default(),
             ended: CancellationToken::new(),
-            questions: Mutex::default(),
+        })
+    }
+
+    /// The same, except that `elicitor` fills in the forms.
+    pub(crate) fn with_forms(&self, elicitor: Elicitor) -> Arc<Self> {
+        let modes = Object::new().with("form", Object::new());
+        Arc::new(Self {
+            responder: Arc::new(WithForms { elicitor, others: self.responder.clone() }),
+            capabilities: self.capabilities.clone().with("elicitation", modes),
+            ..self.clone()
         })
     }
 
@@ -158,10 +160,7 @@ impl ClientSide {
             LIST_ROOTS if !self.declares("roots") => Ok(Object::new().with("roots", json!([]))),
             ELICIT if !self.declares("elicitation") => Ok(declined()),
             SAMPLE if !self.declares("sampling") => Err(RpcError::method_not_found(method)),
-            _ => {
-                let _open = OpenQuestion::new(&self.questions);
-                self.responder.ask(method, params).await
-            }
+            _ => self.responder.ask(method, params).await,
         }
     }
 
@@ -172,28 +171,29 @@ impl ClientSide {
             self.responder.tell(notification, cause).await;
         }
     }
-
-    /// The last moment at which a server was waiting for an answer.
-    pub(crate) fn last_asked(&self) -> Option<Instant> {
-        let questions = self.questions.lock();
-        if questions.open > 0 { Some(Instant::now()) } else { questions.last_answered }
-    }
 }
 
-struct OpenQuestion<'a>(&'a Mutex<Questions>);
-
-impl<'a> OpenQuestion<'a> {
-    fn new(questions: &'a Mutex<Questions>) -> Self {
-        questions.lock().open += 1;
-        Self(questions)
-    }
+struct WithForms {
+    elicitor: Elicitor,
+    others: Arc<dyn Responder>,
 }
 
-impl Drop for OpenQuestion<'_> {
-    fn drop(&mut self) {
-        let mut questions = self.0.lock();
-        questions.open -= 1;
-        questions.last_answered = Some(Instant::now());
+impl Responder for WithForms {
+    fn ask<'a>(&'a self, method: &'a str, params: Object) -> BoxFuture<'a, Answer> {
+        match method {
+            ELICIT => {
+                Box::pin(async move { Ok(elicitation::answer(&self.elicitor, &params).await) })
+            }
+            _ => self.others.ask(method, params),
+        }
+    }
+
+    fn tell<'a>(
+        &'a self,
+        notification: &'a Message,
+        cause: Option<&'a Origin>,
+    ) -> BoxFuture<'a, ()> {
+        self.others.tell(notification, cause)
     }
 }
 

@@ -69,6 +69,7 @@ pub struct Server {
     service: Arc<dyn Service>,
     message_limit: usize,
     allows_sampling: bool,
+    shares_with_silent_client: bool,
     own_services: Arc<Semaphore>,
 }
 
@@ -79,6 +80,7 @@ impl Server {
             service: Arc::new(service),
             message_limit: MAX_MESSAGE,
             allows_sampling: true,
+            shares_with_silent_client: false,
             own_services: Semaphore::new(MAX_OWN_SERVICES).into(),
         }
     }
@@ -94,6 +96,13 @@ impl Server {
     #[must_use]
     pub fn with_sampling(self, is_allowed: bool) -> Self {
         Self { allows_sampling: is_allowed, ..self }
+    }
+
+    /// Whether the client of a stream shares the service, unless it can answer questions or sets a log
+    /// level. By default it gets [one of its own](Service::for_client).
+    #[must_use]
+    pub fn with_sharing(self, is_shared: bool) -> Self {
+        Self { shares_with_silent_client: is_shared, ..self }
     }
 
     /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have

@@ -4,6 +4,7 @@ mod handler;
 mod listen;
 mod liveness;
 mod negotiation;
+mod questions;
 mod settings;
 mod subscriptions;
 
@@ -26,8 +27,9 @@ use tokio::{
 
 pub use self::builder::{START_LIMIT, SessionBuilder};
 use self::{connection::Connection, negotiation::Agreement, settings::Settings};
+pub(crate) use self::{handler::MAX_INPUT_REQUESTS, questions::Questions};
 use crate::{
-    About, Elicitor, Error, FramedTransport, HttpTransport, List, Object, Origin,
+    About, Elicitor, Error, FramedTransport, HttpTransport, List, Object,
     client::KeptListing,
     endpoint::Tracker,
     handlers::ClientSide,
@@ -136,6 +138,7 @@ impl Session {
             true => self.for_modern_server(traced(params), tracker),
             false => self.for_older_server(method, traced(params), tracker),
         };
+        tracker.watch_questions(&connection.handler.questions);
         let endpoint = &connection.endpoint;
         let watch = liveness::Watch::over(connection, tracker);
         let answer = endpoint.request(&endpoint.sender, method, params, tracker).await;
@@ -155,15 +158,17 @@ impl Session {
     /// A modern request describes its client. One that is made for a modern client describes that one.
     fn for_modern_server(&self, mut params: Object, tracker: &Tracker) -> Object {
         let origin = tracker.origin.as_ref();
-        let (mut capabilities, level) = match origin
-            .and_then(|origin| Some((origin, origin.modern()?)))
-        {
-            Some((origin, modern)) => {
-                modern.round.members().for_each(|(name, value)| params.set(&name, value.clone()));
-                (modern.capabilities.clone(), origin.reply().and_then(|reply| reply.log_level))
-            }
-            None => (self.side().capabilities.clone(), self.side().level_for_modern_server()),
-        };
+        let (mut capabilities, level) =
+            match origin.and_then(|origin| Some((origin, origin.modern()?))) {
+                Some((origin, modern)) => {
+                    modern
+                        .continuation
+                        .members()
+                        .for_each(|(name, value)| params.set(&name, value.clone()));
+                    (modern.capabilities.clone(), origin.reply().and_then(|reply| reply.log_level))
+                }
+                None => (self.side().capabilities.clone(), self.side().level_for_modern_server()),
+            };
         if tracker.wants_task() {
             let extensions = capabilities.object("extensions").unwrap_or_default();
             capabilities.set("extensions", extensions.with(TASKS_EXTENSION, Object::new()));
@@ -190,9 +195,9 @@ impl Session {
         self.0.agreement.is_modern
     }
 
-    /// Whether it and the client behind `origin` are both modern, or both older.
-    pub(crate) fn is_of_revision_of(&self, origin: &Origin) -> bool {
-        self.is_modern() == origin.modern().is_some()
+    /// Changes each time that the server says that the person has finished on one of its web pages.
+    pub(crate) fn finished_visits(&self) -> watch::Receiver<()> {
+        self.0.connection.handler.finished_visits.subscribe()
     }
 
     pub(crate) fn side(&self) -> &ClientSide {

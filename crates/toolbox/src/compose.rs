@@ -6,12 +6,11 @@ use std::{
 };
 
 use meshling_carrier::{CarrierError, Outcome};
-use meshling_mcp_relay::names::cleaned;
 use parking_lot::Mutex;
 use wildmatch::WildMatch;
 
 use crate::{
-    Entry, Error, Failure, Group,
+    Entry, Error, Failure,
     catalog::{Contents, Named},
     group::{Listed, Live},
     pins::{Pin, Pins},
@@ -68,10 +67,7 @@ impl Rules {
 
     /// Whether there is one server, with no filter and no pins between it and a client.
     pub(crate) fn is_one_whole_server(&self) -> bool {
-        self.only.is_some()
-            && self.allowed.is_empty()
-            && self.denied.is_empty()
-            && self.pins.is_none()
+        self.only.is_some() && !self.has_filters() && self.pins.is_none()
     }
 
     /// Those of `items` that are not as they were pinned.
@@ -154,40 +150,5 @@ impl Rules {
             }
         }
         claims.into_iter().filter_map(|(name, entry)| Some((name, entry?))).collect()
-    }
-
-    /// Any of a tool's names can deny it, but no name that its server could forge allows it.
-    pub(crate) fn admits(&self, group: &Group, own: &str, plain: &str, name: &str) -> bool {
-        let is_allowed = |pattern: &WildMatch| {
-            pattern.matches(name) || (group.is_clear() && pattern.matches(plain))
-        };
-        let is_denied = |pattern: &WildMatch| {
-            [own, plain, &cleaned(plain, usize::MAX), &group.distinct_name(own)]
-                .iter()
-                .any(|name| pattern.matches(name))
-        };
-        (self.allowed.is_empty() || self.allowed.iter().any(is_allowed))
-            && !self.denied.iter().any(is_denied)
-    }
-
-    /// A server may decode a URI, or resolve its `..`, so each such spelling must be admitted.
-    pub(crate) fn admits_uri(&self, group: &Group, own: &str) -> bool {
-        let decoded = percent_encoding::percent_decode_str(own).decode_utf8_lossy().into_owned();
-        let resolved =
-            [own, &decoded].map(|uri| url::Url::parse(uri).map_or(uri.into(), String::from));
-        [own, &decoded, &resolved[0], &resolved[1]].into_iter().all(|uri| {
-            let plain = group.plain_name(uri);
-            self.admits(group, uri, &plain, if group.is_clear() { &plain } else { "" })
-        })
-    }
-
-    /// They go with any of the server's tools that may be allowed.
-    pub(crate) fn admits_instructions(&self, group: &Group, own: &str) -> bool {
-        let plain = group.plain_name(own);
-        let prefix = group.plain_name("");
-        let is_allowed =
-            |pattern: &WildMatch| pattern.matches(&plain) || pattern.pattern().starts_with(&prefix);
-        (self.allowed.is_empty() || (group.is_clear() && self.allowed.iter().any(is_allowed)))
-            && !self.denied.iter().any(|pattern| pattern.matches(own) || pattern.matches(&plain))
     }
 }

@@ -148,15 +148,21 @@ impl Engine {
 
     /// Looks at one source again, and waits until the outcome has been published.
     pub(crate) async fn refresh(&self, index: usize) {
+        let asked = self.ask_again(index);
+        self.published_when(|published| {
+            published.rounds.as_ref().is_some_and(|rounds| rounds[index] >= asked)
+        })
+        .await;
+    }
+
+    /// Has one source looked at again, and returns the number of that round.
+    pub(crate) fn ask_again(&self, index: usize) -> u64 {
         let mut asked = 0;
         self.sources[index].asked.send_modify(|round| {
             asked = round.number + 1;
             *round = Round { number: asked, until: Instant::now() + self.timing.deadline };
         });
-        self.published_when(|published| {
-            published.rounds.as_ref().is_some_and(|rounds| rounds[index] >= asked)
-        })
-        .await;
+        asked
     }
 
     pub(crate) async fn published_when(

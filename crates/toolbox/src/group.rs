@@ -19,7 +19,8 @@ use crate::{
     names::Naming,
 };
 
-/// Makes the client for a user, or for nobody in particular, and for whoever answers its questions.
+/// Makes the client for a user, or for nobody in particular. It is shown the handlers that the client
+/// will be given, in case making it opens a session.
 type Connect<C> =
     Arc<dyn Fn(Option<Arc<str>>, &Handlers) -> BoxFuture<'static, Result<C, Error>> + Send + Sync>;
 

@@ -17,6 +17,7 @@ pub struct Item {
     pub(crate) name: String,
     pub(crate) own_name: String,
     source: Arc<str>,
+    pub(crate) group_key: Arc<str>,
     members: Object,
     /// `None` for a toolbox with no pins.
     pub(crate) pin: Option<Pin>,
@@ -32,6 +33,17 @@ pub struct Items {
     pub held: Vec<Item>,
     /// The sources and servers that could not be asked.
     pub failures: Vec<Failure>,
+}
+
+impl Items {
+    pub(crate) fn log_held(&self) {
+        for item in &self.held {
+            tracing::warn!(
+                item = item.name,
+                "it has changed since it was pinned, and is held until it is approved"
+            );
+        }
+    }
 }
 
 impl Item {
@@ -196,7 +208,14 @@ impl Toolbox {
             name: own_name.clone(),
             digest: digest::of_item(&members),
         });
-        Item { name, own_name, source: server.group().label.clone(), members, pin }
+        Item {
+            name,
+            own_name,
+            source: server.group().label.clone(),
+            group_key: server.group().key.clone(),
+            members,
+            pin,
+        }
     }
 
     /// Sets apart those that are not as they were pinned. Without its pins, none can be vouched for.

@@ -26,6 +26,7 @@ mod compose;
 mod digest;
 mod engine;
 mod error;
+mod filters;
 mod group;
 mod handler;
 mod items;

@@ -9,8 +9,6 @@ use crate::{Group, uris::Uris};
 const ON_THE_WAY: [&str; 5] = ["content", "contents", "messages", "resource", "result"];
 /// As deep as the longest of those ways goes.
 const DEEPEST: usize = 6;
-/// A client opens these by itself.
-const SELF_CONTAINED: [&str; 3] = ["data:", "http://", "https://"];
 
 /// Quick, and wrong only in saying yes.
 pub(crate) fn may_have_any(result: &Object) -> bool {
@@ -22,13 +20,15 @@ fn mentions_uri(json: &Json) -> bool {
 }
 
 /// Everything else stays as the server wrote it.
-pub(crate) fn renamed(mut result: Object, uris: &Uris, group: &Group) -> Object {
-    let rename = |own: &str| {
-        let name = uris.claim(group, List::Resources, own);
-        (name != own && !SELF_CONTAINED.iter().any(|scheme| own.starts_with(scheme)))
-            .then_some(name)
-    };
-    rename_members(&mut result, &rename, DEEPEST);
+pub(crate) fn renamed(result: Object, uris: &Uris, group: &Group) -> Object {
+    // A `data:` URI is its own contents.
+    renamed_by(result, &|own| {
+        (!own.starts_with("data:")).then(|| uris.claim(group, List::Resources, own))
+    })
+}
+
+pub(crate) fn renamed_by(mut result: Object, rename: Rename<'_>) -> Object {
+    rename_members(&mut result, &|own| rename(own).filter(|name| name != own), DEEPEST);
     result
 }
 

@@ -13,7 +13,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    Error, Item, Items, Toolbox, engine::Timing, group::Live, links, servers::Server, uris::Owner,
+    Error, Failure, Item, Items, Toolbox, engine::Timing, group::Live, links, servers::Server,
+    uris::Owner,
 };
 
 impl Toolbox {
@@ -33,7 +34,7 @@ impl Toolbox {
         let (server, own) = self.locate_resource(uri).await?;
         let result =
             server.client.request("resources/read", Object::new().with("uri", json!(own))).await?;
-        Ok(self.with_links(&server, result).into())
+        Ok(self.contents_of(uri, &own, &server, result).into())
     }
 
     /// Gives the URI of each update of a resource, until the stream is dropped.
@@ -58,6 +59,30 @@ impl Toolbox {
         }
     }
 
+    /// The result of reading `uri`, which may have parts, less those that are filtered out. They are
+    /// named as `uri` is.
+    pub(crate) fn contents_of(
+        &self,
+        uri: &str,
+        own: &str,
+        server: &Server,
+        mut result: Object,
+    ) -> Object {
+        if let Some(contents) =
+            result.get("contents").filter(|_| self.rules().has_filters()).and_then(Json::to_items)
+        {
+            let is_admitted = |part: &Json| {
+                let uri = part.to_object().and_then(|part| part.read::<String>("uri"));
+                uri.is_none_or(|uri| self.rules().admits_uri(server.group(), &uri))
+            };
+            result.set("contents", contents.into_iter().filter(is_admitted).collect::<Json>());
+        }
+        match uri.strip_suffix(own).filter(|prefix| !prefix.is_empty()) {
+            Some(prefix) => links::renamed_by(result, &|own| Some(format!("{prefix}{own}"))),
+            None => self.with_links(server, result),
+        }
+    }
+
     /// The prompt's server, and its name there.
     pub(crate) fn locate_prompt<'a>(
         &'a self,
@@ -77,8 +102,7 @@ impl Toolbox {
                 check_not_held(&prompts, |held| held.name == name)?;
                 return Err(failure.unwrap_or_else(|| Error::UnknownPrompt(name.into())));
             };
-            let server =
-                servers.into_iter().find(|server| *server.group().label == *prompt.source());
+            let server = servers.into_iter().find(|server| server.group().key == prompt.group_key);
             Ok((server.ok_or_else(|| Error::UnknownPrompt(name.into()))?, prompt.own_name.clone()))
         })
     }
@@ -111,9 +135,12 @@ impl Toolbox {
     /// For a URI that the toolbox has not shown: it may be from an earlier run, or from a text.
     async fn search_owner<'a>(&self, uri: &'a str) -> Option<(Owner, &'a str)> {
         let deadline = self.timing().deadline;
-        let (mut servers, _) = self.servers(deadline).await;
+        let (mut servers, failures) = self.servers(deadline).await;
+        for Failure { source, .. } in &failures {
+            tracing::warn!(source, uri, "a server that may have this resource cannot be asked");
+        }
         servers.retain(|server| server.about.offers("resources"));
-        if let [only] = &servers[..] {
+        if let ([only], []) = (&servers[..], &failures[..]) {
             return Some((Owner::Key(only.group().key.clone()), uri));
         }
         for list in [List::Resources, List::Templates] {

@@ -63,14 +63,22 @@ impl Toolbox {
         &self,
         wanted: &(dyn Fn(&Group) -> bool + Sync),
     ) -> Vec<Arc<Live>> {
-        let is_wanted = |live: &&Arc<Live>| live.group.failure.is_none() && wanted(&live.group);
+        let is_wanted = |live: &&Arc<Live>| {
+            matches!(live.group.kind, Kind::Mcp(_))
+                && live.group.failure.is_none()
+                && wanted(&live.group)
+        };
         let published = self.engine().published_when(|now| {
             now.listings.is_surveyed
                 || now.listings.offerings.iter().any(|one| is_wanted(&&one.live))
         });
         let listings = published.await.listings;
         let lives = listings.offerings.iter().map(|offering| &offering.live);
-        lives.filter(is_wanted).filter_map(|live| self.own_view_of(live)).collect()
+        // One that needs a user stays, so that opening it says so.
+        lives
+            .filter(is_wanted)
+            .map(|live| self.own_view_of(live).unwrap_or_else(|| live.clone()))
+            .collect()
     }
 
     /// Waits for one server, however slow its start.

@@ -16,12 +16,12 @@ use meshling_mcp_relay::{
 use serde_json::json;
 
 use self::{progressive::Lookup, sole::Sole, tasks::Tasks};
-use crate::{Error, Items, Toolbox, links};
+use crate::{Error, Items, Toolbox, links, servers};
 
 /// A type of its own, so that `Service` is no part of the toolbox's API.
 struct Served {
     toolbox: Toolbox,
-    tasks: Tasks,
+    tasks: Arc<Tasks>,
 }
 
 impl Toolbox {
@@ -38,13 +38,20 @@ impl Toolbox {
             true => Server::new(Sole::new(self.clone())),
             false => Server::new(Served::new(self.clone())),
         };
-        server.with_message_limit(serving.message_limit).with_sampling(serving.allows_sampling)
+        // Its servers are running already, and some cannot run twice.
+        server
+            .with_sharing(self.has_started())
+            .with_message_limit(serving.message_limit)
+            .with_sampling(serving.allows_sampling)
     }
 }
 
 impl Service for Served {
     fn for_client(&self, handlers: Handlers) -> Arc<dyn Service> {
-        Arc::new(Self::new(self.toolbox.with_handlers(handlers)))
+        Arc::new(Self {
+            toolbox: self.toolbox.with_handlers(handlers),
+            tasks: Tasks::beside(&self.tasks),
+        })
     }
 
     fn about(&self) -> BoxFuture<'_, Result<About, RpcError>> {
@@ -59,9 +66,12 @@ impl Service for Served {
                 "extensions": {"io.modelcontextprotocol/tasks": {}},
             }));
             let mut about = About::new(capabilities.to_object().unwrap_or_default());
-            if !self.toolbox.serving().is_progressive {
-                about.instructions = joined(&self.toolbox.instructions().await);
+            let mut instructions = self.toolbox.instructions().await;
+            instructions.log_held();
+            if self.toolbox.serving().is_progressive {
+                instructions.items.clear();
             }
+            about.instructions = joined(&instructions);
             Ok(about)
         })
     }
@@ -95,7 +105,7 @@ impl Service for Served {
 
 impl Served {
     fn new(toolbox: Toolbox) -> Self {
-        Self { toolbox, tasks: Tasks::default() }
+        Self { toolbox, tasks: Arc::default() }
     }
 
     async fn call(&self, request: &Request) -> Result<Object, RpcError> {
@@ -137,22 +147,24 @@ impl Served {
         let toolbox = &self.toolbox;
         let mut params = request.portable_params();
         let server = match request.method() {
-            "prompts/get" => self.locate(&mut params, "name").await?,
-            "resources/read" => self.locate(&mut params, "uri").await?,
+            "prompts/get" => self.route_prompt(&mut params).await?,
+            "resources/read" => {
+                let uri = sole_text(&mut params, "uri")?;
+                let (server, own) = toolbox.locate_resource(&uri).await?;
+                let result =
+                    request.pass_to(&server.client, params.with("uri", json!(own))).await?;
+                return Ok(toolbox.contents_of(&uri, &own, &server, result));
+            }
             "completion/complete" => {
-                let mut reference = params.object("ref").unwrap_or_default();
-                let is_of_prompt = reference.read("type") == Some(json!("ref/prompt"));
-                let server =
-                    self.locate(&mut reference, if is_of_prompt { "name" } else { "uri" }).await?;
+                let server = self.route_completion(&mut params).await?;
                 if !server.about.offers("completions") {
                     return Ok(Object::new().with("completion", json!({"values": []})));
                 }
-                params.set("ref", reference);
                 server
             }
             "tasks/list" => return Ok(self.tasks.list(toolbox, request).await),
             "tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel" => {
-                toolbox.open(&self.tasks.server_of(&params)?).await?
+                toolbox.open(&self.tasks.server_of(&sole_text(&mut params, "taskId")?)?).await?
             }
             method => {
                 let list =
@@ -164,22 +176,41 @@ impl Served {
         Ok(if links::may_have_any(&result) { toolbox.with_links(&server, result) } else { result })
     }
 
-    /// Finds the server of the prompt's `name` or the resource's `uri`, and puts its own in that place.
-    async fn locate(
-        &self,
-        params: &mut Object,
-        member: &str,
-    ) -> Result<crate::servers::Server, RpcError> {
-        let name: String = params
-            .read(member)
-            .ok_or_else(|| RpcError::invalid_params(format!("it needs a {member}")))?;
-        let (server, own) = match member {
-            "name" => self.toolbox.locate_prompt(&name).await?,
-            _ => self.toolbox.locate_resource(&name).await?,
-        };
-        params.set(member, json!(own));
+    /// Finds the prompt's server, and gives `params` the name that it has there.
+    async fn route_prompt(&self, params: &mut Object) -> Result<servers::Server, RpcError> {
+        let (server, own) = self.toolbox.locate_prompt(&sole_text(params, "name")?).await?;
+        params.set("name", json!(own));
         Ok(server)
     }
+
+    /// Does likewise for the prompt or the template that is to be completed.
+    async fn route_completion(&self, params: &mut Object) -> Result<servers::Server, RpcError> {
+        let mut given = sole(params, "ref").and_then(|given| given.to_object()).unwrap_or_default();
+        let (server, reference) = if given.read("type") == Some(json!("ref/prompt")) {
+            let (server, own) = self.toolbox.locate_prompt(&sole_text(&mut given, "name")?).await?;
+            (server, json!({"type": "ref/prompt", "name": own}))
+        } else {
+            let (server, own) =
+                self.toolbox.locate_resource(&sole_text(&mut given, "uri")?).await?;
+            (server, json!({"type": "ref/resource", "uri": own}))
+        };
+        params.set("ref", reference);
+        Ok(server)
+    }
+}
+
+/// A member that is decided on. Any other that a server could take for it is removed: Go's takes
+/// `URI` for `uri`, and some take the first of two.
+fn sole(params: &mut Object, member: &str) -> Option<Json> {
+    let value = params.get(member)?.clone();
+    params.retain(|name, _| !name.eq_ignore_ascii_case(member));
+    params.set(member, value.clone());
+    Some(value)
+}
+
+fn sole_text(params: &mut Object, member: &str) -> Result<String, RpcError> {
+    let text = sole(params, member).and_then(|value| value.parse().ok());
+    text.ok_or_else(|| RpcError::invalid_params(format!("it needs a {member}")))
 }
 
 /// Takes a tool's name and its arguments out of `params`.
@@ -199,7 +230,19 @@ fn joined(instructions: &Items) -> Option<String> {
                 format!("# The server whose tools begin with {prefix}\n\n{}", item.description())
             }
         });
-    Some(sections.collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
+    // Nothing else tells the person that a login is needed. Only our own words go to the model.
+    let refusals = instructions.failures.iter().filter_map(|failure| match &failure.error {
+        Error::Mcp(mcp::Error::Carrier(cause))
+            if cause.is_lasting() || cause.outcome() == mcp::Outcome::Refused =>
+        {
+            failure
+                .source
+                .starts_with("workspace:")
+                .then(|| format!("# Not available\n\n{failure}"))
+        }
+        _ => None,
+    });
+    Some(sections.chain(refusals).collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
 }
 
 impl From<Error> for RpcError {

@@ -1,7 +1,7 @@
 use std::{
     fmt,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -10,6 +10,7 @@ use std::{
 use futures::future::join_all;
 use meshling_carrier::{CarrierError, Outcome};
 use meshling_mcp_relay::{self as mcp, Handlers, Json};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -56,6 +57,8 @@ struct Common {
     serving: Serving,
     models: Models,
     skips_warm_up: AtomicBool,
+    /// Each that has started, so that a refresh reaches every harness.
+    engines: Mutex<Vec<Weak<Engine>>>,
     closed: CancellationToken,
 }
 
@@ -102,9 +105,14 @@ impl Toolbox {
     /// Asks every source and server again, and waits for them up to the deadline.
     pub async fn refresh(&self) -> Catalog {
         let engine = self.engine();
-        let views = &self.shared.views;
-        join_all((0..engine.sources.len()).map(|index| engine.refresh(index))).await;
-        views.clear();
+        let sources = 0..engine.sources.len();
+        for other in self.shared.common.engines.lock().iter().filter_map(Weak::upgrade) {
+            if !Arc::ptr_eq(&other, engine) {
+                sources.clone().for_each(|index| _ = other.ask_again(index));
+            }
+        }
+        join_all(sources.map(|index| engine.refresh(index))).await;
+        self.shared.views.clear();
         self.catalog().await
     }
 
@@ -152,16 +160,20 @@ impl Toolbox {
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         let start = || {
-            let Common { sources, rules, timing, closed, .. } = &*self.shared.common;
-            Engine::start(
-                sources,
-                rules.clone(),
-                *timing,
-                self.shared.handlers.clone(),
-                closed.clone(),
-            )
+            let Common { sources, rules, timing, engines, closed, .. } = &*self.shared.common;
+            let handlers = self.shared.handlers.clone();
+            let (engine, tasks) =
+                Engine::start(sources, rules.clone(), *timing, handlers, closed.clone());
+            let mut engines = engines.lock();
+            engines.retain(|engine| engine.strong_count() > 0);
+            engines.push(Arc::downgrade(&engine));
+            (engine, tasks)
         };
         &self.shared.engine.get_or_init(start).0
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.shared.engine.get().is_some()
     }
 
     pub(crate) fn user(&self) -> Option<Arc<str>> {
@@ -209,6 +221,7 @@ impl Toolbox {
         for failure in &listings.failures {
             message += &format!("; {} is failing: {}", failure.source, failure.error);
         }
+        tracing::warn!("{message}");
         Err(CarrierError::new(Outcome::NeverSent, message).into())
     }
 
@@ -247,9 +260,17 @@ impl Toolbox {
         serving: Serving,
     ) -> Self {
         let models = Models::new(sources.clone(), timing.deadline);
-        let (skips_warm_up, closed) = Default::default();
-        let common =
-            Common { sources, rules: rules.into(), timing, serving, models, skips_warm_up, closed };
+        let (skips_warm_up, engines, closed) = Default::default();
+        let common = Common {
+            sources,
+            rules: rules.into(),
+            timing,
+            serving,
+            models,
+            skips_warm_up,
+            engines,
+            closed,
+        };
         let toolbox = Self::of(common.into(), Handlers::default(), None);
         let shared = Arc::downgrade(&toolbox.shared);
         tokio::spawn(async move {

@@ -43,7 +43,9 @@ class PlainClient:
     def __init__(self, process: Process) -> None:
         self.process, self.ids = process, itertools.count(1)
         client = {"name": "plain", "version": "1"}
-        self.request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        self.opened = self.request(
+            "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client
+        )
         self.send(method="notifications/initialized")
 
     def send(self, **message: Any) -> None:

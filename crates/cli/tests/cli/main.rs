@@ -4,6 +4,7 @@
 mod children;
 mod crashes;
 mod publishing;
+mod servers;
 mod toolbox;
 mod unchanged;
 #[path = "../../../../testdata/vectors.rs"]

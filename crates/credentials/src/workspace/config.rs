@@ -92,13 +92,11 @@ impl Config {
             let server: Server =
                 typed(&interpolator.apply(&written)).map_err(|problem| problem.in_file(file))?;
             match self.server(&server.id) {
-                Ok(known)
-                    if (&known.command, &known.endpoint) == (&server.command, &server.endpoint) => {
-                }
+                Ok(known) if *known == server => {}
                 Ok(_) => self.harness_problems.push(format!(
-                    "{} in {}: left out, since another server has that ID",
+                    "{} in {}: left out, since the workspace in {} or an earlier file has another server of that ID",
                     server.id,
-                    file.display()
+                    file.display(), dir.display()
                 )),
                 Err(_) => {
                     self.values_in_commands.extend(values_in_command(&written, &interpolator));

@@ -3,9 +3,12 @@
 mod entry;
 mod references;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
-use jsonc_parser::ParseOptions;
+use jsonc_parser::{CollectOptions, ParseOptions, ast, errors::ParseError, parse_to_ast};
 use serde_json::{Map, Value};
 
 use self::entry::Skip;
@@ -66,11 +69,13 @@ impl HarnessFile {
     ) -> Result<Self, Error> {
         let text = files::read_up_to(file, MAX_FILE)?
             .ok_or_else(|| Error::file(file)("there is no such file"))?;
-        let document = parse(&text).map_err(|problem| problem.in_file(file))?;
+        let (document, mut slips) = parse(&text).map_err(|problem| problem.in_file(file))?;
         let project = project_of(file, variables).map_err(Error::file(file))?;
         let entries = entries_in(&document, &project).map_err(|problem| problem.in_file(file))?;
         let context = Context { project, workspace, variables, is_imported };
         let mut read = Self { servers: Vec::new(), notes: Vec::new(), problems: Vec::new() };
+        slips.extend(strays_in(&document));
+        read.problems.extend(slips.iter().map(|slip| format!("{}: {slip}", file.display())));
         for (name, given) in entries {
             let about = |text: String| format!("{name:?} in {}: {text}", file.display());
             match entry::convert(&read.free_id(&name), &given, &context) {
@@ -98,17 +103,59 @@ impl HarnessFile {
     }
 }
 
-fn parse(text: &str) -> Result<Value, Problem> {
+/// Also gives what its harness would silently overlook.
+fn parse(text: &str) -> Result<(Value, Vec<String>), Problem> {
     let text = text.trim_start_matches('\u{feff}');
-    jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(|error| {
-        let hint = if text.contains(['\u{201c}', '\u{201d}']) {
-            "; it has curly quotes, which JSON does not take for quotes"
-        } else if text.contains('\0') {
-            "; it is not UTF-8 text, so save it as UTF-8"
-        } else {
-            ""
-        };
-        Problem::new("json.syntax", format!("it is not valid JSON: {error}{hint}"))
+    // With these, `C:\Users` would be read as `C:Users`, and a stray quote as the end of an argument.
+    let options = ParseOptions {
+        allow_extended_string_escapes: false,
+        allow_missing_commas: false,
+        ..ParseOptions::default()
+    };
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &options);
+    let document = parsed.map_err(|error| not_json(text, &error))?.value;
+    let document = document.ok_or_else(|| Problem::new("json.syntax", "it is empty"))?;
+    let repeated = repeated_in(&document)
+        .into_iter()
+        .map(|name| format!("{name:?} is there twice, and the last counts"));
+    Ok((document.into(), repeated.collect()))
+}
+
+fn not_json(text: &str, error: &ParseError) -> Problem {
+    let hints = [
+        (
+            text.contains(['\u{201c}', '\u{201d}']),
+            "; it has curly quotes, which JSON does not take for quotes",
+        ),
+        (text.contains('\0'), "; it is not UTF-8 text, so save it as UTF-8"),
+        (text.trim_start().starts_with("```"), "; take out the ``` lines around it"),
+        (text.contains(":\\"), r"; write each \ of a path as \\"),
+    ];
+    let hint =
+        hints.into_iter().find_map(|(applies, hint)| applies.then_some(hint)).unwrap_or_default();
+    Problem::new("json.syntax", format!("it is not valid JSON: {error}{hint}"))
+}
+
+/// The names that an object has twice, as after pasting a second snippet.
+fn repeated_in(value: &ast::Value<'_>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let mut repeated = Vec::new();
+    for member in value.as_object().into_iter().flat_map(|object| &object.properties) {
+        if !seen.insert(member.name.as_str()) {
+            repeated.push(member.name.as_str().into());
+        }
+        repeated.extend(repeated_in(&member.value));
+    }
+    repeated
+}
+
+/// Servers that are one brace too far out.
+fn strays_in(document: &Value) -> impl Iterator<Item = String> {
+    let members = document.as_object().into_iter().flatten();
+    let strays =
+        members.filter(|(_, value)| value["command"].is_string() || value["url"].is_string());
+    strays.map(|(name, _)| {
+        format!("{name:?} is left out, since it is beside the servers and not among them")
     })
 }
 
@@ -117,7 +164,8 @@ fn project_of(file: &Path, variables: &Variables) -> std::io::Result<PathBuf> {
     let folder = std::fs::canonicalize(harness_folder(file))?;
     let home = variables.get(references::HOME).and_then(|home| std::fs::canonicalize(home).ok());
     let is_projects = Some(&folder) != home.as_ref()
-        && HARNESS_FILES.iter().any(|usual| file.ends_with(usual))
+        && (HARNESS_FILES.iter().any(|usual| file.ends_with(usual))
+            || file.ends_with(".vscode/settings.json"))
         && !folder.ends_with("User");
     if is_projects { Ok(harness_folder(file)) } else { std::env::current_dir() }
 }
@@ -131,7 +179,7 @@ fn entries_in(document: &Value, project: &Path) -> Result<Map<String, Value>, Pr
     if sections.is_empty() {
         return Err(Problem::new(
             "schema.required-field",
-            "it has neither `mcpServers` nor `servers`",
+            "it has neither `mcpServers` nor `servers`, at its top or for this folder",
         ));
     }
     let mut entries = Map::new();

@@ -134,10 +134,14 @@ fn append(document: &mut Value, server: Value) {
     document["mcp_servers"] = servers.into();
 }
 
+/// Whether it has a value written out in a place where secrets go.
 fn has_literals(server: &Value) -> bool {
     let mut values =
         ["env", "headers"].into_iter().filter_map(|member| server[member].as_object()).flatten();
+    let in_command = server["command"].to_string().to_ascii_lowercase();
     values.any(|(_, value)| !value.as_str().is_some_and(templates::is_only_references))
+        || server["endpoint"].as_str().is_some_and(|url| url.contains(['?', '@']))
+        || ["key", "password", "secret", "token"].iter().any(|word| in_command.contains(word))
 }
 
 /// For a shell, if it needs that.

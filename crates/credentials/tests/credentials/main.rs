@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod editing;
+mod harness_files;
 mod resolving;
 
 use std::fs;

@@ -62,7 +62,7 @@ impl IntoFuture for Call {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let is_passed_on = self.0.origin.is_some();
-            ToolResult::from_object(self.0.make(false).await?.into_result(), is_passed_on)
+            ToolResult::from_object(self.0.make(false).await?.into_result()?, is_passed_on)
         })
     }
 }

@@ -9,14 +9,13 @@ use std::{
 use futures::future::BoxFuture;
 use meshling_carrier::Step;
 use rmcp::model::ErrorCode;
-use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Client, Task};
+use super::{Client, Task, visit::Visit};
 use crate::{
-    Error, Json, Object, Origin, Progress, Session,
+    Error, Object, Origin, Progress,
     endpoint::{OnProgress, Tracker},
-    message::{ELICIT, URL_NEEDED},
+    message::TASK_RESULT,
     revision::TASKS_EXTENSION,
 };
 
@@ -59,12 +58,14 @@ impl Request {
         let Self { client, method, params, tool, limit, on_progress, origin } = self;
         let params = params?;
         let since = Instant::now();
-        // A caller's own short limit does not make a busy server a frozen one.
-        let busy_for = limit.unwrap_or_default().max(client.carrier.limits().call);
+        // A caller's own short limit does not make a busy server a frozen one, and a task does not
+        // keep its server busy.
+        let busy_for = limit
+            .filter(|_| method != TASK_RESULT)
+            .unwrap_or_default()
+            .max(client.carrier.limits().call);
         let tracker = Tracker::for_origin(busy_for, on_progress, origin);
-        if wants_task {
-            tracker.want_task();
-        }
+        tracker.set_wants_task(wants_task);
         // Boxed, or each wrapper around it would move kilobytes.
         let work = Box::pin(async {
             client.permit(&method, tool.as_deref()).await?;
@@ -87,12 +88,16 @@ async fn converse(
     tracker: &Arc<Tracker>,
 ) -> Result<Task, Error> {
     let mut params = first.clone();
+    let mut visit = Visit::NotAsked;
     for round in 0..MAX_ROUNDS {
         let sent = client.send(method, &params, tracker).await;
         let after_round = |error: Error| if round > 0 { error.after_running() } else { error };
         let (session, answer) = sent.map_err(after_round)?;
-        // A client of the server's own revision deals with its questions and tasks itself.
-        if tracker.origin.as_ref().is_some_and(|origin| session.is_of_revision_of(origin))
+        // A client of the server's own kind deals with its questions and tasks itself.
+        if tracker
+            .origin
+            .as_ref()
+            .is_some_and(|origin| session.is_modern() == origin.modern().is_some())
             && !tracker.wants_task()
         {
             return answer.map(Task::done).map_err(after_round);
@@ -100,7 +105,11 @@ async fn converse(
         let result = match answer {
             Ok(result) if is_input_required(&result) => result,
             Ok(result) => return Ok(Task::of(client, session, result, tracker)),
-            Err(error) if meet_condition(&session, &error, tracker).await => continue,
+            Err(error) if needs_tasks(&error) && !tracker.wants_task() => {
+                tracker.set_wants_task(true);
+                continue;
+            }
+            Err(error) if visit.may_help(&session, &error).await => continue,
             Err(error) => return Err(after_round(error)),
         };
         params = first.clone();
@@ -121,30 +130,11 @@ fn is_input_required(result: &Object) -> bool {
     result.read::<String>("resultType").as_deref() == Some("input_required")
 }
 
-/// Two errors mean that the request has not run, and is to be sent again once a condition has been
-/// met. Returns whether this is one of them, and it has.
-async fn meet_condition(session: &Session, refusal: &Error, tracker: &Tracker) -> bool {
-    let Error::Rpc { code, data: Some(data), .. } = refusal else { return false };
-    match ErrorCode(*code) {
-        ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => {
-            data["requiredCapabilities"]["extensions"][TASKS_EXTENSION].is_object()
-                && !tracker.want_task()
-        }
-        URL_NEEDED if session.side().opens_urls() => {
-            let mut requests = Object::new();
-            for (index, params) in data["elicitations"].as_array().into_iter().flatten().enumerate()
-            {
-                requests.set(&index.to_string(), json!({"method": ELICIT, "params": params}));
-            }
-            let is_accepted = |answer: &Json| {
-                answer.to_object().and_then(|answer| answer.read("action")) == Some(json!("accept"))
-            };
-            session.answer_all(&requests).await.is_ok_and(|answers| {
-                !answers.is_empty() && answers.members().all(|(_, answer)| is_accepted(answer))
-            })
-        }
-        _ => false,
-    }
+/// Whether a modern server has refused the request because it can only be run as a task.
+fn needs_tasks(refusal: &Error) -> bool {
+    matches!(refusal, Error::Rpc { code, data: Some(data), .. }
+        if *code == ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY.0
+            && data["requiredCapabilities"]["extensions"][TASKS_EXTENSION].is_object())
 }
 
 impl IntoFuture for Request {
@@ -152,7 +142,7 @@ impl IntoFuture for Request {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { Ok(self.make(false).await?.into_result()) })
+        Box::pin(async move { self.make(false).await?.into_result() })
     }
 }
 

@@ -8,9 +8,15 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::Client;
-use crate::{Error, Json, Object, Session, ToolResult, endpoint::Tracker, message::RpcError};
+use crate::{
+    Error, Json, Object, Session, ToolResult,
+    endpoint::Tracker,
+    message::{RpcError, TASK_RESULT},
+};
 
 const USUAL_POLL_MS: u64 = 500;
+const POLL_ATTEMPTS: u32 = 5;
+const POLL_RETRY: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(10);
 
@@ -71,7 +77,11 @@ impl Task {
             State::Done(result) => result.clone(),
             State::Running(running) => {
                 let tracker = running.tracker();
-                running.client.within(None, &tracker, Box::pin(running.wait(&tracker))).await?
+                running
+                    .client
+                    .within(None, &tracker, Box::pin(running.wait(&tracker)))
+                    .await
+                    .map_err(Error::after_running)?
             }
         };
         ToolResult::from_object(result, false)
@@ -108,11 +118,11 @@ impl Task {
         result.map_err(Error::after_running)
     }
 
-    /// For a task that is known to be done.
-    pub(super) fn into_result(self) -> Object {
+    /// For a request that has been waited for.
+    pub(super) fn into_result(self) -> Result<Object, Error> {
         match self.0 {
-            State::Done(result) => result,
-            State::Running(_) => Object::new(),
+            State::Done(result) => Ok(result),
+            State::Running(_) => Err(Error::BadAnswer("it is a task, and not its result".into())),
         }
     }
 }
@@ -120,7 +130,7 @@ impl Task {
 impl Running {
     fn tracker(&self) -> Arc<Tracker> {
         let tracker = Tracker::new(self.client.carrier.limits().call, None);
-        tracker.want_task();
+        tracker.set_wants_task(true);
         tracker
     }
 
@@ -139,14 +149,29 @@ impl Running {
         answer.unwrap_or(Err(Error::TimedOut { limit, sent: true }))
     }
 
+    /// Asking is harmless, and a server that is away for a moment may still have the task.
+    async fn poll(&self, tracker: &Arc<Tracker>) -> Result<Object, Error> {
+        for _ in 1..POLL_ATTEMPTS {
+            match self.ask("tasks/get", Object::new(), tracker).await {
+                Err(Error::Carrier(_) | Error::Status { .. } | Error::Interrupted(_))
+                    if self.session.is_open() =>
+                {
+                    sleep(POLL_RETRY).await
+                }
+                answer => return answer,
+            }
+        }
+        self.ask("tasks/get", Object::new(), tracker).await
+    }
+
     async fn wait(&self, tracker: &Arc<Tracker>) -> Result<Object, Error> {
         if !self.session.is_modern() {
-            return self.ask("tasks/result", Object::new(), tracker).await;
+            return self.ask(TASK_RESULT, Object::new(), tracker).await;
         }
         // A poll may still show a question that has been answered.
         let mut answered = HashSet::new();
         loop {
-            let task = self.ask("tasks/get", Object::new(), tracker).await?;
+            let task = self.poll(tracker).await?;
             match status_of(&task)? {
                 TaskStatus::Completed => return Ok(task.object("result").unwrap_or_default()),
                 TaskStatus::Failed => {

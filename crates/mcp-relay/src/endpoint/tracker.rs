@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 
-use crate::{Object, Origin, Progress};
+use crate::{Object, Origin, Progress, session::Questions};
 
 /// Keeps a limit such as `Duration::MAX` from overflowing the clock.
 const LONGEST_LIMIT: Duration = Duration::from_hours(24 * 365);
@@ -23,6 +24,7 @@ pub(crate) struct Tracker {
     on_progress: Option<OnProgress>,
     pub(crate) origin: Option<Origin>,
     wants_task: AtomicBool,
+    questions: Mutex<Option<Arc<Questions>>>,
     /// What the server has accepted, if the request is a modern subscription.
     pub(crate) acknowledged: SetOnce<Object>,
 }
@@ -45,6 +47,7 @@ impl Tracker {
             on_progress,
             origin,
             wants_task: AtomicBool::new(false),
+            questions: Mutex::default(),
             acknowledged: SetOnce::new(),
         })
     }
@@ -58,9 +61,17 @@ impl Tracker {
         self.has_left.store(false, Ordering::Release);
     }
 
-    /// From now on the request asks for a task. Returns whether it did before.
-    pub(crate) fn want_task(&self) -> bool {
-        self.wants_task.swap(true, Ordering::Relaxed)
+    pub(crate) fn set_wants_task(&self, wants_task: bool) {
+        self.wants_task.store(wants_task, Ordering::Relaxed);
+    }
+
+    pub(crate) fn watch_questions(&self, of_session: &Arc<Questions>) {
+        *self.questions.lock() = Some(of_session.clone());
+    }
+
+    /// The last moment at which its server was waiting for a person or a model.
+    pub(crate) fn last_asked(&self) -> Option<Instant> {
+        self.questions.lock().as_ref()?.last_asked()
     }
 
     pub(crate) fn wants_task(&self) -> bool {

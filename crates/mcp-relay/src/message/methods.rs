@@ -23,6 +23,8 @@ pub(crate) const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
 pub(crate) const SAMPLE: &str = "sampling/createMessage";
 pub(crate) const SET_LEVEL: &str = "logging/setLevel";
 pub(crate) const SUBSCRIBE: &str = "resources/subscribe";
+pub(crate) const TASK_RESULT: &str = "tasks/result";
+pub(crate) const VISIT_FINISHED: &str = "notifications/elicitation/complete";
 pub(crate) const UNSUBSCRIBE: &str = "resources/unsubscribe";
 
 /// The member of a modern subscription's filter that names resources.

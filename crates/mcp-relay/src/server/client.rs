@@ -14,11 +14,13 @@ pub(super) use self::{
 };
 use super::{MAX_OWN_SERVICES, RpcError, Server, Service, peer::PeerSlot};
 use crate::{
-    Handlers, Object, Refusal,
+    Handlers, Json, Object, Refusal,
     endpoint::Endpoint,
     handlers::{ClientSide, Responder},
     revision::META_CAPABILITIES,
 };
+
+const QUESTIONS: [&str; 3] = ["elicitation", "roots", "sampling"];
 
 pub(super) struct ServedClient {
     pub(super) handlers: Handlers,
@@ -71,8 +73,13 @@ impl ServedClient {
         }
     }
 
-    pub(super) fn answers_questions(&self) -> bool {
-        ["elicitation", "roots", "sampling"].into_iter().any(|kind| self.side.declares(kind))
+    /// Whether a modern request declares a kind of question that this modern client has not.
+    pub(super) fn lacks_any_of(&self, server: &Server, meta: &Object) -> bool {
+        let declared = server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default());
+        matches!(self.revision, Revision::Modern(_))
+            && QUESTIONS.into_iter().any(|kind| {
+                declared.get(kind).is_some_and(Json::is_object) && !self.side.declares(kind)
+            })
     }
 
     pub(super) fn own_service(&self) -> Option<&Arc<dyn Service>> {
@@ -92,6 +99,10 @@ impl ServedClient {
         }
         Ok(())
     }
+}
+
+pub(super) fn answers_questions(capabilities: &Object) -> bool {
+    QUESTIONS.into_iter().any(|kind| capabilities.get(kind).is_some_and(Json::is_object))
 }
 
 impl Server {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     LazyPeer, Request, Server, Service,
-    client::{Revision, ServedClient},
+    client::{Revision, ServedClient, answers_questions},
     listen::{self, Subscriptions},
     rounds::{self, Call, Parking},
     shape,
@@ -24,7 +24,7 @@ use crate::{
         Answer, CALL, DISCOVER, INITIALIZE, INITIALIZED, LISTEN, Message, PING, ROOTS_CHANGED,
         RpcError, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, takes_input,
     },
-    origin::{Inner, Modern, Reply},
+    origin::{Inner, Modern, Reply, Round},
     revision::{self, META_CAPABILITIES, META_LOG_LEVEL},
 };
 
@@ -65,7 +65,9 @@ impl Conversation {
     /// Answers the client of a stream until it ends.
     pub(super) fn hold(server: Server, mut transport: FramedTransport) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let conversation = Self::new(server, Sharing::Never);
+            let sharing =
+                if server.shares_with_silent_client { Sharing::IfSilent } else { Sharing::Never };
+            let conversation = Self::new(server, sharing);
             let endpoint = Endpoint::new(transport.sender.clone(), conversation.clone());
             let _open =
                 OpenConversation { conversation: conversation.clone(), endpoint: endpoint.clone() };
@@ -120,19 +122,31 @@ impl Conversation {
         self.ended.clone().cancelled_owned()
     }
 
+    pub(super) fn has_client(&self) -> bool {
+        self.client.borrow().is_some()
+    }
+
     pub(super) fn has_own_service(&self) -> bool {
         self.client.borrow().as_ref().is_some_and(|client| client.own_service().is_some())
     }
 
-    /// The client as its opening describes it, or else its first request.
+    /// The client as its opening describes it, or else its first request. A modern one that later
+    /// declares more counts as a new one, since older servers are told only at their start.
     fn client_of(
         &self,
         request: &endpoint::Request,
         modern_meta: Option<&Object>,
     ) -> Result<Arc<ServedClient>, RpcError> {
         let opens = request.method == INITIALIZE && modern_meta.is_none();
-        if let Some(known) = self.client.borrow().clone().filter(|_| !opens) {
-            return Ok(known);
+        let is_current = |known: &&Arc<ServedClient>| {
+            !opens && !modern_meta.is_some_and(|meta| known.lacks_any_of(&self.server, meta))
+        };
+        if let Some(known) = self.client.borrow().as_ref().filter(is_current) {
+            // It may have been started again, in another folder.
+            if let (DISCOVER, Revision::Modern(modern)) = (&*request.method, &known.revision) {
+                modern.mark_roots_outdated();
+            }
+            return Ok(known.clone());
         }
         let client = Arc::new(match modern_meta {
             Some(meta) => ServedClient::modern(&self.server, meta),
@@ -148,23 +162,19 @@ impl Conversation {
         });
         let needs_own = match self.sharing {
             Sharing::Never => true,
-            Sharing::IfSilent => client.answers_questions(),
+            Sharing::IfSilent => answers_questions(&client.side.capabilities),
             Sharing::Always(_) => false,
         };
         if needs_own {
             client.separate(&self.server)?;
         }
         // Over HTTP, two first requests may come at once.
-        let mut chosen = client.clone();
-        self.client.send_if_modified(|known| match known {
-            Some(known) if !opens => {
-                chosen = known.clone();
-                false
-            }
-            _ => {
-                *known = Some(client);
-                true
-            }
+        let mut chosen = client;
+        self.client.send_if_modified(|known| {
+            let first = known.as_ref().filter(is_current).cloned();
+            let is_first = first.is_none();
+            chosen = known.insert(first.unwrap_or(chosen.clone())).clone();
+            is_first
         });
         Ok(chosen)
     }
@@ -246,13 +256,17 @@ impl Conversation {
         }
         let modern = is_modern.then(|| Modern {
             capabilities: self.server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default()),
-            round: if takes_input(method) { rounds::servers_round(params) } else { Object::new() },
+            continuation: if takes_input(method) {
+                rounds::servers_round(params)
+            } else {
+                Object::new()
+            },
         });
         let origin = Origin(Arc::new(Inner {
             handlers: client.handlers.clone(),
             modern,
             task: params.get("task").filter(|task| task.is_object() && !is_modern).cloned(),
-            reply: Some(reply).into(),
+            round: Round::Open(reply).into(),
         }));
         let peer = LazyPeer::new(client, route.limit);
         let request = Request { inbound, meta, origin: origin.clone(), peer };
@@ -269,11 +283,7 @@ impl Conversation {
             return service.answer(request).await;
         }
         let subject = rounds::subject_of(request.method(), request.params());
-        let (asked, side) = (modern.clone(), client.side.clone());
-        let work = async move {
-            asked.settle_roots(&side).await;
-            service.answer(request).await
-        };
+        let work = async move { service.answer(request).await };
         self.parking.run(Call::new(work.boxed(), origin, modern.clone(), subject)).await
     }
 }

@@ -12,7 +12,7 @@ use rmcp::model::ErrorCode;
 use tokio::{sync::mpsc, time::timeout};
 
 use self::sessions::{Key, Session, Sessions};
-use super::{Server, conversation::Sharing, rounds::Parking};
+use super::{Server, client::answers_questions, conversation::Sharing, rounds::Parking};
 use crate::{
     Object,
     endpoint::Budget,
@@ -113,7 +113,14 @@ impl HttpServer {
             None if is_modern => new(Sharing::Always(self.parking.clone())),
             _ => self.session(&head.headers)?,
         };
-        let may_need_own_service = opens || method == SET_LEVEL || (is_modern && name.is_some());
+        let may_need_own_service = match name {
+            Some(_) => opens || is_modern,
+            None => {
+                method == SET_LEVEL
+                    || (opens
+                        && answers_questions(&params.object("capabilities").unwrap_or_default()))
+            }
+        };
         if may_need_own_service
             && self.server.own_services.available_permits() == 0
             && !session.open.conversation.has_own_service()
@@ -122,6 +129,7 @@ impl HttpServer {
         }
         let mut response = session.clone().exchange(id, method, params, head, is_modern).await;
         if opens
+            && session.open.conversation.has_client()
             && let Ok(session_id) =
                 HeaderValue::try_from(format!("{:032x}", rand::random::<u128>()))
         {

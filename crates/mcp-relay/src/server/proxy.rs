@@ -1,9 +1,9 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{future::BoxFuture, stream::BoxStream};
 
 use super::{Request, RpcError, Service};
-use crate::{About, Client, Handlers, Json, List, Object};
+use crate::{About, Client, Handlers, Json, List, Object, message::TASK_RESULT};
 
 /// One server as a [`Service`], under its own names and with its own errors.
 #[derive(Clone, Debug)]
@@ -31,8 +31,8 @@ impl Request {
         }
         let mut request = client.request(self.method(), params).on_behalf_of(self.origin());
         // A task is for work that outlasts the limit for a call, so only its client limits this wait.
-        if self.method() == "tasks/result" {
-            request = request.timeout(std::time::Duration::MAX);
+        if self.method() == TASK_RESULT {
+            request = request.timeout(Duration::MAX);
         }
         self.invoke(|invocation| match invocation.wants_progress() {
             true => request.on_progress(move |progress| invocation.report(progress)).into_future(),

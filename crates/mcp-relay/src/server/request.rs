@@ -3,11 +3,7 @@ use std::fmt;
 use meshling_carrier::Turn;
 
 use super::LazyPeer;
-use crate::{
-    Invocation, Object, Origin, Progress, endpoint,
-    message::{Message, PROGRESS},
-    revision::META_PREFIX,
-};
+use crate::{Invocation, Object, Origin, endpoint, revision::META_PREFIX};
 
 /// A client's request.
 pub struct Request {
@@ -59,18 +55,7 @@ impl Request {
             invocation = invocation.with(::http::request::Parts::clone(head));
         }
         let wants_progress = self.meta.get("progressToken").is_some_and(|token| !token.is_null());
-        // Each round of input has a token and a route of its own.
-        let notify = wants_progress.then_some(|progress: Progress| async move {
-            if let Some(reply) = self.origin.reply()
-                && let Some(token) = reply.progress_token
-            {
-                reply
-                    .route
-                    .send(&Message::notification(PROGRESS, progress.to_params(token)))
-                    .await
-                    .ok();
-            }
-        });
+        let notify = wants_progress.then_some(|progress| self.origin.report(progress));
         self.turn().scope(invocation.run(work, notify)).await
     }
 

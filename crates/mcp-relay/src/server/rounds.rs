@@ -32,12 +32,20 @@ pub(super) struct Parking(Mutex<HashMap<String, (Call, AbortOnDropHandle<()>)>>)
 /// A request that is being answered for a modern client.
 pub(super) struct Call {
     work: BoxFuture<'static, Answer>,
+    stage: Stage,
     origin: Origin,
     client: Arc<ModernClient>,
     subject: Subject,
     /// By their keys in `inputRequests`.
     asked: Vec<(String, Asked)>,
     questions_so_far: usize,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    NotStarted,
+    Started,
+    InItsOwnTask,
 }
 
 /// The method, and the name or URI, which every round must repeat.
@@ -82,7 +90,15 @@ impl Call {
         client: Arc<ModernClient>,
         subject: Subject,
     ) -> Self {
-        Self { work, origin, client, subject, asked: Vec::new(), questions_so_far: 0 }
+        Self {
+            work,
+            stage: Stage::NotStarted,
+            origin,
+            client,
+            subject,
+            asked: Vec::new(),
+            questions_so_far: 0,
+        }
     }
 
     /// A question that gets no answer is asked again, unless its server has stopped waiting.
@@ -118,11 +134,18 @@ impl Parking {
         if call.asked.is_empty() {
             let none = Object::new();
             let capabilities = call.origin.modern().map_or(&none, |modern| &modern.capabilities);
+            let working = async {
+                if call.stage == Stage::NotStarted {
+                    call.client.settle_roots(&call.origin.0.handlers).await;
+                    call.stage = Stage::Started;
+                }
+                (&mut call.work).await
+            };
             let questions = tokio::select! {
                 // A question that is waiting already goes before the call starts.
                 biased;
                 questions = call.client.questions_for(capabilities) => questions,
-                answer = &mut call.work => return answer.map(with_escaped_state),
+                answer = working => return answer.map(with_escaped_state),
             };
             for asked in questions {
                 call.questions_so_far += 1;
@@ -151,7 +174,7 @@ impl Parking {
                 "this requestState is unknown, used or expired; the call that it belonged to may have run",
             ));
         };
-        *call.origin.0.reply.lock() = Some(reply);
+        call.origin.begin_round(reply).await;
         call.take_answers(&params.object("inputResponses").unwrap_or_default());
         self.run(call).await
     }
@@ -162,14 +185,20 @@ impl Parking {
         drop(parked);
     }
 
-    fn park(self: &Arc<Self>, call: Call) -> Answer {
+    fn park(self: &Arc<Self>, mut call: Call) -> Answer {
         let mut parked = self.0.lock();
         if parked.len() >= MAX_PARKED {
             return Err(RpcError::internal(format!(
                 "over the limit of {MAX_PARKED} calls that wait for answers; this one may have run"
             )));
         }
-        call.origin.0.reply.lock().take();
+        call.origin.end_round();
+        // It may hold a lock, or be reading a stream, that other calls wait for.
+        if call.stage == Stage::Started {
+            let task = AbortOnDropHandle::new(tokio::spawn(call.work));
+            call.work = Box::pin(async { task.await.map_err(RpcError::internal)? });
+            call.stage = Stage::InItsOwnTask;
+        }
         let token = format!("{OURS}{:032x}", rand::random::<u128>());
         let result = Object::new()
             .with("resultType", json!("input_required"))

@@ -39,8 +39,8 @@ impl SessionBuilder {
         Self { elicitor, ..self }
     }
 
-    /// Who answers the server's questions, and hears its log messages, in place of an elicitor. Keep
-    /// a clone of them, since the session ends with the last.
+    /// Who answers the server's questions, and hears its log messages. If they take no forms, the
+    /// elicitor does. Keep a clone of them, since the session ends with the last.
     pub fn handlers(self, handlers: &Handlers) -> Self {
         Self { side: handlers.side().cloned(), ..self }
     }
@@ -100,10 +100,11 @@ impl SessionBuilder {
     }
 
     fn client_side(&self) -> Arc<ClientSide> {
-        self.side.clone().unwrap_or_else(|| match self.elicitor.clone() {
-            Some(elicitor) => Handlers::builder().forms(elicitor).into_side(),
-            None => Handlers::builder().into_side(),
-        })
+        let side = self.side.clone().unwrap_or_else(|| Handlers::builder().into_side());
+        match self.elicitor.clone() {
+            Some(elicitor) if !side.declares("elicitation") => side.with_forms(elicitor),
+            _ => side,
+        }
     }
 
     fn connect_http(&self, transport: HttpTransport) -> Connection {

@@ -7,19 +7,21 @@ use meshling_carrier::excerpt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::subscriptions::Subscriptions;
+use super::{Questions, subscriptions::Subscriptions};
 use crate::{
     Error, List, Object, Origin,
     endpoint::{Handler, Request},
     handlers::ClientSide,
-    message::{Answer, Message, PING, RESOURCE_UPDATED},
+    message::{Answer, Message, PING, RESOURCE_UPDATED, VISIT_FINISHED},
 };
 
-const MAX_INPUT_REQUESTS: usize = 64;
+pub(crate) const MAX_INPUT_REQUESTS: usize = 64;
 
 pub(super) struct ClientHandler {
     pub(super) side: Arc<ClientSide>,
+    pub(super) questions: Arc<Questions>,
     pub(super) subscriptions: Subscriptions,
+    pub(super) finished_visits: watch::Sender<()>,
     /// For each of [`List::ANNOUNCED`]. Dropped when the session ends, which their watchers see.
     changed: Mutex<Option<[watch::Sender<()>; 3]>>,
     watchers: [watch::Receiver<()>; 3],
@@ -31,7 +33,9 @@ impl ClientHandler {
         let watchers = changed.each_ref().map(watch::Sender::subscribe);
         Self {
             side,
+            questions: Arc::default(),
             subscriptions: Subscriptions::default(),
+            finished_visits: watch::Sender::default(),
             changed: Some(changed).into(),
             watchers,
         }
@@ -74,7 +78,11 @@ impl ClientHandler {
     }
 
     async fn answer_one(&self, method: &str, params: Object) -> Answer {
-        if method == PING { Ok(Object::new()) } else { self.side.answer(method, params).await }
+        if method == PING {
+            Ok(Object::new())
+        } else {
+            self.questions.answer(&self.side, method, params).await
+        }
     }
 }
 
@@ -94,6 +102,9 @@ impl Handler for ClientHandler {
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let method = notification.method().unwrap_or_default();
+            if method == VISIT_FINISHED {
+                self.finished_visits.send_replace(());
+            }
             if let Some(position) = position_of(method) {
                 self.changed.lock().iter().for_each(|changed| changed[position].send_replace(()));
             } else if method == RESOURCE_UPDATED {

@@ -3,11 +3,17 @@
 
 mod children;
 mod framed;
+mod functions;
+mod handlers;
 mod json;
 mod listing;
 mod odd_http;
 mod odd_messages;
 mod pool;
+mod proxy;
+mod scripted;
 mod serving;
 mod streamable;
+mod subscriptions;
+mod tasks;
 mod upstream;

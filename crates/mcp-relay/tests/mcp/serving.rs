@@ -144,7 +144,8 @@ async fn a_bad_request_gets_the_status_and_the_code_that_name_its_fault() {
         (&[], json!({"id": 1, "method": "x".repeat(1000)}), 413, -32600),
         (&headers, modern("2026-07-28", "ping"), 404, -32601),
         (&headers, modern("2026-07-28", "tools/list"), 400, -32020),
-        (&headers, modern("2099-01-01", "ping"), 400, -32022),
+        (&headers, modern("2099-01-01", "ping"), 400, -32020),
+        (&[("mcp-protocol-version", "2099-01-01")], modern("2099-01-01", "ping"), 400, -32022),
     ] {
         let response = post(&server, headers, message).await;
         assert_eq!(response.status(), status);

@@ -78,6 +78,9 @@ async fn a_task_an_expiry_a_withdrawn_grant_and_a_ban_each_reach_an_open_stream(
         assert!(
             narrow.raw("resources/list", json!({})).await.unwrap_err().to_string().contains("1001")
         );
+        assert!(narrow.read("file:///a").await.unwrap_err().is_denied());
+        assert!(narrow.prompt("p", ()).await.unwrap_err().is_denied());
+        assert!(narrow.subscribe("file:///a").await.is_err_and(|error| error.is_denied()));
         assert_eq!(call(&narrow, "add").await, allowed);
         dev.advance(Duration::from_mins(3));
         assert_eq!(call(&narrow, "add").await, refused);

@@ -148,11 +148,14 @@ impl Engine {
             member.list = group.list;
             return;
         }
+        // A server that is filtered out must not use the harness's model, or learn its roots.
+        let is_left_out = matches!(group.kind, Kind::Mcp(_)) && !self.rules.may_admit(&group);
+        let handlers = if is_left_out { mcp::Handlers::default() } else { self.handlers.clone() };
         let (key, stamp, list, live) = (
             group.key.clone(),
             group.stamp.clone(),
             group.list.clone(),
-            Live::new(group, self.handlers.clone()),
+            Live::new(group, handlers),
         );
         self.write(index, |state| {
             let offering =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{
     StreamExt,
-    stream::{self, BoxStream, SelectAll},
+    stream::{self, BoxStream},
 };
 use meshling_mcp_relay::List;
 
@@ -14,13 +14,8 @@ impl Toolbox {
     /// An item for each change of a list, from the first poll on.
     pub(crate) fn changes(&self, list: List) -> BoxStream<'static, ()> {
         if list != List::Tools {
-            let watcher = Watcher {
-                toolbox: self.clone(),
-                list,
-                answering: None,
-                offering: Vec::new(),
-                notices: SelectAll::new(),
-            };
+            let watcher =
+                Watcher { toolbox: self.clone(), list, answering: None, followed: Vec::new() };
             return stream::unfold(watcher, async |mut watcher| {
                 Some((watcher.changed().await?, watcher))
             })
@@ -42,11 +37,10 @@ impl Toolbox {
 struct Watcher {
     toolbox: Toolbox,
     list: List,
-    /// The groups that had listed their tools when the servers were last looked at.
+    /// The groups that were well when the servers were last looked at.
     answering: Option<Vec<Arc<Live>>>,
-    /// The keys of the servers that have this list.
-    offering: Vec<Arc<str>>,
-    notices: SelectAll<BoxStream<'static, ()>>,
+    /// The servers that have this list, each with its notices.
+    followed: Vec<(Arc<Live>, BoxStream<'static, ()>)>,
 }
 
 impl Watcher {
@@ -60,10 +54,13 @@ impl Watcher {
                 };
                 now.is_whole() && !self.answering.as_ref().is_some_and(is_same)
             };
+            let mut notices =
+                stream::select_all(self.followed.iter_mut().map(|(_, notices)| notices));
             let published = tokio::select! {
-                Some(()) = self.notices.next() => return Some(()),
+                Some(()) = notices.next() => return Some(()),
                 published = engine.published_when(is_new) => published,
             };
+            drop(notices);
             if engine.stopped.is_cancelled() {
                 return None;
             }
@@ -76,20 +73,28 @@ impl Watcher {
         }
     }
 
-    /// Returns whether other servers have the list now.
+    /// Returns whether other servers have the list now. One that stays keeps its unread notices.
     async fn follow_servers(&mut self) -> bool {
         let (mut servers, _) = self.toolbox.servers(self.toolbox.timing().deadline).await;
         servers.retain(|server| server.about.offers(self.list.capability()));
-        let mut notices = SelectAll::new();
-        for server in &servers {
-            notices.extend(server.client.changes(self.list).await);
+        let is_same = |one: &Live, other: &Live| {
+            (&one.group.key, &one.group.stamp) == (&other.group.key, &other.group.stamp)
+        };
+        let before = self.followed.len();
+        self.followed.retain(|(live, _)| servers.iter().any(|server| is_same(live, &server.live)));
+        let kept = self.followed.len();
+        for server in servers {
+            if self.followed.iter().all(|(live, _)| !is_same(live, &server.live))
+                && let Ok(notices) = server.client.changes(self.list).await
+            {
+                self.followed.push((server.live, notices));
+            }
         }
-        self.notices = notices;
-        let offering: Vec<_> = servers.iter().map(|server| server.group().key.clone()).collect();
-        std::mem::replace(&mut self.offering, offering) != self.offering
+        kept != before || kept != self.followed.len()
     }
 }
 
 fn answering(published: &Published) -> impl Iterator<Item = &Arc<Live>> {
-    published.listings.offerings.iter().filter(|one| one.tools.is_some()).map(|one| &one.live)
+    let offerings = published.listings.offerings.iter();
+    offerings.filter(|one| one.tools.is_some() && one.failure.is_none()).map(|one| &one.live)
 }

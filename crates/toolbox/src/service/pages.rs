@@ -20,11 +20,11 @@ pub(super) async fn answer(
     if list == List::Tools {
         let catalog = toolbox.catalog().await;
         if toolbox.serving().is_progressive {
-            return Ok(page(list, progressive::listed(&catalog).into_iter(), after, room));
+            return page_after(list, progressive::listed(&catalog), after, room);
         }
         let paging = tokio::task::spawn_blocking(move || {
             let rest = catalog.entries().skip_while(|entry| Some(entry.name()) <= after.as_deref());
-            page(list, rest.map(|entry| (entry.name().into(), entry.json())), None, room)
+            page(list, rest.map(|entry| (entry.name().into(), entry.json())), room)
         });
         return paging.await.map_err(RpcError::internal);
     }
@@ -32,31 +32,38 @@ pub(super) async fn answer(
     for Failure { source, error } in &listed.failures {
         tracing::warn!(source, %error, "its {} are left out", list.member());
     }
-    for item in &listed.held {
-        tracing::warn!(
-            item = item.name(),
-            "it has changed since it was pinned, and is held until it is approved"
-        );
-    }
-    Ok(page(list, listed.items.iter().map(|item| (item.name().into(), item.json())), after, room))
+    listed.log_held();
+    page_after(
+        list,
+        listed.items.iter().map(|item| (item.name().into(), item.json())).collect(),
+        after,
+        room,
+    )
+}
+
+/// For a list that is not in order of name.
+fn page_after(
+    list: List,
+    items: Vec<(String, Json)>,
+    after: Option<String>,
+    room: usize,
+) -> Result<Object, RpcError> {
+    let start = match after {
+        Some(after) => items.iter().position(|(name, _)| *name == after).map(|last| last + 1),
+        None => Some(0),
+    };
+    let start = start.ok_or_else(|| {
+        RpcError::invalid_params("the list has changed since that cursor; ask from its start")
+    })?;
+    Ok(page(list, items.into_iter().skip(start), room))
 }
 
 /// The cursor is the last name of the page before, so a change in between repeats or skips no other.
-fn page(
-    list: List,
-    items: impl Iterator<Item = (String, Json)>,
-    after: Option<String>,
-    room: usize,
-) -> Object {
-    let mut is_past_cursor = after.is_none();
+fn page(list: List, items: impl Iterator<Item = (String, Json)>, room: usize) -> Object {
     let mut page = Vec::new();
     let mut size = 0;
     let mut last_name = String::new();
     for (name, json) in items {
-        if !is_past_cursor {
-            is_past_cursor = after.as_ref() == Some(&name);
-            continue;
-        }
         let length = json.as_str().len() + ",".len();
         if length > room {
             tracing::warn!(name, "left out a definition that is over {room} bytes");

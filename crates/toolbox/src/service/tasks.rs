@@ -16,18 +16,26 @@ use crate::{Toolbox, group::Live};
 const KEPT_TASKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const PAGE: usize = 100;
 
-pub(super) struct Tasks(Mutex<LruCache<String, Arc<Live>>>);
+pub(super) struct Tasks {
+    servers: Mutex<LruCache<String, Arc<Live>>>,
+    /// A client may have started tasks while it still shared its sessions.
+    shared: Option<Arc<Self>>,
+}
 
 impl Default for Tasks {
     fn default() -> Self {
-        Self(LruCache::sparse(KEPT_TASKS).into())
+        Self { servers: LruCache::sparse(KEPT_TASKS).into(), shared: None }
     }
 }
 
 impl Tasks {
+    pub(super) fn beside(shared: &Arc<Self>) -> Arc<Self> {
+        Arc::new(Self { shared: Some(shared.clone()), ..Self::default() })
+    }
+
     /// One server must not take over another's task by repeating its ID.
     pub(super) fn remember(&self, id: String, server: &Arc<Live>) -> Result<(), RpcError> {
-        let owner = self.0.lock().get_or_insert(id, || server.clone()).clone();
+        let owner = self.servers.lock().get_or_insert(id, || server.clone()).clone();
         if owner.group.key == server.group.key {
             return Ok(());
         }
@@ -37,8 +45,9 @@ impl Tasks {
         )))
     }
 
-    pub(super) fn server_of(&self, params: &Object) -> Result<Arc<Live>, RpcError> {
-        let server = params.read::<String>("taskId").and_then(|id| self.0.lock().get(&id).cloned());
+    pub(super) fn server_of(&self, id: &str) -> Result<Arc<Live>, RpcError> {
+        let mut tables = std::iter::once(self).chain(self.shared.as_deref());
+        let server = tables.find_map(|tasks| tasks.servers.lock().get(id).cloned());
         server.ok_or_else(|| RpcError::invalid_params("there is no task with this taskId"))
     }
 
@@ -46,7 +55,7 @@ impl Tasks {
     pub(super) async fn list(&self, toolbox: &Toolbox, request: &Request) -> Object {
         let after: Option<String> = request.params().read("cursor");
         let mut tasks: Vec<_> =
-            self.0.lock().iter().map(|(id, server)| (id.clone(), server.clone())).collect();
+            self.servers.lock().iter().map(|(id, server)| (id.clone(), server.clone())).collect();
         tasks.retain(|(id, _)| Some(id) > after.as_ref());
         tasks.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         let states = tasks.iter().take(PAGE).map(|(id, live)| async move {

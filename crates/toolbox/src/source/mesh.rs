@@ -8,7 +8,7 @@ use futures::{
 use http::Request;
 use meshling_carrier::{Body, CarrierError, Outcome};
 use meshling_session::{
-    self as session, Denial, HttpClient, Listing, Mesh, Peer, ServiceType, Status, Token,
+    self as session, Denial, HttpClient, Listing, Mesh, Peer, Service, ServiceType, Status, Token,
 };
 use tokio::sync::{OnceCell, SetOnce};
 
@@ -28,6 +28,7 @@ pub struct MeshSource {
     joining: Arc<OnceCell<()>>,
     mesh: Arc<SetOnce<Mesh>>,
     is_progressive: bool,
+    only: Option<Service>,
 }
 
 impl MeshSource {
@@ -36,6 +37,12 @@ impl MeshSource {
     #[must_use]
     pub fn progressive(self) -> Self {
         Self { is_progressive: true, ..self }
+    }
+
+    /// Offers this one service. It reads no catalog, so a token for that service alone is enough.
+    #[must_use]
+    pub fn only(self, service: Service) -> Self {
+        Self { only: Some(service), ..self }
     }
 
     /// Joins with `builder`, and then shows providers `token`, as [`Mesh::with_token`] does.
@@ -71,6 +78,7 @@ impl From<session::Builder> for MeshSource {
             joining: Arc::default(),
             mesh: Arc::default(),
             is_progressive: false,
+            only: None,
         }
     }
 }
@@ -83,6 +91,7 @@ impl From<Mesh> for MeshSource {
             joining: Arc::default(),
             mesh: SetOnce::from(mesh).into(),
             is_progressive: false,
+            only: None,
         }
     }
 }
@@ -100,6 +109,10 @@ impl Source for MeshSource {
                 ..Group::functions(discovery::tools(self))
             };
             return stream::iter([Ok(tools)]).boxed();
+        }
+        if let Some(service) = &self.only {
+            let groups = |mesh| stream::iter(group(mesh, service, String::new()).map(Ok));
+            return self.joined().map_ok(groups).map_err(failed).try_flatten_stream().boxed();
         }
         self.once_joined(Source::groups)
     }
@@ -129,7 +142,7 @@ impl Source for Mesh {
             let groups = match catalog {
                 Ok(listings) => listings
                     .into_iter()
-                    .filter_map(|listing| group(self, listing))
+                    .filter_map(|listing| listed_group(self, listing))
                     .map(Ok)
                     .collect(),
                 Err(error) => vec![Ok(unreadable(&provider, error))],
@@ -182,7 +195,17 @@ fn catalogs<'a>(mesh: &'a Mesh, kinds: &'a [&str]) -> BoxStream<'a, Result<Catal
         .boxed()
 }
 
-fn group(mesh: &Mesh, Listing { service, description, provider, .. }: Listing) -> Option<Group> {
+fn listed_group(
+    mesh: &Mesh,
+    Listing { service, description, provider, .. }: Listing,
+) -> Option<Group> {
+    Some(Group {
+        list: Some(provider.id().to_string().into()),
+        ..group(mesh, &service, description)?
+    })
+}
+
+fn group(mesh: &Mesh, service: &Service, description: String) -> Option<Group> {
     let (mesh, name) = (mesh.clone(), service.to_string());
     let kind = match service.kind() {
         ServiceType::Mcp => {
@@ -203,7 +226,6 @@ fn group(mesh: &Mesh, Listing { service, description, provider, .. }: Listing) -
     // Two providers may describe one agent differently, and must not take turns at it.
     Some(Group {
         stamp: String::new(),
-        list: Some(provider.id().to_string().into()),
         ..Group::new(&format!("mesh:{service}"), &format!("mesh_{}", service.name()), kind)
     })
 }

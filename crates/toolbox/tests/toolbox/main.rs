@@ -2,6 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod catalog;
+mod harness;
+mod items;
+mod library;
 mod model_tools;
 mod models;
 mod progressive;

@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import sqlite3
@@ -21,7 +22,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from processes import HERE, Process, meshling
+from gateway import PlainClient
+from processes import HERE, Process, meshling, wait_until
 
 JS = HERE.parent / "js"
 PRIVATE = "--allow-private-addresses"
@@ -74,10 +76,14 @@ def declare(folder, endpoint):
 
 def log_in(folder, person, *arguments, **variables):
     command = meshling("login", "notes", "--workspace", str(folder), PRIVATE, *arguments)
+    finish_login(command, person, **variables)
+
+
+def finish_login(command, person, **variables):
     login = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
     line = next(line for line in login.stderr if "http://" in line)
     person.ok("open", url=re.search(r"http://\S+", line)[0])
-    if arguments:
+    if "--device" in command:
         person.ok("device", code=line.split()[-1], account="tester")
     else:
         person.ok("consent", account="tester")
@@ -142,6 +148,22 @@ def test_the_terminal_logs_in_on_another_device_and_out_again(start, notes, pers
     assert greet(serve(start, tmp_path)) == "Hello, tester"
     logout = Process(meshling("logout", "notes", "--json", "--workspace", str(tmp_path)))
     assert logout.ready["revoked_upstream"] and seen(notes)["revocations"] == 1
+
+
+def test_a_server_of_an_mcp_json_names_its_login_which_a_running_gateway_takes_up(
+    start, notes, person, tmp_path
+):
+    config = tmp_path / "a project" / ".mcp.json"
+    config.parent.mkdir()
+    config.write_text(json.dumps({"mcpServers": {"My_Notes": {"type": "http", "url": notes}}}))
+    harness = PlainClient(start(meshling("mcp", "--config", str(config))))
+    program, *arguments = shlex.split(re.search("`(.*)`", harness.opened["instructions"])[1])
+    assert program == "meshling" and list(config.parent.iterdir()) == [config]
+
+    finish_login(meshling(*arguments, PRIVATE), person)
+    wait_until(lambda: harness.request("tools/list")["tools"])
+    assert harness.text("my-notes__greet") == "Hello, tester"
+    assert (config.parent / ".swarmkit/.gitignore").read_text() == "*\n"
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])

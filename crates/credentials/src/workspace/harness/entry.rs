@@ -2,10 +2,40 @@
 
 use std::path::Path;
 
+use meshling_carrier::urls;
 use meshling_variables::Settings;
 use serde_json::{Map, Value, json};
 
 use super::{Context, references};
+
+/// The members that are read, and then those that only a harness has a use for.
+const KNOWN: [&str; 25] = [
+    "args",
+    "command",
+    "cwd",
+    "disabled",
+    "disabledTools",
+    "enabled",
+    "env",
+    "envFile",
+    "headers",
+    "httpUrl",
+    "serverUrl",
+    "type",
+    "url",
+    "alwaysAllow",
+    "autoApprove",
+    "description",
+    "dev",
+    "gallery",
+    "icon",
+    "name",
+    "timeout",
+    "transport",
+    "transportType",
+    "trust",
+    "version",
+];
 
 pub(super) enum Skip {
     OnPurpose(&'static str),
@@ -33,9 +63,7 @@ pub(super) fn convert(
     if !given.is_object() {
         return Err("it is not an object".into());
     }
-    let says =
-        |member: &str, flag: bool| given[member] == flag || given[member] == flag.to_string();
-    if says("disabled", true) || says("enabled", false) {
+    if flag(given, "disabled")? == Some(true) || flag(given, "enabled")? == Some(false) {
         return Err(Skip::OnPurpose("it is disabled"));
     }
     let mut entry = Entry { given, context, problems: Vec::new() };
@@ -53,6 +81,12 @@ pub(super) fn convert(
     };
     let forbidden = entry.texts("disabledTools")?.into_iter().map(|tool| (tool, json!("strict")));
     set_unless_empty(&mut server, "permission_overrides", forbidden.collect());
+    let unused = given
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(member, value)| !KNOWN.contains(&&***member) && !value.is_null());
+    entry.problems.extend(unused.map(|(member, _)| format!("its `{member}` is not used")));
     entry.problems.dedup();
     Ok((server, entry.problems))
 }
@@ -60,14 +94,13 @@ pub(super) fn convert(
 impl Entry<'_> {
     fn remote(&mut self, id: &str, url_member: &str) -> Result<Value, Skip> {
         let endpoint = self.text(url_member, &self.given[url_member])?;
+        if !endpoint.contains("${") && urls::http_url(endpoint.trim()).is_none() {
+            return Err(
+                format!("its `{url_member}` does not begin with http:// or https://").into()
+            );
+        }
         let mut server = json!({"id": id, "transport": "http", "endpoint": endpoint.trim()});
         set_unless_empty(&mut server, "headers", self.values("headers")?);
-        for member in ["headersHelper", "oauth", "auth"]
-            .into_iter()
-            .filter(|member| !self.given[member].is_null())
-        {
-            self.problems.push(format!("its `{member}` is not used"));
-        }
         Ok(server)
     }
 
@@ -163,6 +196,14 @@ impl Entry<'_> {
             }
             _ => Err(format!("its `{member}` is not an object").into()),
         }
+    }
+}
+
+fn flag(given: &Value, member: &str) -> Result<Option<bool>, Skip> {
+    let value = &given[member];
+    match value.as_bool().or_else(|| value.as_str()?.parse().ok()) {
+        None if !value.is_null() => Err(format!("its `{member}` is neither true nor false").into()),
+        flag => Ok(flag),
     }
 }
 

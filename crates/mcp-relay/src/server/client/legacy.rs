@@ -8,6 +8,7 @@ use std::{
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -18,6 +19,8 @@ use crate::{
     transport::Sender,
 };
 
+/// A client may never see a question: it need not open the stream that it waits on.
+const QUESTION_LIMIT: Duration = Duration::from_mins(30);
 const MAX_EARLY_NOTIFICATIONS: usize = 256;
 
 pub(in crate::server) struct LegacyClient {
@@ -82,7 +85,15 @@ impl Responder for LegacyClient {
         {
             params.set("elicitationId", json!(format!("{:032x}", rand::random::<u128>())));
         }
-        Box::pin(async move { self.request(method, params).await.map_err(RpcError::internal)? })
+        Box::pin(async move {
+            let unanswered = |_| {
+                RpcError::internal(format!("the client gave no answer within {QUESTION_LIMIT:?}"))
+            };
+            timeout(QUESTION_LIMIT, self.request(method, params))
+                .await
+                .map_err(unanswered)?
+                .map_err(RpcError::internal)?
+        })
     }
 
     fn tell<'a>(

@@ -17,8 +17,8 @@ use tokio::{
 };
 
 use crate::{
-    LogMessage, Object, Origin,
-    handlers::{ClientSide, Responder},
+    Handlers, LogMessage, Object, Origin,
+    handlers::Responder,
     message::{Answer, ELICIT, LIST_ROOTS, Message, RpcError, SAMPLE},
     origin,
 };
@@ -32,8 +32,8 @@ const ROOTS_SETTLE: Duration = Duration::from_millis(250);
 pub(in crate::server) struct ModernClient {
     waiting: Mutex<Vec<Asked>>,
     arrivals: watch::Sender<()>,
-    /// Whether a server has given up waiting for the roots.
-    has_missed_roots: AtomicBool,
+    /// Whether a server has given up waiting for the roots, or may have those of an earlier run.
+    are_roots_outdated: AtomicBool,
     roots_settle_at: Mutex<Option<Instant>>,
     /// Its requests that have named a log level, oldest first.
     log_readers: Mutex<Vec<Weak<origin::Inner>>>,
@@ -68,8 +68,10 @@ impl ModernClient {
 
     /// A server asks for the roots when it starts, which is before any call that could carry the
     /// question. So that the first call finds them in effect, this holds it back for a moment.
-    pub(in crate::server) async fn settle_roots(&self, side: &ClientSide) {
-        if self.has_missed_roots.swap(false, Ordering::Relaxed) {
+    pub(in crate::server) async fn settle_roots(&self, handlers: &Handlers) {
+        if self.are_roots_outdated.swap(false, Ordering::Relaxed)
+            && let Some(side) = handlers.side().filter(|side| side.declares("roots"))
+        {
             side.roots_changed.send_replace(());
             self.expect_roots_to_settle();
         }
@@ -78,6 +80,10 @@ impl ModernClient {
             let Some(time) = settle_at else { return };
             sleep_until(time).await;
         }
+    }
+
+    pub(in crate::server) fn mark_roots_outdated(&self) {
+        self.are_roots_outdated.store(true, Ordering::Relaxed);
     }
 
     pub(in crate::server) fn expect_roots_to_settle(&self) {
@@ -100,10 +106,10 @@ fn capability_for(method: &str) -> Option<&'static str> {
     }
 }
 
-/// Sets its flag when it is dropped.
-struct Unanswered<'a>(&'a AtomicBool);
+/// Sets its flag when it is dropped, which it is only if the question gets no answer.
+struct MissedRoots<'a>(&'a AtomicBool);
 
-impl Drop for Unanswered<'_> {
+impl Drop for MissedRoots<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -120,7 +126,8 @@ impl Responder for ModernClient {
                 waiting.push(Asked { method: method.into(), params, answer });
             }
             self.arrivals.send_replace(());
-            let missed_roots = (method == LIST_ROOTS).then(|| Unanswered(&self.has_missed_roots));
+            let missed_roots =
+                (method == LIST_ROOTS).then(|| MissedRoots(&self.are_roots_outdated));
             let answer =
                 answered.await.map_err(|_| RpcError::internal("the client did not answer"))?;
             std::mem::forget(missed_roots);
