@@ -9,13 +9,13 @@ use std::{
 
 use lru::LruCache;
 use meshling_credentials::{Credentials, Logout};
-use meshling_mcp_relay::{Elicitor, Pool, PoolLimits, Restarts};
+use meshling_mcp_relay::{Elicitor, HandlersId, Pool, PoolLimits, Restarts};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Error,
-    servers::{Fingerprint, SessionKey, Tag},
+    servers::{Fingerprint, SessionKey, Tag, allows_nothing},
 };
 
 /// How soon an edit by hand, or by another replica, takes effect.
@@ -126,7 +126,11 @@ async fn keep_up(shared: Weak<Shared>) {
             tracing::warn!(error, "keeping the last good workspace");
         }
         let config = workspace.config();
-        shared.pool.remove(|(id, ..)| config.server(id).is_err());
+        shared.pool.remove(|(id, _, handlers)| {
+            config
+                .server(id)
+                .map_or(true, |server| allows_nothing(server) && *handlers != HandlersId::default())
+        });
         shared.pool.sweep();
 
         if expiry_check <= Instant::now()

@@ -164,15 +164,6 @@ impl Direct {
         Ok(resolved)
     }
 
-    /// Such a server must not use its caller's model, or learn its roots.
-    fn allows_nothing(&self) -> bool {
-        let config = self.connections.credentials().workspace().config();
-        config.server(&self.id).is_ok_and(|server| {
-            let mut permissions = server.permission_overrides.values().chain([&server.permission]);
-            permissions.all(|&permission| permission == Permission::Strict)
-        })
-    }
-
     async fn check_permission(&self, client: &mcp::Client, tool: &str) -> Result<(), mcp::Error> {
         let config = self.connections.credentials().workspace().config();
         let server = config.server(&self.id).map_err(|error| Error::from(error).carried())?;
@@ -211,11 +202,9 @@ impl mcp::Carrier for Direct {
         handlers: &'a Handlers,
     ) -> BoxFuture<'a, Result<Session, mcp::Error>> {
         Box::pin(async move {
-            let handlers = if handlers.id() != HandlersId::default() && self.allows_nothing() {
-                Handlers::none()
-            } else {
-                handlers
-            };
+            let config = self.connections.credentials().workspace().config();
+            let is_muted = config.server(&self.id).is_ok_and(allows_nothing);
+            let handlers = if is_muted { Handlers::none() } else { handlers };
             // The link has told the credentials of a 401, so the next resolution is a new one.
             let is_refused = |_: &_, opened: &Result<_, _>| {
                 opened.as_ref().is_err_and(|error| self.is_mendable(error))
@@ -290,6 +279,12 @@ impl Resolved {
         let values = self.values.values().filter(|value| value.len() >= 8).cloned();
         values.chain(self.secrets.iter().map(|secret| secret.expose().into())).collect()
     }
+}
+
+/// Such a server must not use its caller's model, or learn its roots, so it is given no handlers.
+pub(crate) fn allows_nothing(server: &Server) -> bool {
+    let mut permissions = server.permission_overrides.values().chain([&server.permission]);
+    permissions.all(|&permission| permission == Permission::Strict)
 }
 
 /// Whether the store or the provider could not be reached, as opposed to having no secret to give.

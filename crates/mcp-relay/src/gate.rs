@@ -7,7 +7,7 @@ use rmcp::{
 
 use crate::{
     Object,
-    message::{CALL, INITIALIZE, LIST_TOOLS, Message, PING, RpcError},
+    message::{CALL, INITIALIZE, LIST_TOOLS, Message, PING, Received, RpcError},
 };
 
 /// For a request that the caller may not make. The code is that of the Go node's gate.
@@ -103,6 +103,15 @@ pub enum Refusal {
 /// A server's own error must not pass for the refusal on which a caller tries another server.
 pub(crate) fn without_stopped_code(error: RpcError) -> RpcError {
     if error.code().0 == STOPPED { error.with_code(ErrorCode::INTERNAL_ERROR) } else { error }
+}
+
+pub(crate) fn without_stopped_answer(received: Received) -> Received {
+    match received? {
+        Message::Response { id, answer } => {
+            Ok(Message::Response { id, answer: answer.map_err(without_stopped_code) })
+        }
+        other => Ok(other),
+    }
 }
 
 impl From<Refusal> for ErrorData {

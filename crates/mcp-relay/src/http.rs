@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::{frames::Exchanges, mirrors::Mirrors, redirect::Outbound};
 use crate::{
     Error, FramedTransport, MAX_MESSAGE,
-    gate::without_stopped_code,
+    gate::without_stopped_answer,
     message::{CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, Id, Message, PING, Received},
     transport::{Inbox, Outgoing, Sender},
 };
@@ -195,11 +195,8 @@ impl Link {
     }
 
     /// For what the server has sent in its response to `request`.
-    async fn deliver_related(&self, mut received: Received, request: Option<&Id>) {
-        if let Ok(Message::Response { id, answer: Err(error) }) = received {
-            received = Ok(Message::Response { id, answer: Err(without_stopped_code(error)) });
-        }
-        self.deliver_as_it_is(received, request).await;
+    async fn deliver_related(&self, received: Received, request: Option<&Id>) {
+        self.deliver_as_it_is(without_stopped_answer(received), request).await;
     }
 
     async fn deliver_as_it_is(&self, received: Received, request: Option<&Id>) {

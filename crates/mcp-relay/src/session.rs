@@ -19,10 +19,10 @@ use std::{
 
 use http::Uri;
 use meshling_carrier::{CarrierError, HttpService, Outcome, Turn};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     process::Command,
-    sync::{OnceCell, watch},
+    sync::{OnceCell, broadcast, watch},
 };
 
 pub use self::builder::{START_LIMIT, SessionBuilder};
@@ -195,8 +195,8 @@ impl Session {
         self.0.agreement.is_modern
     }
 
-    /// Changes each time that the server says that the person has finished on one of its web pages.
-    pub(crate) fn finished_visits(&self) -> watch::Receiver<()> {
+    /// The `elicitationId` of each web page on which the server says that the person has finished.
+    pub(crate) fn finished_visits(&self) -> broadcast::Receiver<Value> {
         self.0.connection.handler.finished_visits.subscribe()
     }
 

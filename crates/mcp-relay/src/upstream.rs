@@ -16,6 +16,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use meshling_carrier::{Body, Direct, urls};
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use self::seats::Seats;
 
 use crate::{
     Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, START_LIMIT, Session, child,
+    gate::without_stopped_answer,
 };
 
 const MAX_CHILDREN: usize = 64;
@@ -149,7 +151,11 @@ impl Upstream {
                 for (name, value) in caller {
                     command.env(variable_of(name), &*String::from_utf8_lossy(value.as_bytes()));
                 }
-                child::spawn(command.into(), None, self.message_limit)?.0
+                let child = child::spawn(command.into(), None, self.message_limit)?.0;
+                FramedTransport::from_halves(
+                    child.sender,
+                    child.incoming.map_ok(without_stopped_answer).boxed(),
+                )
             }
         };
         Ok(bridge::to_any_revision(server, matches!(self.place, Place::Url(..))))

@@ -1,6 +1,8 @@
 //! What `allow` and `deny` let through.
 
 use meshling_mcp_relay::names::cleaned;
+use percent_encoding::percent_decode_str;
+use url::Url;
 use wildmatch::WildMatch;
 
 use crate::{Group, compose::Rules};
@@ -24,29 +26,31 @@ impl Rules {
             && !self.denied.iter().any(is_denied)
     }
 
-    /// A server may decode a URI, and take the rest of it for a path, so each such spelling must be
-    /// admitted. Where `..` leads depends on the server, so no filter lets that through.
+    /// A URI is allowed as it is sent, and denied under any spelling that a server may make of it.
+    /// Where `..` leads depends on the server, so no filter lets that through.
     pub(crate) fn admits_uri(&self, group: &Group, own: &str) -> bool {
         if !self.has_filters() {
             return true;
         }
-        let decoded =
-            percent_encoding::percent_decode_str(own).decode_utf8_lossy().replace('\\', "/");
-        if decoded.split(['/', ':', '?', '#']).any(|segment| segment == "..") {
+        let decoded = percent_decode_str(own).decode_utf8_lossy().replace('\\', "/");
+        // A URL parser drops tabs and line breaks, which could hide a `..`.
+        if decoded.contains(char::is_control)
+            || decoded.split(['/', ':', '?', '#']).any(|segment| segment.trim() == "..")
+        {
             return false;
         }
-        let tidied = tidied(&decoded);
-        let is_allowed = |uri: &str| {
-            let plain = group.plain_name(uri);
-            self.allowed.is_empty()
-                || (group.is_clear() && self.allowed.iter().any(|pattern| pattern.matches(&plain)))
-        };
-        let is_denied = |uri: &&str| {
-            self.denied
+        let plain = group.plain_name(own);
+        let is_allowed = |pattern: &WildMatch| group.is_clear() && pattern.matches(&plain);
+        let encoded = tidied(&Url::parse(&decoded).map_or(decoded.clone(), String::from));
+        let spellings =
+            [own, &decoded, &encoded, &percent_decode_str(&encoded).decode_utf8_lossy()];
+        let is_denied = |pattern: &WildMatch| {
+            spellings
                 .iter()
-                .any(|pattern| pattern.matches(uri) || pattern.matches(&group.plain_name(uri)))
+                .any(|uri| pattern.matches(uri) || pattern.matches(&group.plain_name(uri)))
         };
-        (is_allowed(own) || is_allowed(&decoded)) && ![own, &decoded, &tidied].iter().any(is_denied)
+        (self.allowed.is_empty() || self.allowed.iter().any(is_allowed))
+            && !self.denied.iter().any(is_denied)
     }
 
     /// Whether the filters may leave anything of a server.
@@ -54,8 +58,12 @@ impl Rules {
         let prefix = group.plain_name("");
         let may_allow = |pattern: &WildMatch| {
             let pattern = pattern.pattern();
-            let start = pattern.split(['*', '?']).next().unwrap_or_default();
-            prefix.starts_with(start) || group.may_list(start)
+            let Some((start, _)) = pattern.split_once(['*', '?']) else {
+                return group.may_list(&pattern);
+            };
+            start.is_empty()
+                || (group.is_clear() && prefix.starts_with(start))
+                || group.may_list(start)
         };
         let denies_all =
             |pattern: &WildMatch| pattern.pattern().ends_with('*') && pattern.matches(&prefix);
@@ -71,11 +79,9 @@ impl Rules {
     }
 }
 
-/// With its host as a URL parser has it, and its path as a file system has it.
+/// With its path as a file system has it.
 fn tidied(uri: &str) -> String {
-    let parsed = url::Url::parse(uri).map_or(uri.into(), String::from);
-    let parsed = percent_encoding::percent_decode_str(&parsed).decode_utf8_lossy();
-    let (scheme, rest) = parsed.split_at(parsed.find("://").map_or(0, |at| at + "://".len()));
+    let (scheme, rest) = uri.split_at(uri.find("://").map_or(0, |at| at + "://".len()));
     // The first segment is the host, which may be empty.
     let segments = rest
         .split('/')

@@ -43,6 +43,8 @@ pub struct Group {
     pub(crate) is_personal: bool,
     /// Why it has no tools, if it only stands for a failure.
     pub(crate) failure: Option<Error>,
+    /// What a person runs if it needs a login.
+    pub(crate) login_command: Option<String>,
 }
 
 #[derive(Clone)]
@@ -142,6 +144,7 @@ impl Group {
             kind,
             is_personal: false,
             failure: None,
+            login_command: None,
         }
     }
 

@@ -116,7 +116,7 @@ impl Toolbox {
             let unknown = || Error::UnknownResource(uri.into());
             let (owner, own) = match self.uris().owner_of(uri) {
                 Some(known) => known,
-                None => self.search_owner(uri).await.ok_or_else(unknown)?,
+                None => self.search_owner(uri).await?,
             };
             let lives = self.find_servers(&|group| owner.is(group)).await;
             let live: &Arc<Live> = lives.first().ok_or_else(unknown)?;
@@ -133,28 +133,32 @@ impl Toolbox {
     }
 
     /// For a URI that the toolbox has not shown: it may be from an earlier run, or from a text.
-    async fn search_owner<'a>(&self, uri: &'a str) -> Option<(Owner, &'a str)> {
+    async fn search_owner<'a>(&self, uri: &'a str) -> Result<(Owner, &'a str), Error> {
         let deadline = self.timing().deadline;
         let (mut servers, failures) = self.servers(deadline).await;
         for Failure { source, .. } in &failures {
-            tracing::warn!(source, uri, "a server that may have this resource cannot be asked");
+            tracing::warn!(source, "a server that may have this resource cannot be asked");
         }
         servers.retain(|server| server.about.offers("resources"));
         if let ([only], []) = (&servers[..], &failures[..]) {
-            return Some((Owner::Key(only.group().key.clone()), uri));
+            return Ok((Owner::Key(only.group().key.clone()), uri));
         }
         for list in [List::Resources, List::Templates] {
             self.list_from(&servers, list, Instant::now() + deadline, Vec::new()).await;
         }
         if let Some(listed) = self.uris().owner_of(uri) {
-            return Some(listed);
+            return Ok(listed);
         }
         // A tool may name a resource that is on no list, such as the page that shows its results.
         let quoted = json!(uri).to_string();
         let catalog = self.catalog().await;
         let tool =
-            catalog.entries().find(|tool| tool.0.definition.json().as_str().contains(&quoted))?;
-        Some((Owner::Key(tool.0.live.group.key.clone()), uri))
+            catalog.entries().find(|tool| tool.0.definition.json().as_str().contains(&quoted));
+        match (tool, failures.into_iter().next()) {
+            (Some(tool), _) => Ok((Owner::Key(tool.0.live.group.key.clone()), uri)),
+            (None, Some(failure)) => Err(unavailable(&failure.source, failure.error)),
+            (None, None) => Err(Error::UnknownResource(uri.into())),
+        }
     }
 
     /// A resource is not read while it is held, or a template that it may be from.

@@ -1,6 +1,7 @@
 //! The toolbox as an MCP server that changes nothing on the way.
 
 mod changes;
+mod instructions;
 mod pages;
 mod progressive;
 mod sole;
@@ -16,7 +17,7 @@ use meshling_mcp_relay::{
 use serde_json::json;
 
 use self::{progressive::Lookup, sole::Sole, tasks::Tasks};
-use crate::{Error, Items, Toolbox, links, servers};
+use crate::{Error, Toolbox, links, servers};
 
 /// A type of its own, so that `Service` is no part of the toolbox's API.
 struct Served {
@@ -66,12 +67,7 @@ impl Service for Served {
                 "extensions": {"io.modelcontextprotocol/tasks": {}},
             }));
             let mut about = About::new(capabilities.to_object().unwrap_or_default());
-            let mut instructions = self.toolbox.instructions().await;
-            instructions.log_held();
-            if self.toolbox.serving().is_progressive {
-                instructions.items.clear();
-            }
-            about.instructions = joined(&instructions);
+            about.instructions = instructions::for_harness(&self.toolbox).await;
             Ok(about)
         })
     }
@@ -219,30 +215,6 @@ fn take_call(params: &mut Object) -> Option<(String, Json)> {
     let arguments = params.remove("arguments").filter(|arguments| !arguments.is_null());
     Some((name, arguments.unwrap_or_else(|| Object::new().into())))
         .filter(|(_, arguments)| arguments.is_object())
-}
-
-/// Each server's text speaks of its tools by their own names, so its heading gives their prefix.
-fn joined(instructions: &Items) -> Option<String> {
-    let sections =
-        instructions.items.iter().map(|item| match item.name.strip_suffix(&item.own_name) {
-            None | Some("") => item.description(),
-            Some(prefix) => {
-                format!("# The server whose tools begin with {prefix}\n\n{}", item.description())
-            }
-        });
-    // Nothing else tells the person that a login is needed. Only our own words go to the model.
-    let refusals = instructions.failures.iter().filter_map(|failure| match &failure.error {
-        Error::Mcp(mcp::Error::Carrier(cause))
-            if cause.is_lasting() || cause.outcome() == mcp::Outcome::Refused =>
-        {
-            failure
-                .source
-                .starts_with("workspace:")
-                .then(|| format!("# Not available\n\n{failure}"))
-        }
-        _ => None,
-    });
-    Some(sections.chain(refusals).collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
 }
 
 impl From<Error> for RpcError {

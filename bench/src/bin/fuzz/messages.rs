@@ -1,16 +1,16 @@
 //! MCP's message layer: as JSON, as a server's input, and as an answer to a client.
 
-use std::{convert::Infallible, io::Cursor};
+use std::{convert::Infallible, io::Cursor, sync::Arc};
 
 use bytes::Bytes;
 use futures::{
     StreamExt,
     future::{BoxFuture, ready},
-    stream::{self, BoxStream},
+    stream,
 };
 use meshling_carrier::{Body, sse};
 use meshling_mcp_relay::{
-    Client, FramedTransport, Json, Object, Session,
+    Client, FramedTransport, Handlers, Json, Object, Session,
     server::{Request, RpcError, Server, Service},
 };
 use serde_json::Value;
@@ -55,8 +55,8 @@ impl Service for Echo {
         Box::pin(ready(Ok(request.portable_params())))
     }
 
-    fn tool_changes(&self) -> BoxStream<'static, ()> {
-        stream::empty().boxed()
+    fn for_client(&self, _: Handlers) -> Arc<dyn Service> {
+        Arc::new(Self)
     }
 }
 

@@ -47,12 +47,9 @@ pub(super) async fn open(
     let id = resolved.server.id.clone();
     let unusable = |reason: String| Error::unusable(&id, reason).carried();
     let endpoint = resolved.server.endpoint.as_deref().unwrap_or_default();
-    let url = urls::http_url(endpoint).ok_or_else(|| {
-        unusable(format!(
-            "its endpoint {:?} is not an http or https URL",
-            urls::without_secrets(endpoint)
-        ))
-    })?;
+    // It is not quoted, since a variable may have put a secret anywhere in it.
+    let url = urls::http_url(endpoint)
+        .ok_or_else(|| unusable("its endpoint is not an http or https URL".into()))?;
     resolved
         .secrets
         .iter()

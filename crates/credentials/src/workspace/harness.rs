@@ -8,7 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast, errors::ParseError, parse_to_ast};
+use jsonc_parser::{
+    CollectOptions, ParseOptions, ast,
+    errors::{ParseError, ParseErrorKind},
+    parse_to_ast,
+};
 use serde_json::{Map, Value};
 
 use self::entry::Skip;
@@ -129,7 +133,10 @@ fn not_json(text: &str, error: &ParseError) -> Problem {
         ),
         (text.contains('\0'), "; it is not UTF-8 text, so save it as UTF-8"),
         (text.trim_start().starts_with("```"), "; take out the ``` lines around it"),
-        (text.contains(":\\"), r"; write each \ of a path as \\"),
+        (
+            matches!(error.kind(), ParseErrorKind::String(_)) && text.contains('\\'),
+            r"; write each \ of a path as \\",
+        ),
     ];
     let hint =
         hints.into_iter().find_map(|(applies, hint)| applies.then_some(hint)).unwrap_or_default();

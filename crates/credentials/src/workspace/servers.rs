@@ -138,10 +138,19 @@ fn append(document: &mut Value, server: Value) {
 fn has_literals(server: &Value) -> bool {
     let mut values =
         ["env", "headers"].into_iter().filter_map(|member| server[member].as_object()).flatten();
-    let in_command = server["command"].to_string().to_ascii_lowercase();
-    values.any(|(_, value)| !value.as_str().is_some_and(templates::is_only_references))
+    let mut words =
+        server["command"].as_array().into_iter().flatten().filter_map(Value::as_str).peekable();
+    let mut has_secret_argument = false;
+    while let Some(word) = words.next() {
+        let (name, value) = word.split_once('=').unwrap_or((word, words.peek().unwrap_or(&"")));
+        let names_a_secret = name.starts_with('-')
+            && ["key", "password", "secret", "token"].iter().any(|sign| name.contains(sign));
+        has_secret_argument |= (names_a_secret && !templates::is_only_references(value))
+            || (word.contains("://") && word.contains('@'));
+    }
+    has_secret_argument
+        || values.any(|(_, value)| !value.as_str().is_some_and(templates::is_only_references))
         || server["endpoint"].as_str().is_some_and(|url| url.contains(['?', '@']))
-        || ["key", "password", "secret", "token"].iter().any(|word| in_command.contains(word))
 }
 
 /// For a shell, if it needs that.

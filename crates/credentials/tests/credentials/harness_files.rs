@@ -136,6 +136,22 @@ async fn a_bad_entry_costs_only_itself_and_says_why() {
 }
 
 #[tokio::test]
+async fn an_import_says_when_it_may_have_copied_a_secret() {
+    for (arguments, is_noted) in [
+        ("--api-key abc", true),
+        ("--token=abc", true),
+        ("postgres://u:p@host", true),
+        ("--api-key ${MY_KEY}", false),
+        ("keynote", false),
+    ] {
+        let server = json!({"command": "x", "args": arguments.split(' ').collect::<Vec<_>>()});
+        let (folder, file) = saved(".mcp.json", json!({"servers": {"a": server}}).to_string());
+        let imported = open(&folder, &[]).await.unwrap().workspace().import(&file).await.unwrap();
+        assert_eq!(imported.notes.len(), usize::from(is_noted), "{arguments}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_a_slip_has_hidden_is_named() {
     let server = r#"{"command": "x"}"#;
     let text = format!(

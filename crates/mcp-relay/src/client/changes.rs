@@ -10,6 +10,7 @@ use tokio::{
     },
     time::{Instant, sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Client;
 use crate::{
@@ -36,7 +37,11 @@ impl Client {
         let first = (self.clone(), self.watch(list).await?, Backoff::new());
         let changes = stream::unfold(first, move |(client, mut notices, mut backoff)| async move {
             if notices.changed().await.is_err() {
-                notices = backoff.retry(|| client.watch(list)).await;
+                // In a task, since opening holds a lock, and this stream may go unpolled for long.
+                let client = client.clone();
+                let reopening =
+                    async move { (backoff.retry(|| client.watch(list)).await, backoff) };
+                (notices, backoff) = AbortOnDropHandle::new(tokio::spawn(reopening)).await.ok()?;
             }
             Some(((), (client, notices, backoff)))
         });

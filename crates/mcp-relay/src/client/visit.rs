@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-use tokio::{sync::watch, time::timeout};
+use serde_json::{Value, json};
+use tokio::{sync::broadcast, time::timeout};
 
 use crate::{
     Error, Json, Object, Session,
@@ -16,8 +16,11 @@ const VISIT_LIMIT: Duration = Duration::from_secs(90);
 
 pub(super) enum Visit {
     NotAsked,
-    /// The person has agreed to go. It changes when the server says that they have finished.
-    Agreed(watch::Receiver<()>),
+    /// The person has agreed to go to the pages with these IDs.
+    Agreed {
+        unfinished: Vec<Value>,
+        finished: broadcast::Receiver<Value>,
+    },
     Over,
 }
 
@@ -37,7 +40,10 @@ impl Visit {
         };
         match std::mem::replace(self, Self::Over) {
             Self::NotAsked if session.side().opens_urls() => {
-                *self = Self::Agreed(session.finished_visits());
+                *self = Self::Agreed {
+                    unfinished: pages.iter().map(|page| page["elicitationId"].clone()).collect(),
+                    finished: session.finished_visits(),
+                };
                 let mut requests = Object::new();
                 for (index, params) in pages.iter().enumerate() {
                     requests.set(&index.to_string(), json!({"method": ELICIT, "params": params}));
@@ -46,8 +52,15 @@ impl Visit {
                 answers
                     .is_ok_and(|answers| answers.members().all(|(_, answer)| is_accepted(answer)))
             }
-            Self::Agreed(mut finished) => {
-                timeout(VISIT_LIMIT, finished.changed()).await.ok();
+            Self::Agreed { mut unfinished, mut finished } => {
+                let finishing = async {
+                    while !unfinished.is_empty()
+                        && let Ok(id) = finished.recv().await
+                    {
+                        unfinished.retain(|page| *page != id);
+                    }
+                };
+                timeout(VISIT_LIMIT, finishing).await.ok();
                 true
             }
             _ => false,

@@ -44,9 +44,16 @@ impl ServedClient {
         Self::new(client.clone(), Revision::Legacy(client), capabilities, opening)
     }
 
-    pub(super) fn modern(server: &Server, meta: &Object) -> Self {
+    /// It keeps what it has declared `before`, so that it is replaced once for each kind at most.
+    pub(super) fn modern(server: &Server, meta: &Object, before: Option<&Self>) -> Self {
         let client = Arc::<ModernClient>::default();
         let mut capabilities = server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default());
+        for (name, declared) in before.iter().flat_map(|before| before.side.capabilities.members())
+        {
+            if capabilities.get(&name).is_none() {
+                capabilities.set(&name, declared.clone());
+            }
+        }
         // We may have to make an older server ask for the roots again.
         if let Some(roots) = capabilities.object("roots") {
             capabilities.set("roots", roots.with("listChanged", serde_json::json!(true)));

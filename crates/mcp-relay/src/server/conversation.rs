@@ -1,31 +1,30 @@
 //! One client's dealings with a service: the opening, and the requests that every server has.
 
+mod dispatch;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream, stream::BoxStream};
 use meshling_carrier::{CarrierError, Outcome};
-use rmcp::model::ErrorCode;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    LazyPeer, Request, Server, Service,
+    Server,
     client::{Revision, ServedClient, answers_questions},
     listen::{self, Subscriptions},
-    rounds::{self, Call, Parking},
+    rounds::Parking,
     shape,
 };
 use crate::{
-    FramedTransport, LogLevel, Object, Origin,
+    FramedTransport, Object, Origin,
     endpoint::{self, Endpoint, Handler},
-    http::mirrors,
     message::{
-        Answer, CALL, DISCOVER, INITIALIZE, INITIALIZED, LISTEN, Message, PING, ROOTS_CHANGED,
-        RpcError, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE, takes_input,
+        Answer, DISCOVER, INITIALIZE, INITIALIZED, LISTEN, Message, PING, ROOTS_CHANGED, RpcError,
+        SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE,
     },
-    origin::{Inner, Modern, Reply, Round},
-    revision::{self, META_CAPABILITIES, META_LOG_LEVEL},
+    revision,
 };
 
 /// For the requests in progress when a client has said its last.
@@ -149,7 +148,7 @@ impl Conversation {
             return Ok(known.clone());
         }
         let client = Arc::new(match modern_meta {
-            Some(meta) => ServedClient::modern(&self.server, meta),
+            Some(meta) => ServedClient::modern(&self.server, meta, self.client.borrow().as_deref()),
             None => {
                 let opening = if opens { request.params.clone() } else { Object::new() };
                 let agreed = revision::agreed_for(&opening);
@@ -234,77 +233,10 @@ impl Conversation {
         }
         Ok(Object::new())
     }
-
-    async fn pass_to_service(
-        &self,
-        service: Arc<dyn Service>,
-        client: &Arc<ServedClient>,
-        inbound: endpoint::Request,
-        meta: Object,
-        is_modern: bool,
-    ) -> Answer {
-        let endpoint::Request { method, params, route, .. } = &inbound;
-        let log_level = meta.get(META_LOG_LEVEL).map(|level| level.parse::<LogLevel>());
-        let log_level = log_level.transpose().map_err(|_| unknown_level())?;
-        let progress_token = meta.get("progressToken").filter(|token| !token.is_null()).cloned();
-        let reply = Reply { route: route.clone(), progress_token, log_level };
-        if is_modern && let Some(token) = rounds::token_in(params) {
-            return self.parking.resume(&token, method, params, reply).await;
-        }
-        if is_modern {
-            check_headers(&*service, &inbound).await?;
-        }
-        let modern = is_modern.then(|| Modern {
-            capabilities: self.server.allowed(meta.object(META_CAPABILITIES).unwrap_or_default()),
-            continuation: if takes_input(method) {
-                rounds::servers_round(params)
-            } else {
-                Object::new()
-            },
-        });
-        let origin = Origin(Arc::new(Inner {
-            handlers: client.handlers.clone(),
-            modern,
-            task: params.get("task").filter(|task| task.is_object() && !is_modern).cloned(),
-            round: Round::Open(reply).into(),
-        }));
-        let peer = LazyPeer::new(client, route.limit);
-        let request = Request { inbound, meta, origin: origin.clone(), peer };
-        let (Revision::Modern(modern), true) = (&client.revision, is_modern) else {
-            return service.answer(request).await;
-        };
-        if let Some(level) = log_level {
-            modern.add_log_reader(&origin);
-            // An older server has one level for all requests, so it gets the lowest.
-            let lowest = client.side.log_level.borrow().map_or(level, |known| known.min(level));
-            client.handlers.set_log_level(lowest);
-        }
-        if !takes_input(request.method()) {
-            return service.answer(request).await;
-        }
-        let subject = rounds::subject_of(request.method(), request.params());
-        let work = async move { service.answer(request).await };
-        self.parking.run(Call::new(work.boxed(), origin, modern.clone(), subject)).await
-    }
-}
-
-/// A modern call over HTTP repeats in headers the arguments that its tool names.
-async fn check_headers(service: &dyn Service, request: &endpoint::Request) -> Result<(), RpcError> {
-    if let Some(head) = request.head.as_ref().filter(|_| request.method == CALL)
-        && let Some(name) = request.params.read::<String>("name")
-        && let Some(tool) = service.tool(&name).await
-        && let Some(header) = mirrors::mismatch_in_call(&head.headers, &tool, &request.params)
-    {
-        return Err(RpcError::header_mismatch(&header));
-    }
-    Ok(())
 }
 
 fn unknown_level() -> RpcError {
-    RpcError::new(
-        ErrorCode::INVALID_PARAMS,
-        "the log level must be one of syslog's, such as \"info\"",
-    )
+    RpcError::invalid_params(r#"the log level must be one of syslog's, such as "info""#)
 }
 
 impl Handler for Conversation {

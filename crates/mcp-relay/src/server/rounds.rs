@@ -196,7 +196,9 @@ impl Parking {
         // It may hold a lock, or be reading a stream, that other calls wait for.
         if call.stage == Stage::Started {
             let task = AbortOnDropHandle::new(tokio::spawn(call.work));
-            call.work = Box::pin(async { task.await.map_err(RpcError::internal)? });
+            call.work = Box::pin(async {
+                task.await.map_err(|_| RpcError::internal("the handler panicked"))?
+            });
             call.stage = Stage::InItsOwnTask;
         }
         let token = format!("{OURS}{:032x}", rand::random::<u128>());

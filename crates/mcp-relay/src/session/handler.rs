@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use meshling_carrier::excerpt;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::sync::{broadcast, watch};
 
 use super::{Questions, subscriptions::Subscriptions};
 use crate::{
@@ -21,7 +22,7 @@ pub(super) struct ClientHandler {
     pub(super) side: Arc<ClientSide>,
     pub(super) questions: Arc<Questions>,
     pub(super) subscriptions: Subscriptions,
-    pub(super) finished_visits: watch::Sender<()>,
+    pub(super) finished_visits: broadcast::Sender<Value>,
     /// For each of [`List::ANNOUNCED`]. Dropped when the session ends, which their watchers see.
     changed: Mutex<Option<[watch::Sender<()>; 3]>>,
     watchers: [watch::Receiver<()>; 3],
@@ -35,7 +36,7 @@ impl ClientHandler {
             side,
             questions: Arc::default(),
             subscriptions: Subscriptions::default(),
-            finished_visits: watch::Sender::default(),
+            finished_visits: broadcast::Sender::new(MAX_INPUT_REQUESTS),
             changed: Some(changed).into(),
             watchers,
         }
@@ -103,7 +104,8 @@ impl Handler for ClientHandler {
         Box::pin(async move {
             let method = notification.method().unwrap_or_default();
             if method == VISIT_FINISHED {
-                self.finished_visits.send_replace(());
+                let id = notification.params().and_then(|params| params.read("elicitationId"));
+                self.finished_visits.send(id.unwrap_or_default()).ok();
             }
             if let Some(position) = position_of(method) {
                 self.changed.lock().iter().for_each(|changed| changed[position].send_replace(()));

@@ -39,8 +39,12 @@ impl Questions {
         if method.starts_with("tasks/") && method != "tasks/list" && !self.is_own_task(&params) {
             return Err(RpcError::invalid_params("there is no task with this taskId"));
         }
-        let _open =
-            matches!(method, ELICIT | SAMPLE | TASK_RESULT).then(|| Open::new(&self.waiting));
+        let keeps_waiting = match method {
+            ELICIT => side.declares("elicitation"),
+            SAMPLE => side.declares("sampling"),
+            _ => method == TASK_RESULT,
+        };
+        let _open = keeps_waiting.then(|| Open::new(&self.waiting));
         let mut answer = side.answer(method, params).await?;
         if let Some(id) = task_id(&answer) {
             self.tasks.lock().put(id, ());

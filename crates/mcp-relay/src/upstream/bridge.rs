@@ -82,7 +82,8 @@ impl Bridge {
             to_caller,
             stream::iter([Ok(Ok(opening))]).chain(from_caller).boxed(),
         );
-        let proxy = Server::new(Proxy::new(Client::new(carrier))).with_message_limit(limit);
+        let proxy = Server::new(Proxy::new(Client::new(carrier)).telling_of_stop())
+            .with_message_limit(limit);
         let serving =
             AbortOnDropHandle::new(tokio::spawn(async move { proxy.serve(caller).await }));
         // The errors of the calls that were in flight come first.

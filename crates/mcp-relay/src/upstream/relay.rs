@@ -22,10 +22,9 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{Place, Seats, Upstream};
+use super::{Seats, Upstream};
 use crate::{
     Error, FramedTransport, Gate, Refusal, Step,
-    gate::without_stopped_code,
     message::{DISCOVER, Id, Message, RpcError},
     transport::{Incoming, Sender},
 };
@@ -203,7 +202,7 @@ impl<G: Gate> Relay<'_, G> {
                     None => continue,
                 },
             };
-            let Message::Response { id: Some(id), mut answer } = message else {
+            let Message::Response { id: Some(id), answer } = message else {
                 if let Err(Error::Interrupted(_) | Error::Closed) =
                     self.to_caller.send(&message).await
                 {
@@ -213,9 +212,6 @@ impl<G: Gate> Relay<'_, G> {
             };
             // Before the caller can know that the id is free again.
             let (id, _pass) = self.settle(id);
-            if matches!(self.upstream.place, Place::Command(_)) {
-                answer = answer.map_err(without_stopped_code);
-            }
             self.to_caller.send(&Message::response(id, answer)).await.ok()?;
         }
         None

@@ -103,6 +103,22 @@ async fn another_servers_open_question_does_not_keep_a_call_from_timing_out() {
     assert!(matches!(client.call("t", ()).await, Err(Error::TimedOut { .. })));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_question_that_is_refused_at_once_does_not_keep_a_call_from_timing_out() {
+    let (client, Opened { mut server, .. }) =
+        opened(Revision::Legacy, json!({}), Handlers::default()).await;
+    let pestering = async {
+        for _ in 0..100 {
+            server.ask("sampling/createMessage", json!({})).await;
+            tokio::time::sleep(Duration::from_mins(1)).await;
+        }
+    };
+    tokio::select! {
+        answer = client.call("t", ()).into_future() => assert!(matches!(answer, Err(Error::TimedOut { .. }))),
+        () = pestering => panic!("the call outlasted its limit"),
+    }
+}
+
 #[tokio::test]
 async fn an_elicitor_fills_in_the_forms_that_the_handlers_do_not_take() {
     let (transport, mut server) = Script::pair();

@@ -34,7 +34,11 @@ impl Source for Connections {
             let is_personal = config.is_per_user(server);
             // Tools that one endpoint listed must not be kept for another.
             let stamp = format!("{:?}", (&server.endpoint, &server.command, is_personal));
-            Group { is_personal, stamp, ..group(&server.id, Kind::Mcp(connect)) }
+            let login_command = server
+                .endpoint
+                .as_ref()
+                .map(|_| self.credentials().workspace().login_command(&server.id));
+            Group { is_personal, stamp, login_command, ..group(&server.id, Kind::Mcp(connect)) }
         });
         let agents = config.skills().iter().filter(|skill| skill.agent.is_some()).map(|skill| {
             let (all, id) = (self.clone(), skill.id.clone());

@@ -45,13 +45,13 @@ async fn a_server_is_started_ahead_of_use_unless_its_sessions_would_be_anothers(
 
 #[tokio::test]
 async fn a_server_that_is_filtered_out_is_not_given_the_handlers() {
-    let servers = ["allowed", "other", "denied"].map(Library::new);
+    let servers = ["allowed", "other", "denied", "allowed__more"].map(Library::new);
     let builder =
         servers.iter().fold(Toolbox::builder(), |builder, server| builder.source(server.group()));
-    let shared = builder.allow("allowed__m*").allow("den*").deny("denied__*").build();
+    let shared = builder.allow("allowed__m*").allow("oth").allow("den*").deny("denied__*").build();
     shared.catalog().await;
     shared.with_handlers(Handlers::builder().roots([]).build()).catalog().await;
-    assert_eq!(servers.map(|server| server.starts.load(Ordering::Relaxed)), [2, 1, 1]);
+    assert_eq!(servers.map(|server| server.starts.load(Ordering::Relaxed)), [2, 1, 1, 1]);
 }
 
 #[tokio::test]

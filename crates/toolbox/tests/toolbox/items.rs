@@ -94,13 +94,21 @@ async fn filters_cover_prompts_instructions_and_every_spelling_of_a_uri() {
         assert!(matches!(read(&toolbox, uri).await, Err(Error::UnknownResource(_))), "{uri}");
         assert!(toolbox.subscribe(uri).await.is_err(), "{uri}");
     }
-    let folder = twins().only("a").allow("file:///open/*").deny("file:///open/shut/*").build();
+    let folder = twins()
+        .only("a")
+        .allow("file:///open/*")
+        .deny("file:///open/shut/*")
+        .deny("file:///open/my%20docs/*")
+        .build();
     assert!(read(&folder, "file:///open/x").await.is_ok());
     for uri in [
         "file:///open/../notes",
         "file:///open/%2e%2e%2fnotes",
         "file:///open//../notes",
         "file:///open//./shut/x",
+        "file:///open/.\t./notes",
+        "file:///open/my docs/x",
+        "file://%2Fopen/x",
     ] {
         assert!(read(&folder, uri).await.is_err(), "{uri}");
     }

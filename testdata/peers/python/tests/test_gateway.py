@@ -411,3 +411,34 @@ def test_the_filesystem_server_takes_its_folders_from_the_roots(client, route, t
         if client != MODERN:
             tour.do("move", uri=second.as_uri())
             serves_only(second, first)
+
+
+@pytest.mark.parametrize(
+    ("way", "revisions"),
+    [("workspace", "modern-only"), ("mesh", "modern-only"), ("swarmd", "both")],
+)
+def test_an_older_harness_answers_rounds_on_each_way(way, revisions, start, start_mesh, tmp_path):
+    url = start(["node", str(JS / "fixture/main.js"), revisions]).ready["url"]
+    command, environment = gateway(tmp_path / "workspace", s=url), None
+    if way == "mesh":
+        mesh = start_mesh()
+        assert mesh.start(
+            meshling("expose", "mcp://s", "--announce", "--json", "--forward", url)
+        ).ready
+        command, environment = meshling("mcp"), mesh.environment("tour")
+    elif way == "swarmd":
+        platform = start(meshling("dev", "swarmd", "--json"))
+        assert platform.tell(f"add-mcp s {url}")["ok"] and platform.tell("grant s")["ok"]
+        command = meshling("mcp")
+        environment = {f"SWARMD_{name.upper()}": value for name, value in platform.ready.items()}
+
+    with Tour("typescript", ["--", *command, "--only", "s"], environment=environment) as tour:
+        answers = text(tour.call("test_input_required_result_multiple_inputs"))
+        assert all(part in answers for part in ['"name":"ada"', "ada says so", tour.root])
+        assert '"color":"ada"' in text(tour.call("test_input_required_result_multi_round"))
+        tour.call("test_tool_with_logging")
+        assert len(tour.hears("logs", count=3)) == 3
+        assert tour.do("read", uri="test://static-text")["contents"][0]["text"]
+        if revisions == "modern-only":
+            # This tool runs only as a task, which asks a question first.
+            assert "ada" in text(tour.call("test_tool_with_task"))
