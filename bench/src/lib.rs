@@ -1,6 +1,9 @@
 //! What the roles in a benchmark share. Each prints a line of JSON when it is ready, and then one
 //! figure for each command on stdin. `testdata/peers/python/bench.py` gives the commands.
 
+#[path = "../../testdata/link.rs"]
+pub mod link;
+
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};

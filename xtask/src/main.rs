@@ -3,6 +3,7 @@
 mod codegen;
 mod dependencies;
 mod interop;
+mod layers;
 mod pages;
 mod platforms;
 mod release;

@@ -78,7 +78,7 @@ fn faults_in(crate_name: &str, manifest: &str, path: &Path, source: &str) -> Vec
     faults
 }
 
-fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::{
-    codegen, dependencies, release,
+    codegen, dependencies, layers, release,
     shell::{self, cargo},
     tidy,
 };
@@ -12,6 +12,7 @@ pub(crate) fn run() -> Result<()> {
     codegen::check()?;
     shell::run(&mut cargo("fmt --all --check"))?;
     tidy::check()?;
+    layers::check()?;
     dependencies::check()?;
     release::check_features()?;
     // The workspace includes the guides' snippets, and the crate that uses the released API.

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use meshling_carrier::{CarrierError, Direct, Outcome, urls::base_url};
+use percent_encoding::percent_decode_str;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
@@ -79,6 +80,9 @@ impl Backend {
     }
 
     fn target(&self, path: &str, query: Option<&str>) -> Option<Uri> {
+        if self.root.is_some() && has_dot_segment(path) {
+            return None;
+        }
         let mut target = match &self.root {
             None if path.is_empty() => "/".to_owned(),
             None => path.to_owned(),
@@ -88,6 +92,12 @@ impl Backend {
         target.extend(query.into_iter().flat_map(|query| ["?", query]));
         target.parse().ok()
     }
+}
+
+/// Whether a server could resolve `path` to somewhere outside the backend's root.
+fn has_dot_segment(path: &str) -> bool {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\']).any(|segment| matches!(segment, "." | ".."))
 }
 
 impl fmt::Debug for Backend {

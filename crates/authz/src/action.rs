@@ -28,6 +28,7 @@ pub(crate) struct HttpLine {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum McpStep {
     Unnamed,
+    SetUp,
     Tool(String),
     OtherMethod,
 }
@@ -50,17 +51,22 @@ impl Action {
         Self::new(HTTP_PROTOCOL, target).with_request_line(method, path)
     }
 
-    /// The same, carrying an HTTP method and path.
+    /// This action, carrying an HTTP method and path.
     pub fn with_request_line(self, method: &str, path: &str) -> Self {
         Self { http: Some(HttpLine { method: method.into(), path: path.into() }), ..self }
     }
 
-    /// The same, calling one MCP tool.
+    /// This HTTP request, as one that sets up an MCP session. A task that names tools allows it.
+    pub fn with_mcp_set_up(self) -> Self {
+        Self { mcp: McpStep::SetUp, ..self }
+    }
+
+    /// This action, as a call of one MCP tool.
     pub fn with_tool(self, tool: &str) -> Self {
         Self { mcp: McpStep::Tool(tool.into()), ..self }
     }
 
-    /// The same, with an MCP method that neither sets the stream up nor calls a tool.
+    /// This action, with an MCP method that neither sets the stream up nor calls a tool.
     pub fn with_other_mcp_method(self) -> Self {
         Self { mcp: McpStep::OtherMethod, ..self }
     }
@@ -86,8 +92,11 @@ impl Action {
         self.protocol.len() + self.target.len() + line + tool
     }
 
-    pub(crate) fn sets_up_mcp_stream(&self) -> bool {
-        self.mcp == McpStep::Unnamed && self.http.is_none() && self.protocol == MCP_PROTOCOL
+    pub(crate) fn sets_up_mcp(&self) -> bool {
+        self.mcp == McpStep::SetUp
+            || (self.mcp == McpStep::Unnamed
+                && self.http.is_none()
+                && self.protocol == MCP_PROTOCOL)
     }
 }
 

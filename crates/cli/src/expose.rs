@@ -109,8 +109,10 @@ impl Args {
     fn ingress(&self) -> Result<Option<Ingress>> {
         Ok(Some(match (self.public, self.allow.is_empty()) {
             (None, _) => return Ok(None),
-            _ if self.service.kind() == ServiceType::Mcp => {
-                return Err(usage("only a2a:// and inference:// can be --public"));
+            (Some(Public::Passthrough), _) if self.service.kind() == ServiceType::Mcp => {
+                return Err(usage(
+                    "passthrough checks nobody, so mcp:// can only be --public edge",
+                ));
             }
             (Some(Public::Edge), true) => Ingress::edge(),
             (Some(Public::Edge), false) => Ingress::edge_for(&self.allow).map_err(usage)?,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use meshling::{Toolbox, json, toolbox::MeshSource};
+use meshling::{Toolbox, json, mesh::Service, toolbox::MeshSource};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +27,9 @@ pub(crate) struct Args {
     /// Offer a few tools that search for the others and call them, in place of listing them all
     #[arg(long)]
     progressive: bool,
+    /// Hold one session with this mesh service, such as mcp://browser, and say when it is lost. May be repeated
+    #[arg(long, value_name = "SERVICE")]
+    stateful: Vec<Service>,
     /// Keep servers from using the harness's model
     #[arg(long)]
     no_sampling: bool,
@@ -58,10 +61,13 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
     if let Some(server) = &args.only {
         builder = builder.only(&sources.narrow_to(server)?);
     }
+    for service in &args.stateful {
+        sources.mesh = sources.mesh.map(|mesh| mesh.map(|mesh| mesh.stateful(service.clone())));
+    }
     if args.progressive {
         builder = builder.progressive();
-        // The mesh's own six tools reach any tool on it, whatever the filters say.
-        if !args.filters.are_set() && args.only.is_none() {
+        // The mesh's own six tools reach any tool on it, whatever the filters say, and hold no session.
+        if !args.filters.are_set() && args.only.is_none() && args.stateful.is_empty() {
             sources.mesh = sources.mesh.map(|mesh| mesh.map(MeshSource::progressive));
         }
     }

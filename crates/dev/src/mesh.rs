@@ -5,6 +5,7 @@ mod error;
 mod policy;
 mod publisher;
 mod router;
+mod strict;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
@@ -56,7 +57,7 @@ impl DevMesh {
         Mesh::builder(self.url()).token(self.bootstrap_token()).clock(self.clock())
     }
 
-    /// The same, for a member with another role of the policy.
+    /// A [`member`](Self::member) with another role of the policy.
     pub fn member_with_role(&self, role: &str) -> Builder {
         self.member().token(self.issue_token(role)).enrolling(|enrollment| enrollment.role(role))
     }
@@ -135,6 +136,17 @@ impl DevMesh {
     pub async fn unban(&self, peer: PeerId) {
         self.authority.set_banned(peer, false);
         self.ask_for_pulls().await;
+    }
+
+    /// Drops a member's enrollment, as a control plane does that has lost its store. Its credential
+    /// still verifies, but it can neither pull nor refresh until it has enrolled again.
+    pub fn forget(&self, peer: PeerId) {
+        self.authority.forget(peer);
+    }
+
+    /// Lets a member refresh a credential whose signing key has retired.
+    pub fn allow_recovery(&self, peer: PeerId) {
+        self.authority.allow_recovery(peer);
     }
 
     /// Revokes a token, and every token narrowed from it.

@@ -21,7 +21,7 @@ use url::Url;
 use crate::{Clock, Error};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER: usize = 1024 * 1024;
+const MAX_ANSWER: usize = 8 * 1024 * 1024;
 
 /// The whole mesh shares one enrollment limiter, so a fleet that starts at once must queue.
 const MAX_BUSY_RETRIES: u32 = 30;

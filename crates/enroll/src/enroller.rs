@@ -59,7 +59,13 @@ impl Enroller {
         without_proof: Error,
     ) -> BoxFuture<'a, Result<Credential, Error>> {
         Box::pin(async move {
-            let (endpoint, answer) = match self.settings.proof.as_ref().ok_or(without_proof)? {
+            let proof = self.settings.proof.as_ref().ok_or(without_proof)?;
+            // Before the token leaves, since this may show that someone else is answering.
+            let known_keys = match held {
+                Some(held) => self.keys_still_served(held).await?,
+                None => Vec::new(),
+            };
+            let (endpoint, answer) = match proof {
                 Proof::BootstrapToken(source) => {
                     ("/enroll", self.bootstrap(source.read().await?.expose_secret(), held).await?)
                 }
@@ -69,15 +75,7 @@ impl Enroller {
             };
             let key = PublicKey::from_raw(&answer.control_plane_public_key)
                 .map_err(|e| Error::bad_answer(endpoint, e))?;
-            // An approval can be older than the current key, so verify under the widened set.
-            let keys = match self.keys(std::slice::from_ref(&key)).await {
-                Ok(keys) => keys,
-                Err(retired @ Error::CredentialRetired(_)) => return Err(retired),
-                Err(error) => {
-                    tracing::warn!(%error, "trusting only the key that enrollment gave");
-                    vec![key]
-                }
-            };
+            let keys = self.keys_after_enrolling(key, known_keys).await?;
             let token = Token::from(answer.biscuit_token);
             self.check_issued(&token, &keys, [&self.settings.role])
                 .map_err(Error::BadCredential)?;
@@ -91,6 +89,38 @@ impl Enroller {
                 carried: Default::default(),
             })
         })
+    }
+
+    /// The control plane's keys if one that `held` trusts vouches for them, and otherwise none.
+    async fn keys_still_served(&self, held: &Credential) -> Result<Vec<PublicKey>, Error> {
+        match self.keys(&held.trusted_keys).await {
+            Err(Error::CredentialRetired(why)) if self.settings.pins_keys => {
+                Err(Error::KeysReplaced(why))
+            }
+            Err(Error::CredentialRetired(why)) => {
+                tracing::warn!("{why}; enrolling again will trust whichever keys it gives");
+                Ok(Vec::new())
+            }
+            keys => keys,
+        }
+    }
+
+    /// An approval can be older than the current key, so a token is verified under all that are served.
+    /// `given` is believed only by a member that has no `known` key left.
+    async fn keys_after_enrolling(
+        &self,
+        given: PublicKey,
+        known: Vec<PublicKey>,
+    ) -> Result<Vec<PublicKey>, Error> {
+        let trusted = if known.is_empty() { vec![given] } else { known };
+        match self.keys(&trusted).await {
+            Err(retired @ Error::CredentialRetired(_)) => Err(retired),
+            Err(error) => {
+                tracing::warn!(%error, "could not fetch the control plane's other keys");
+                Ok(trusted)
+            }
+            keys => keys,
+        }
     }
 
     /// Exchanges `old`, which the control plane then no longer honours.
@@ -193,12 +223,15 @@ impl Enroller {
         crate::state::blocking(parse).await
     }
 
-    pub(crate) async fn revocations(&self, token: &Token) -> Result<Vec<String>, Error> {
+    pub(crate) async fn revocations(
+        &self,
+        token: &Token,
+    ) -> Result<pb::RevocationsResponse, Error> {
         const ENDPOINT: &str = "/revocations";
         match self.read_as_member(ENDPOINT, Domain::Revocations, token).await {
-            Ok(body) => Ok(decode::<pb::RevocationsResponse>(ENDPOINT, &body)?.revocation_ids),
+            Ok(body) => decode(ENDPOINT, &body),
             // Older control planes have no such list.
-            Err(Error::Refused { status: 404, .. }) => Ok(Vec::new()),
+            Err(Error::Refused { status: 404, .. }) => Ok(Default::default()),
             Err(error) => Err(error),
         }
     }
@@ -262,7 +295,15 @@ impl Enroller {
             let asked =
                 Duration::from_secs(answer.poll_interval_seconds.max(1).unsigned_abs().into());
             tokio::time::sleep(self.settings.poll_interval.unwrap_or(asked)).await;
-            answer = self.approval().await?;
+            match self.approval().await {
+                Err(
+                    error
+                    @ (Error::Unreachable { .. } | Error::Refused { status: 429 | 500.., .. }),
+                ) => {
+                    tracing::warn!(%error, "could not ask about the approval, and will ask again");
+                }
+                latest => answer = latest?,
+            }
         }
         match answer.status() {
             EnrollmentStatus::Approved => Ok(pb::EnrollResponse {

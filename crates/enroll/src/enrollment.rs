@@ -27,6 +27,7 @@ pub struct Enrollment {
     allow_insecure: bool,
     state_dir: Option<PathBuf>,
     holds_dir_alone: bool,
+    pub(crate) pins_keys: bool,
     pub(crate) proof: Option<Proof>,
     pub(crate) role: String,
     pub(crate) labels: Labels,
@@ -44,6 +45,7 @@ impl Enrollment {
             allow_insecure: false,
             state_dir: None,
             holds_dir_alone: false,
+            pins_keys: false,
             proof: None,
             role: NODE_ROLE.into(),
             labels: Labels::default(),
@@ -63,6 +65,7 @@ impl Enrollment {
     /// | `AGENTMESH_BOOTSTRAP_TOKEN_PATH` or `AGENTMESH_JWT_PATH` | needed the first time |
     /// | `AGENTMESH_STATE_DIR` | by default `.config/agentmesh/mcp` in the home directory |
     /// | `AGENTMESH_INSECURE_CONTROL_PLANE` | `true` allows `http://` beyond loopback |
+    /// | `MESHLING_PIN_KEYS` | `true` [pins the keys](Self::pin_keys) |
     pub fn from_env() -> Result<Self, Error> {
         let settings = Settings::process();
         let invalid = |message: &str| Error::Config(message.into());
@@ -73,13 +76,16 @@ impl Enrollment {
         let allow_insecure = settings
             .flag("AGENTMESH_INSECURE_CONTROL_PLANE")
             .map_err(|error| invalid(&error.to_string()))?;
+        let pins_keys =
+            settings.flag("MESHLING_PIN_KEYS").map_err(|error| invalid(&error.to_string()))?;
         let state_dir = settings
             .path("AGENTMESH_STATE_DIR")
             .map(PathBuf::from)
             .or_else(|| Some(env::home_dir()?.join(".config/agentmesh/mcp")))
             .ok_or_else(|| invalid("there is no home directory, so set AGENTMESH_STATE_DIR"))?;
 
-        let enrollment = Self::new(url).allow_insecure(allow_insecure).state_dir(state_dir);
+        let enrollment =
+            Self::new(url).allow_insecure(allow_insecure).pin_keys(pins_keys).state_dir(state_dir);
         match (settings.path("AGENTMESH_BOOTSTRAP_TOKEN_PATH"), settings.path("AGENTMESH_JWT_PATH"))
         {
             (Some(_), Some(_)) => {
@@ -153,6 +159,12 @@ impl Enrollment {
     /// the token and pose as the mesh.
     pub fn allow_insecure(self, allow: bool) -> Self {
         Self { allow_insecure: allow, ..self }
+    }
+
+    /// Whether to refuse a control plane that no longer has any key that this member trusts. By
+    /// default a member with a token logs a warning, enrolls again and trusts the new keys.
+    pub fn pin_keys(self, is_pinned: bool) -> Self {
+        Self { pins_keys: is_pinned, ..self }
     }
 
     /// Asks about a pending approval this often, instead of when the control plane says to.

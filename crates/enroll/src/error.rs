@@ -44,6 +44,11 @@ pub enum Error {
     /// The control plane no longer honours the saved credential.
     #[error("credential retired: {0}; enroll again with a new bootstrap token or a JWT")]
     CredentialRetired(String),
+    /// The control plane has only keys that this member does not know, and its keys are pinned.
+    #[error(
+        "{0}, and its keys are pinned; if that is expected, start once without pin_keys or MESHLING_PIN_KEYS"
+    )]
+    KeysReplaced(String),
     /// A state file does not parse. It has been left as it was.
     #[error("{} is damaged: {reason}; restore it, or move it away to enroll again", path.display())]
     DamagedState { path: PathBuf, reason: String },

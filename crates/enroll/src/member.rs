@@ -124,6 +124,11 @@ impl Member {
 
     /// Fetches the IDs of revoked tokens.
     pub async fn pull_revocations(&self) -> Result<Vec<String>, Error> {
+        Ok(self.pull_revocations_and_bans().await?.revocation_ids)
+    }
+
+    /// Fetches the IDs of revoked tokens, and the banned peers that are listed with them.
+    pub async fn pull_revocations_and_bans(&self) -> Result<pb::RevocationsResponse, Error> {
         self.0.enroller.revocations(&self.credential().token).await
     }
 

@@ -1,5 +1,7 @@
 //! Which control-plane keys to trust, and which events to believe. Whoever answers the control
 //! plane's URL does not become its trust root: only a key that is already trusted can vouch.
+//! The one exception is a member that must enroll again because none is left, unless its keys are
+//! [pinned](crate::Enrollment::pin_keys).
 
 use std::time::SystemTime;
 

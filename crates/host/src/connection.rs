@@ -1,6 +1,16 @@
-use std::{fmt, future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
+use std::{
+    fmt,
+    future::{pending, poll_fn},
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::Poll,
+    time::Duration,
+};
 
-use futures::future::Either;
+use futures::{StreamExt, stream::FuturesUnordered};
 use libp2p_core::{
     Multiaddr,
     muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox},
@@ -10,10 +20,18 @@ use multistream_select::{Negotiated, Version, dialer_select_proto};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Stream, address, error::within, relay::Meter};
+use crate::{
+    Error, Options, Stream, address,
+    error::within,
+    liveness,
+    relay::Meter,
+    upgrade::{Upgraded, YAMUX_MAX_STREAMS},
+};
 
-/// The most streams that one side may have open. Twice this stays under yamux's own cap.
+/// The most streams that one side may have open.
 pub(crate) const MAX_STREAMS: usize = 2000;
+/// What both sides may have open together. The rest of yamux's own cap is for pings.
+const MAX_STREAMS_OF_BOTH: usize = YAMUX_MAX_STREAMS - 32;
 /// As many as a router allows one peer.
 const MAX_CIRCUITS: usize = 1024;
 const CIRCUIT_ROOM: &str = "find room under the limit of 1024 circuits through one router";
@@ -25,7 +43,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 type Opening = oneshot::Sender<SubstreamBox>;
 
 /// An authenticated connection to one peer. Clones share it, and it stays open until one side
-/// closes it.
+/// closes it, or the peer [falls silent](Options::silence_limit).
 #[derive(Clone)]
 pub struct Connection(Arc<Shared>);
 
@@ -39,6 +57,7 @@ struct Shared {
     /// Each stream in use holds a receiver.
     in_use: watch::Sender<()>,
     meter: Option<Meter>,
+    is_unresponsive: AtomicBool,
     closing: CancellationToken,
 }
 
@@ -114,9 +133,14 @@ impl Connection {
         self.0.closing.cancelled().await;
     }
 
-    /// Whether new streams should use it: it is open, and its relay is not about to cut it.
+    /// Whether new streams should use it: it is open, its peer has not been silent for long, and
+    /// its relay is not about to cut it.
     pub fn is_fit(&self) -> bool {
-        !self.is_closed() && !self.is_worn()
+        !self.is_closed() && !self.is_worn() && !self.0.is_unresponsive.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_unresponsive(&self, is_unresponsive: bool) {
+        self.0.is_unresponsive.store(is_unresponsive, Ordering::Relaxed);
     }
 
     pub(crate) fn retire(&self) {
@@ -154,48 +178,64 @@ impl Connection {
     }
 
     /// The handle, and the task that moves its bytes and hands each inbound stream to `accept`.
-    pub(crate) fn new(
-        peer: PeerId,
+    pub(crate) fn new<A>(
+        Upgraded { peer, mut muxer, traffic }: Upgraded,
         address: Multiaddr,
         meter: Option<Meter>,
-        mut muxer: StreamMuxerBox,
-        max_streams: usize,
+        options: &Options,
         closing: CancellationToken,
-        accept: impl Fn(&Self, SubstreamBox, OwnedSemaphorePermit) + Send + Sync,
-    ) -> (Self, impl Future<Output = ()> + Send) {
+        accept: A,
+    ) -> (Self, impl Future<Output = ()> + Send + use<A>)
+    where
+        A: Fn(&Self, SubstreamBox, OwnedSemaphorePermit) + Send + Sync,
+    {
         // The slots bound this queue.
         let (openings, mut requested) = mpsc::unbounded_channel();
-        let slots = Arc::new(Semaphore::new(max_streams.clamp(1, MAX_STREAMS)));
+        let max_outbound = options.max_streams.clamp(1, MAX_STREAMS);
+        let max_inbound = MAX_STREAMS.min(MAX_STREAMS_OF_BOTH - max_outbound);
+        let silence_limit = options.silence_limit;
         let connection = Self(Arc::new(Shared {
             peer,
             is_relayed: address::relay_of(&address).is_some(),
             address,
             openings,
-            slots,
+            slots: Arc::new(Semaphore::new(max_outbound)),
             circuit_slots: Arc::new(Semaphore::new(MAX_CIRCUITS)),
             in_use: watch::Sender::new(()),
             meter,
+            is_unresponsive: AtomicBool::new(false),
             closing,
         }));
 
         let this = connection.clone();
         let task = async move {
-            let inbound_slots = Arc::new(Semaphore::new(MAX_STREAMS));
+            let inbound_slots = Arc::new(Semaphore::new(max_inbound));
             let inbound = |raw| match inbound_slots.clone().try_acquire_owned() {
                 Ok(slot) => accept(&this, raw, slot),
                 Err(_) => {
-                    tracing::warn!(%peer, "reset a stream past the limit of {MAX_STREAMS} on one connection")
+                    tracing::warn!(%peer, "reset a stream past the limit of {max_inbound} on one connection")
                 }
             };
-            let ended = tokio::select! {
-                error = drive(&mut muxer, &mut requested, inbound) => Either::Left(error),
-                () = this.closed() => Either::Right(()),
+            let silence = async {
+                match &traffic {
+                    Some(traffic) => liveness::silence(&this, traffic, silence_limit).await,
+                    None => pending().await,
+                }
             };
-            this.close();
-            match ended {
-                Either::Left(error) => tracing::debug!(%peer, %error, "the connection ended"),
-                Either::Right(()) => drop(tokio::time::timeout(FLUSH_TIMEOUT, muxer.close()).await),
+            // Side by side in one future, every wake-up of the muxer would poll the timers too.
+            let mut silence = FuturesUnordered::from_iter([silence]);
+            tokio::select! {
+                error = drive(&mut muxer, &mut requested, inbound) => {
+                    tracing::debug!(%peer, %error, "the connection ended");
+                }
+                _ = silence.next() => {
+                    tracing::warn!(%peer, "closed a connection that was silent for {silence_limit:?}");
+                }
+                () = this.closed() => {
+                    tokio::time::timeout(FLUSH_TIMEOUT, poll_fn(|cx| muxer.poll_close_unpin(cx))).await.ok();
+                }
             }
+            this.close();
         };
         (connection, task)
     }

@@ -34,6 +34,11 @@ pub fn read(stream: Stream) -> impl futures::Stream<Item = Rpc> + Unpin {
     })
 }
 
+/// Reads a stream to its end and keeps none of it, for a peer that can have no news.
+pub async fn ignore(stream: Stream) {
+    tokio::io::copy(&mut stream.in_background(), &mut tokio::io::sink()).await.ok();
+}
+
 /// A message from `author`. `sequence` must differ from that of its earlier ones.
 pub fn seal(author: &Identity, topic: &str, sequence: u64, data: Vec<u8>) -> Envelope {
     let envelope = Envelope {

@@ -1,10 +1,7 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, join_all, select_ok};
-use libp2p_core::{
-    Multiaddr,
-    muxing::{StreamMuxerBox, SubstreamBox},
-};
+use libp2p_core::{Multiaddr, muxing::SubstreamBox};
 use libp2p_identity::Keypair;
 use meshling_identity::{Identity, PeerId};
 use parking_lot::{Mutex, RwLock};
@@ -13,11 +10,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Connection, Error, Options, Stream, address,
+    connections::Connections,
     error::within,
     identify, ping,
     relay::Meter,
     transport::{Dialer, Endpoint, Listener, Pipe},
-    upgrade::{Side, Upgrader},
+    upgrade::{Side, Upgraded, Upgrader},
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -25,7 +23,6 @@ const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PENDING_INBOUND: usize = 1024;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
-type Upgraded = Result<(PeerId, StreamMuxerBox), Error>;
 type StreamHandler = Arc<dyn Fn(Connection, Stream) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// One libp2p peer. Clones share it, and it runs until [`close`](Self::close) or
@@ -35,13 +32,13 @@ pub struct Host(Arc<Shared>);
 
 struct Shared {
     identity: Identity,
-    max_streams: usize,
+    options: Options,
     dialer: Dialer,
     upgrader: Upgrader,
     #[cfg(feature = "quic")]
     quic: crate::quic::Quic,
     hooks: RwLock<Hooks>,
-    connections: Mutex<HashMap<PeerId, Vec<Connection>>>,
+    connections: Mutex<Connections>,
     listening: Mutex<Vec<Multiaddr>>,
     pending_inbound: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -62,7 +59,6 @@ impl Host {
             .map_err(Error::failed("load the key"))?;
         let host = Self(Arc::new(Shared {
             identity: identity.clone(),
-            max_streams: options.max_streams,
             dialer: Dialer::new(&options),
             upgrader: Upgrader::new(&keypair, options.noise_only)?,
             #[cfg(feature = "quic")]
@@ -73,6 +69,7 @@ impl Host {
             pending_inbound: Arc::new(Semaphore::new(MAX_PENDING_INBOUND)),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
+            options,
         }));
         identify::serve(&host);
         ping::serve(&host);
@@ -158,7 +155,7 @@ impl Host {
     pub fn connection(&self, peer: PeerId) -> Option<Connection> {
         let connections = self.0.connections.lock();
         connections
-            .get(&peer)?
+            .with(peer)
             .iter()
             .filter(|open| open.is_fit())
             .max_by_key(|open| !open.is_relayed())
@@ -167,7 +164,7 @@ impl Host {
 
     /// Closes every connection to `peer`.
     pub fn disconnect(&self, peer: PeerId) {
-        self.0.connections.lock().get(&peer).into_iter().flatten().for_each(Connection::close);
+        self.0.connections.lock().with(peer).iter().for_each(Connection::close);
     }
 
     /// Keeps new streams off the circuits that run through `relay`, which is about to go.
@@ -180,7 +177,7 @@ impl Host {
 
     /// Every connection, to every peer.
     pub fn connections(&self) -> Vec<Connection> {
-        self.0.connections.lock().values().flatten().cloned().collect()
+        self.0.connections.lock().by_peer().flatten().cloned().collect()
     }
 
     /// How many peers it has an open connection to.
@@ -188,7 +185,7 @@ impl Host {
         self.0
             .connections
             .lock()
-            .values()
+            .by_peer()
             .filter(|all| !all.iter().all(Connection::is_closed))
             .count()
     }
@@ -243,12 +240,12 @@ impl Host {
         &self.0.quic
     }
 
-    pub(crate) async fn upgrade(&self, pipe: Box<dyn Pipe>, side: Side) -> Upgraded {
+    pub(crate) async fn upgrade(&self, pipe: Box<dyn Pipe>, side: Side) -> Result<Upgraded, Error> {
         self.0.upgrader.upgrade(pipe, side).await
     }
 
     /// Boxed, or every crate that awaits it would compile it again.
-    fn connect<'a>(&'a self, address: &'a Multiaddr) -> BoxFuture<'a, Upgraded> {
+    fn connect<'a>(&'a self, address: &'a Multiaddr) -> BoxFuture<'a, Result<Upgraded, Error>> {
         Box::pin(async move {
             let endpoint = Endpoint::parse(address)?;
             #[cfg(feature = "quic")]
@@ -264,12 +261,14 @@ impl Host {
         expected: PeerId,
         address: Multiaddr,
         meter: Option<Meter>,
-        upgrade: impl Future<Output = Upgraded>,
+        upgrade: impl Future<Output = Result<Upgraded, Error>>,
     ) -> Result<Connection, Error> {
         self.check_gate(expected)?;
         match within(DIAL_TIMEOUT, "connect", Box::pin(upgrade)).await? {
-            (found, _) if found != expected => Err(Error::WrongPeer { expected, found }),
-            (peer, muxer) => self.adopt(peer, address, meter, muxer),
+            Upgraded { peer: found, .. } if found != expected => {
+                Err(Error::WrongPeer { expected, found })
+            }
+            upgraded => self.adopt(upgraded, address, meter, Side::Dialer),
         }
     }
 
@@ -289,7 +288,7 @@ impl Host {
         &self,
         remote: Multiaddr,
         meter: Option<Meter>,
-        upgrade: impl Future<Output = Upgraded> + Send + 'static,
+        upgrade: impl Future<Output = Result<Upgraded, Error>> + Send + 'static,
     ) {
         let Ok(pending) = self.0.pending_inbound.clone().try_acquire_owned() else {
             return tracing::warn!(%remote, "refused a connection past the limit of {MAX_PENDING_INBOUND} handshakes");
@@ -298,7 +297,8 @@ impl Host {
         self.spawn(async move {
             let upgraded = within(DIAL_TIMEOUT, "accept", upgrade).await;
             drop(pending);
-            match upgraded.and_then(|(peer, muxer)| host.adopt(peer, remote.clone(), meter, muxer))
+            match upgraded
+                .and_then(|upgraded| host.adopt(upgraded, remote.clone(), meter, Side::Listener))
             {
                 #[cfg(feature = "quic")]
                 Ok(circuit) if circuit.is_relayed() => host.punch_hole(&circuit).await,
@@ -310,44 +310,36 @@ impl Host {
 
     fn adopt(
         &self,
-        peer: PeerId,
+        upgraded: Upgraded,
         address: Multiaddr,
         meter: Option<Meter>,
-        muxer: StreamMuxerBox,
+        side: Side,
     ) -> Result<Connection, Error> {
+        let peer = upgraded.peer;
         self.check_gate(peer)?;
         let address = address::with_peer(address.clone(), peer).unwrap_or(address);
         let host = self.clone();
         let accept =
             move |connection: &Connection, raw, slot| host.dispatch(connection.clone(), raw, slot);
-        let (connection, task) = Connection::new(
-            peer,
-            address,
-            meter,
-            muxer,
-            self.0.max_streams,
-            self.0.stop.child_token(),
-            accept,
-        );
+        let closing = self.0.stop.child_token();
+        let (connection, task) =
+            Connection::new(upgraded, address, meter, &self.0.options, closing, accept);
         {
             let mut connections = self.0.connections.lock();
-            let to_peer = connections.entry(peer).or_default();
+            if side == Side::Listener {
+                connections.admit(&connection, self.0.options.max_inbound_connections)?;
+            }
             // A relay allows each peer only so many circuits.
-            for worn in to_peer.iter().filter(|older| older.is_worn()) {
+            for worn in connections.with(peer).iter().filter(|older| older.is_worn()) {
                 self.spawn(worn.clone().close_when_idle());
             }
-            to_peer.push(connection.clone());
+            connections.add(connection.clone());
         }
 
         let (host, ended) = (self.clone(), connection.clone());
         self.0.tasks.spawn(async move {
             task.await;
-            let mut connections = host.0.connections.lock();
-            let to_peer = connections.entry(peer).or_default();
-            to_peer.retain(|connection| *connection != ended);
-            if to_peer.is_empty() {
-                connections.remove(&peer);
-            }
+            host.0.connections.lock().remove(&ended);
         });
         // Again, in case the gate closed too late to find this connection in the table.
         self.check_gate(peer).inspect_err(|_| connection.close())?;

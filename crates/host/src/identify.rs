@@ -1,20 +1,31 @@
-//! Answering libp2p's identify. Go's pubsub sends nothing to a peer that has not.
+//! libp2p's identify. Go's pubsub sends nothing to a peer that has not answered it.
+
+use std::time::Duration;
 
 use libp2p_core::{Multiaddr, multiaddr::Protocol};
 use meshling_wire::{frame, libp2p::Identify};
 
-use crate::Host;
+use crate::{Connection, Host};
 
 const IDENTIFY: &str = "/ipfs/id/1.0.0";
 const IDENTIFY_PUSH: &str = "/ipfs/id/push/1.0.0";
 
+impl Connection {
+    /// What the peer calls its software, such as `meshling/0.1.0`, if it says so within `limit`.
+    pub async fn agent_version(&self, limit: Duration) -> Option<String> {
+        ask(self, limit).await?.agent_version
+    }
+}
+
 /// Where the peer at the other end sees this host.
 #[cfg(feature = "quic")]
-pub(crate) async fn observed_address(connection: &crate::Connection) -> Option<Multiaddr> {
-    let exchange =
-        async { frame::read::<Identify>(&mut connection.open(IDENTIFY).await.ok()?).await.ok() };
-    let answer = tokio::time::timeout(std::time::Duration::from_secs(2), exchange).await.ok()??;
-    answer.observed_addr?.try_into().ok()
+pub(crate) async fn observed_address(connection: &Connection) -> Option<Multiaddr> {
+    ask(connection, Duration::from_secs(2)).await?.observed_addr?.try_into().ok()
+}
+
+async fn ask(connection: &Connection, limit: Duration) -> Option<Identify> {
+    let exchange = async { frame::read(&mut connection.open(IDENTIFY).await.ok()?).await.ok() };
+    tokio::time::timeout(limit, exchange).await.ok()?
 }
 
 pub(crate) fn serve(host: &Host) {

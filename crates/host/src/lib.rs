@@ -28,10 +28,12 @@
 
 pub mod address;
 mod connection;
+mod connections;
 mod error;
 pub mod floodsub;
 mod host;
 mod identify;
+mod liveness;
 mod options;
 mod ping;
 #[cfg(feature = "quic")]

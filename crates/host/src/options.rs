@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{Resolver, resolver::SystemResolver};
 
@@ -9,6 +9,12 @@ pub struct Options {
     /// How many streams this side may have open on one connection. Further ones wait their turn.
     /// The default of 480 stays under the 512 at which other libp2p peers may hang up.
     pub max_streams: usize,
+    /// How long a peer may be silent, though it is pinged, before its connection is closed. The
+    /// default is 40 s. After half of that, new streams look for another connection.
+    pub silence_limit: Duration,
+    /// How many connections peers may have made to this host. Past that, an idle one makes room.
+    /// The default is 4,096.
+    pub max_inbound_connections: usize,
     /// Leaves TLS out, as a browser must.
     pub noise_only: bool,
     /// With the `quic` feature: tries to replace circuits with direct connections. The UDP port
@@ -24,6 +30,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             max_streams: 480,
+            silence_limit: Duration::from_secs(40),
+            max_inbound_connections: 4096,
             noise_only: false,
             hole_punching: true,
             extra_roots: Vec::new(),

@@ -12,7 +12,6 @@ use std::{
 
 use libp2p_core::{Multiaddr, multiaddr::Protocol, muxing::StreamMuxerBox};
 use libp2p_identity::Keypair;
-use meshling_identity::PeerId;
 use parking_lot::Mutex;
 use quinn::{
     Endpoint, TransportConfig, VarInt,
@@ -22,7 +21,7 @@ use rustls::pki_types::CertificateDer;
 
 pub(crate) use self::hole_punch::serve as serve_hole_punching;
 use self::muxer::Muxer;
-use crate::{Error, Host, address, connection::MAX_STREAMS, error::within};
+use crate::{Error, Host, address, connection::MAX_STREAMS, error::within, upgrade::Upgraded};
 
 /// UDP gives no word of a closed port, so only this ends a dial to one. It is Go's value.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -81,10 +80,7 @@ impl Quic {
 }
 
 impl Host {
-    pub(crate) async fn dial_quic(
-        &self,
-        remote: SocketAddr,
-    ) -> Result<(PeerId, StreamMuxerBox), Error> {
+    pub(crate) async fn dial_quic(&self, remote: SocketAddr) -> Result<Upgraded, Error> {
         let endpoint = {
             let reaches = |local: SocketAddr| {
                 local.is_ipv4() == remote.is_ipv4()
@@ -165,7 +161,7 @@ fn local_ip_for(remote: IpAddr) -> IpAddr {
 
 fn established(
     handshake: Result<quinn::Connection, quinn::ConnectionError>,
-) -> Result<(PeerId, StreamMuxerBox), Error> {
+) -> Result<Upgraded, Error> {
     let connection = handshake.map_err(Error::failed("connect"))?;
     let chain = connection
         .peer_identity()
@@ -175,5 +171,6 @@ fn established(
     let peer = peer.ok_or_else(|| {
         Error::failed("secure the connection")("the peer showed no libp2p certificate")
     })?;
-    Ok((address::from_libp2p(peer), StreamMuxerBox::new(Muxer::new(connection))))
+    let muxer = StreamMuxerBox::new(Muxer::new(connection));
+    Ok(Upgraded { peer: address::from_libp2p(peer), muxer, traffic: None })
 }

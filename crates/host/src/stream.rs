@@ -1,7 +1,8 @@
 use std::{
     fmt, io,
     pin::Pin,
-    task::{Context, Poll, ready},
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker, ready},
     time::Duration,
 };
 
@@ -18,15 +19,19 @@ use crate::relay::Meter;
 const LINGER: Duration = Duration::from_secs(5);
 const MAX_DISCARDED: u64 = 8 * 1024 * 1024;
 
+type Io = Compat<Negotiated<SubstreamBox>>;
+
 /// One conversation on a connection. Dropping it without a shutdown resets it.
 ///
 /// Opening does not wait for the peer to agree on the protocol. If it does not, the first read
 /// fails with [`io::ErrorKind::Unsupported`].
 pub struct Stream {
-    io: Compat<Negotiated<SubstreamBox>>,
+    io: Io,
     /// `Negotiated` panics if it is used again after a failed read.
     failure: Option<io::ErrorKind>,
     detects_resets: bool,
+    /// The reader and the writer, while each waits on the sending side.
+    waiting: [Option<Waker>; 2],
     meter: Option<Meter>,
     _in_use: Option<watch::Receiver<()>>,
     _slot: OwnedSemaphorePermit,
@@ -65,6 +70,7 @@ impl Stream {
             io: io.compat(),
             failure: None,
             detects_resets: false,
+            waiting: [None, None],
             meter,
             _in_use: Some(in_use),
             _slot: slot,
@@ -79,7 +85,38 @@ impl Stream {
         )
     }
 
-    fn io(&mut self) -> io::Result<Pin<&mut Compat<Negotiated<SubstreamBox>>>> {
+    /// yamux reads both endings alike, but only after a reset does it refuse an empty write.
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_sending(Half::Reader, cx, |mut io, cx| {
+            // With room in the queue, a write waits only for credit, which a reset one would not.
+            ready!(io.as_mut().poll_flush(cx))?;
+            match io.poll_write(cx, &[]) {
+                Poll::Ready(written) => Poll::Ready(written.map(drop)),
+                Poll::Pending => Poll::Ready(Ok(())),
+            }
+        })
+    }
+
+    /// yamux keeps one waker for the sending side. Where the two halves are in different tasks,
+    /// it is given one that wakes both.
+    fn poll_sending<T>(
+        &mut self,
+        half: Half,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let polled = match self.waiting[1 - half as usize].clone() {
+            Some(other) => {
+                let both = Arc::new(WakeBoth([other, cx.waker().clone()])).into();
+                poll(self.io()?, &mut Context::from_waker(&both))
+            }
+            None => poll(self.io()?, cx),
+        };
+        self.waiting[half as usize] = polled.is_pending().then(|| cx.waker().clone());
+        polled
+    }
+
+    fn io(&mut self) -> io::Result<Pin<&mut Io>> {
         match self.failure {
             Some(kind) => Err(kind.into()),
             None => Ok(Pin::new(&mut self.io)),
@@ -104,9 +141,8 @@ impl AsyncRead for Stream {
             self.failure = Some(error.kind());
             return Poll::Ready(Err(error));
         }
-        // yamux reads both endings alike, but after a clean one it still takes an empty write.
         if self.detects_resets && room > 0 && buffer.remaining() == room {
-            if ready!(self.io()?.poll_write(cx, &[])).is_err() {
+            if ready!(self.poll_end(cx)).is_err() {
                 return Poll::Ready(Err(self.broken()));
             }
             self.detects_resets = false;
@@ -121,16 +157,31 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.io()?.poll_write(cx, bytes).map_err(|_| self.broken())
+        self.poll_sending(Half::Writer, cx, |io, cx| io.poll_write(cx, bytes))
+            .map_err(|_| self.broken())
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io()?.poll_flush(cx)
+        self.poll_sending(Half::Writer, cx, |io, cx| io.poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.detects_resets = false;
-        self.io()?.poll_shutdown(cx)
+        self.poll_sending(Half::Writer, cx, |io, cx| io.poll_shutdown(cx))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Half {
+    Reader,
+    Writer,
+}
+
+struct WakeBoth([Waker; 2]);
+
+impl Wake for WakeBoth {
+    fn wake(self: Arc<Self>) {
+        self.0.iter().for_each(Waker::wake_by_ref);
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod batch;
 
+use std::sync::Arc;
+
 use futures::{AsyncRead, AsyncWrite, future::Either};
 use libp2p_core::{
     muxing::StreamMuxerBox,
@@ -13,15 +15,28 @@ use multistream_select::{Negotiated, Version, dialer_select_proto, listener_sele
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use self::batch::Batch;
-use crate::{Error, address, transport::Pipe};
+use crate::{Error, address, liveness::Traffic, transport::Pipe};
 
 const TLS: &str = "/tls/1.0.0";
 const NOISE: &str = "/noise";
 const YAMUX: &str = "/yamux/1.0.0";
 
-/// One stream past this closes the whole connection, so both sides' own limits stay well below.
-/// It is the most that yamux's 1 GiB window allows.
-const YAMUX_MAX_STREAMS: usize = 4096;
+/// What yamux allows all the windows of one connection. libp2p has no setting for it.
+const YAMUX_WINDOWS: usize = 1024 * 1024 * 1024;
+/// What those windows may grow by in all. It is two round trips of 160 MB/s at 200 ms.
+const WINDOW_GROWTH: usize = 64 * 1024 * 1024;
+/// yamux sets a first window aside for each of these, and lets windows grow by what is left. One
+/// stream past this closes the whole connection, so both sides' own limits stay below it.
+pub(crate) const YAMUX_MAX_STREAMS: usize =
+    (YAMUX_WINDOWS - WINDOW_GROWTH) / yamux::DEFAULT_CREDIT as usize;
+
+/// A connection whose peer has proved who it is.
+pub(crate) struct Upgraded {
+    pub(crate) peer: PeerId,
+    pub(crate) muxer: StreamMuxerBox,
+    /// `None` for a transport that notices silence by itself.
+    pub(crate) traffic: Option<Arc<Traffic>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Side {
@@ -45,11 +60,7 @@ impl Upgrader {
         })
     }
 
-    pub(crate) async fn upgrade(
-        &self,
-        pipe: Box<dyn Pipe>,
-        side: Side,
-    ) -> Result<(PeerId, StreamMuxerBox), Error> {
+    pub(crate) async fn upgrade(&self, pipe: Box<dyn Pipe>, side: Side) -> Result<Upgraded, Error> {
         const STEP: &str = "secure the connection";
         let (security, pipe) = select(pipe.compat(), self.offered, side).await?;
         let (peer, secured) = if security == TLS {
@@ -69,18 +80,20 @@ impl Upgrader {
         };
 
         let (_, secured) = select(secured, &[YAMUX], side).await?;
+        let traffic = Arc::<Traffic>::default();
         let batch = Batch::default();
-        let buffered = batch.pipe(secured);
+        let buffered = batch.pipe(traffic.watch(secured));
         let mut yamux = libp2p_yamux::Config::default();
         yamux.set_max_num_streams(YAMUX_MAX_STREAMS);
         let muxer = match side {
             Side::Dialer => yamux.upgrade_outbound(buffered, YAMUX).await,
             Side::Listener => yamux.upgrade_inbound(buffered, YAMUX).await,
         };
-        Ok((
-            address::from_libp2p(peer),
-            StreamMuxerBox::new(batch.muxer(muxer.map_err(Error::failed("start yamux"))?)),
-        ))
+        Ok(Upgraded {
+            peer: address::from_libp2p(peer),
+            muxer: StreamMuxerBox::new(batch.muxer(muxer.map_err(Error::failed("start yamux"))?)),
+            traffic: Some(traffic),
+        })
     }
 }
 

@@ -157,6 +157,15 @@ impl Client {
         }
     }
 
+    /// A client for the further steps of a request that has `session`. One that waited for a second
+    /// loan while it kept the first could wait for good.
+    fn staying_on(&self, session: &Session) -> Self {
+        match session.is_lent() {
+            true => Self { carrier: Arc::new(session.clone()), handlers: self.handlers.clone() },
+            false => self.clone(),
+        }
+    }
+
     async fn permit(&self, method: &str, tool: Option<&str>) -> Result<(), Error> {
         match tool {
             Some(tool) => self.carrier.permit(self, tool).await,
@@ -236,7 +245,7 @@ impl Client {
         let name: String = params.read("name").unwrap_or_default();
         let tool = match session.listing().last_seen(&name) {
             Some(tool) => Some(tool),
-            None => self.definition(&name).await.ok().flatten(),
+            None => self.staying_on(session).definition(&name).await.ok().flatten(),
         };
         let support: Option<String> =
             tool.and_then(|tool| tool.json().to_object()?.object("execution")?.read("taskSupport"));

@@ -34,6 +34,10 @@ pub enum Error {
     /// The session had ended before the request could go.
     #[error("the MCP session has ended")]
     Closed,
+    /// The session that this client held has ended, and the server's state with it. The request was
+    /// not sent, and the next one goes to a new session.
+    #[error("the server's session was replaced, so its state is lost; this request was not sent")]
+    SessionReplaced,
     /// The server answered with a JSON-RPC error.
     #[error("the server answered with error {code}: {message}")]
     Rpc { code: i32, message: String, data: Option<serde_json::Value> },
@@ -65,7 +69,9 @@ impl Error {
             Self::Initialize(_) | Self::Arguments(_) | Self::TooLarge(_) | Self::Closed => {
                 Outcome::NeverSent
             }
-            Self::OverLimit { .. } | Self::TimedOut { sent: false, .. } => Outcome::NeverSent,
+            Self::OverLimit { .. } | Self::SessionReplaced | Self::TimedOut { sent: false, .. } => {
+                Outcome::NeverSent
+            }
             Self::Status { status, .. } => Outcome::of_status(*status),
             Self::Rpc {
                 code: DENIED | BUSY | STOPPED | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS,

@@ -7,7 +7,7 @@ use rmcp::{
 
 use crate::{
     Object,
-    message::{CALL, INITIALIZE, LIST_TOOLS, Message, PING, Received, RpcError},
+    message::{CALL, DISCOVER, INITIALIZE, LIST_TOOLS, Message, PING, Received, RpcError},
 };
 
 /// For a request that the caller may not make. The code is that of the Go node's gate.
@@ -42,7 +42,7 @@ impl Gate for () {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Step<'a> {
-    /// `initialize`, `ping` or `tools/list`.
+    /// `initialize`, `server/discover`, `ping` or `tools/list`.
     SetUp,
     /// `tools/call`, with the very name that the handler will see.
     Tool(&'a str),
@@ -58,7 +58,7 @@ impl<'a> Step<'a> {
         match (message, tool) {
             (Message::Request { .. }, Some(tool)) => Self::Tool(tool),
             (Message::Request { method, .. }, None) => match &**method {
-                INITIALIZE | PING | LIST_TOOLS => Self::SetUp,
+                INITIALIZE | DISCOVER | PING | LIST_TOOLS => Self::SetUp,
                 _ => Self::Other,
             },
             _ => Self::Aside,

@@ -77,5 +77,5 @@ pub use progress::Progress;
 pub use result::ToolResult;
 pub use rmcp::{self, model::Tool};
 pub use rmcp_handler::serve;
-pub use session::{START_LIMIT, Session, SessionBuilder};
+pub use session::{START_LIMIT, SerialPool, Session, SessionBuilder};
 pub use upstream::Upstream;

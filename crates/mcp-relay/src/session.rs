@@ -5,6 +5,7 @@ mod listen;
 mod liveness;
 mod negotiation;
 mod questions;
+mod serial;
 mod settings;
 mod subscriptions;
 
@@ -25,28 +26,33 @@ use tokio::{
     sync::{OnceCell, broadcast, watch},
 };
 
-pub use self::builder::{START_LIMIT, SessionBuilder};
-use self::{connection::Connection, negotiation::Agreement, settings::Settings};
+pub use self::{
+    builder::{START_LIMIT, SessionBuilder},
+    serial::SerialPool,
+};
+use self::{connection::Connection, negotiation::Agreement, serial::Loan, settings::Settings};
 pub(crate) use self::{handler::MAX_INPUT_REQUESTS, questions::Questions};
 use crate::{
     About, Elicitor, Error, FramedTransport, HttpTransport, List, Object,
     client::KeptListing,
     endpoint::Tracker,
     handlers::ClientSide,
-    message::CALL,
+    message::{CALL, PING},
     revision::{self, META_LOG_LEVEL, TASKS_EXTENSION},
 };
 
 /// One conversation with an MCP server. Any number of calls share it, and it ends with its last
 /// clone.
 #[derive(Clone)]
-pub struct Session(Arc<Shared>);
+pub struct Session(Arc<Shared>, Option<Arc<Loan>>);
 
 struct Shared {
     connection: Connection,
     agreement: Agreement,
     /// Its calls in flight go on, and new ones find another session.
     is_retired: AtomicBool,
+    /// It has taken another's place, and no caller has been told yet.
+    is_replacement: AtomicBool,
     has_served: Arc<AtomicBool>,
     secrets: OnceLock<Vec<String>>,
     listing: KeptListing,
@@ -94,6 +100,12 @@ impl Session {
         self.0.secrets.get_or_init(|| secrets);
     }
 
+    /// Makes the next request fail with [`Error::SessionReplaced`], for a caller that relied on the
+    /// state of an earlier session. Listings and pings pass, and leave that error for the next.
+    pub fn mark_as_replacement(&self) {
+        self.0.is_replacement.store(true, Ordering::Release);
+    }
+
     /// Whether it can still take calls, as far as is known.
     pub fn is_open(&self) -> bool {
         let endpoint = &self.0.connection.endpoint;
@@ -110,21 +122,39 @@ impl Session {
     }
 
     fn new(connection: Connection, agreement: Agreement) -> Self {
-        Self(Arc::new(Shared {
+        let shared = Shared {
             settings: (!agreement.is_modern)
                 .then(|| Settings::follow(&connection, &agreement.about)),
             listening: OnceCell::new(),
             connection,
             agreement,
             is_retired: AtomicBool::new(false),
+            is_replacement: AtomicBool::new(false),
             has_served: Arc::default(),
             secrets: OnceLock::new(),
             listing: KeptListing::default(),
-        }))
+        };
+        Self(Arc::new(shared), None)
     }
 
     /// Sends a request once. Dropping the future cancels it at the server.
     pub(crate) async fn request(
+        &self,
+        method: &str,
+        params: Object,
+        tracker: &Arc<Tracker>,
+    ) -> Result<Object, Error> {
+        let is_stateless = method == PING || method.ends_with("/list");
+        if !is_stateless && self.0.is_replacement.swap(false, Ordering::AcqRel) {
+            return Err(Error::SessionReplaced);
+        }
+        match &self.1 {
+            Some(loan) => Box::pin(loan.request(method, params, tracker)).await,
+            None => self.exchange(method, params, tracker).await,
+        }
+    }
+
+    async fn exchange(
         &self,
         method: &str,
         params: Object,
@@ -214,12 +244,20 @@ impl Session {
     }
 
     pub(crate) fn watch(&self, list: List) -> watch::Receiver<()> {
-        self.0.connection.handler.watch(list)
+        match &self.1 {
+            Some(loan) => loan.watch(list),
+            None => self.0.connection.handler.watch(list),
+        }
+    }
+
+    /// Whether it is on loan from a [`SerialPool`].
+    pub(crate) fn is_lent(&self) -> bool {
+        self.1.is_some()
     }
 
     /// From now on, a modern server announces its changes too.
     pub(crate) async fn listen_to_list_changes(&self) {
-        if self.is_modern() {
+        if self.is_modern() && !self.is_lent() {
             let listen = || Box::pin(listen::to_list_changes(&self.0.connection, self.about()));
             self.0.listening.get_or_init(listen).await;
         }

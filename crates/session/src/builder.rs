@@ -5,7 +5,10 @@ use meshling_enroll::{Clock, Enrollment};
 use meshling_identity::PeerId;
 use meshling_wire::Labels;
 
-use crate::{Error, Mesh, Peer, Tuning, node::Node, routers::Wishes};
+use crate::{
+    Error, Mesh, Peer, Tuning,
+    layers::{Layers, Settings},
+};
 
 /// How to join a mesh. A credential saved in the state directory wins over any token, so the same
 /// program works on its first start and on every later one.
@@ -15,14 +18,6 @@ pub struct Builder {
     enrollment: Enrollment,
     listen: Vec<String>,
     settings: Settings,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
-    pub(crate) calls_only: bool,
-    pub(crate) egress_floor: Labels,
-    pub(crate) routers: Wishes,
-    pub(crate) tuning: Tuning,
 }
 
 impl Builder {
@@ -84,7 +79,7 @@ impl Builder {
     /// Takes no reservation, so that nobody can call this member. In return, several processes
     /// may share its state directory.
     pub fn calls_only(mut self) -> Self {
-        self.settings.calls_only = true;
+        self.settings.routers.calls_only = true;
         self
     }
 
@@ -152,10 +147,10 @@ impl Builder {
         if settings.routers.count == 0 {
             return Err(Error::Invalid("a member needs a router count of at least 1".into()));
         }
-        let member = enrollment.hold_state_dir_alone(!settings.calls_only).enroll().await?;
+        let member = enrollment.hold_state_dir_alone(!settings.routers.calls_only).enroll().await?;
         // The handle comes first, so that a join that is dropped stops what it has started.
-        let mesh = Mesh::new(Node::new(member, settings)?);
-        match mesh.node().start(&listen).await {
+        let mesh = Mesh::new(Layers::new(member, settings)?);
+        match mesh.layers().start(&listen).await {
             Ok(()) => Ok(mesh),
             Err(error) => {
                 mesh.close().await;

@@ -1,77 +1,114 @@
-//! Calling other members. No byte of a request leaves before its provider has been verified.
+//! Calling other members. This layer has no host: each stream comes from a verified provider.
 
 mod agent;
+mod browse;
 mod card;
 mod choice;
 mod http;
-pub(crate) mod mcp;
+mod mcp;
 mod named;
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use meshling_authz::Token;
-use meshling_identity::PeerId;
-use meshling_mcp_relay::{Handlers, HandlersId};
-use meshling_mcp_relay::{Pool, PoolLimits};
+use meshling_mcp_relay::Handlers;
 use meshling_wire::{Labels, Service, ServiceType};
 
-pub use self::{agent::Addressee, http::HttpClient};
+pub use self::{agent::Addressee, browse::Listing, http::HttpClient};
 use crate::{
-    Error,
-    node::{Flights, Node},
-    trust::Vouched,
+    Error, Tuning,
+    directory::Directory,
+    keep_alive::KeepAlive,
+    metrics::Metrics,
+    providers::{Providers, Wanted},
+    trust::Trust,
 };
 
-const KEPT_VERDICTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const KEPT_SESSIONS: PoolLimits = PoolLimits::of(256);
-
-type Sessions = Pool<(PeerId, mcp::Target, Vec<Labels>, HandlersId), mcp::Opened>;
-
-/// What one handle adds to each of its calls.
-#[derive(Clone, Default)]
-pub(crate) struct Scope {
-    /// A token of its own, and the MCP streams that were opened with it and end with it.
-    own: Option<Arc<(Token, Sessions)>>,
-    /// Kept apart, so that a later requirement cannot replace an earlier one of the same key.
-    pub(crate) required: Vec<Labels>,
-    pub(crate) handlers: Handlers,
+/// What all of a member's calls share.
+pub(crate) struct Calling {
+    trust: Arc<Trust>,
+    directory: Arc<Directory>,
+    providers: Arc<Providers>,
+    tuning: Arc<Tuning>,
+    metrics: Metrics,
+    /// The MCP sessions that were opened with the member's own credential.
+    sessions: mcp::Sessions,
 }
 
-impl Scope {
+impl Calling {
+    pub(crate) fn new(
+        trust: Arc<Trust>,
+        directory: Arc<Directory>,
+        providers: Arc<Providers>,
+        tuning: Arc<Tuning>,
+        metrics: Metrics,
+    ) -> Self {
+        Self { trust, directory, providers, tuning, metrics, sessions: mcp::Sessions::default() }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.sessions.clear();
+    }
+}
+
+/// One handle's way of calling: the layer, and what that handle adds to each of its calls.
+#[derive(Clone)]
+pub(crate) struct Outbound {
+    layer: Arc<Calling>,
+    keep_alive: KeepAlive,
+    /// A token of its own, and the MCP sessions that were opened with it and end with it.
+    own: Option<Arc<(Token, mcp::Sessions)>>,
+    /// Kept apart, so that a later requirement cannot replace an earlier one of the same key.
+    required: Vec<Labels>,
+    handlers: Handlers,
+    is_stateful: bool,
+}
+
+impl Outbound {
+    pub(crate) fn new(layer: Arc<Calling>, keep_alive: KeepAlive) -> Self {
+        let (own, required, handlers) = Default::default();
+        Self { layer, keep_alive, own, required, handlers, is_stateful: false }
+    }
+
+    pub(crate) fn keep_alive(&self) -> KeepAlive {
+        self.keep_alive.clone()
+    }
+
     pub(crate) fn showing(&self, token: Token) -> Self {
-        Self { own: Some(Arc::new((token, Pool::new(KEPT_SESSIONS)))), ..self.clone() }
-    }
-
-    pub(crate) fn token(&self) -> Option<Token> {
-        self.own.as_deref().map(|(token, _)| token.clone())
-    }
-
-    fn sessions<'a>(&'a self, shared: &'a Providers) -> &'a Sessions {
-        self.own.as_deref().map_or(&shared.sessions, |(_, sessions)| sessions)
+        Self { own: Some(Arc::new((token, mcp::Sessions::default()))), ..self.clone() }
     }
 
     pub(crate) fn requiring(&self, labels: Labels) -> Self {
-        let mut scope = self.clone();
-        scope.required.extend((!labels.is_empty()).then_some(labels));
-        scope
+        let mut outbound = self.clone();
+        outbound.required.extend((!labels.is_empty()).then_some(labels));
+        outbound
+    }
+
+    pub(crate) fn with_handlers(&self, handlers: Handlers) -> Self {
+        Self { handlers, ..self.clone() }
+    }
+
+    pub(crate) fn stateful(&self) -> Self {
+        Self { is_stateful: true, ..self.clone() }
+    }
+
+    pub(crate) fn token(&self) -> Token {
+        self.own.as_deref().map_or_else(|| self.layer.trust.own_token(), |(token, _)| token.clone())
+    }
+
+    fn sessions(&self) -> &mcp::Sessions {
+        self.own.as_deref().map_or(&self.layer.sessions, |(_, sessions)| sessions)
+    }
+
+    fn wanted(&self, service: Option<&Service>) -> Wanted {
+        Wanted { service: service.cloned(), labels: self.required.clone() }
     }
 }
 
-/// The providers that have been verified, and the MCP streams open to them.
-pub(crate) struct Providers {
-    verdicts: Flights<(PeerId, Service, Vec<Labels>), http::Verdict>,
-    sessions: Sessions,
-}
-
-impl Providers {
-    pub(crate) fn clear(&self) {
-        self.sessions.remove(|_| true);
-    }
-}
-
-impl Default for Providers {
-    fn default() -> Self {
-        Self { verdicts: Flights::new(KEPT_VERDICTS), sessions: Pool::new(KEPT_SESSIONS) }
+impl fmt::Debug for Outbound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let peer_id = self.layer.trust.member().peer_id();
+        f.debug_struct("Mesh").field("peer_id", &peer_id).finish_non_exhaustive()
     }
 }
 
@@ -82,18 +119,5 @@ fn service_of(kind: ServiceType, text: &str) -> Result<Service, Error> {
     match text.parse::<Service>()? {
         service if service.kind() == kind => Ok(service),
         other => Err(Error::Invalid(format!("{other} is not of the type {kind}"))),
-    }
-}
-
-impl Node {
-    async fn vouch(
-        &self,
-        token: Token,
-        peer: PeerId,
-        service: Option<&Service>,
-        scope: &Scope,
-    ) -> Result<Vouched, Error> {
-        let vouched = self.trust.vouch(token, peer, service.cloned(), &scope.required).await;
-        vouched.map_err(|denial| Error::Untrusted { peer, denial })
     }
 }

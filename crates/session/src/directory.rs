@@ -1,8 +1,9 @@
 //! Asking routers who is where.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use meshling_host::Connection;
+use futures::future::join_all;
+use meshling_host::{Connection, Host};
 use meshling_identity::PeerId;
 use meshling_wire::{
     DirectoryKey, frame,
@@ -10,22 +11,51 @@ use meshling_wire::{
     pb::{self, directory_request::Request},
 };
 
-use crate::{Error, Peer, error::within, node::Node};
+use crate::{
+    Error, Peer,
+    error::{check_open, within},
+    routers::Routers,
+    stagger::first_success,
+    trust::Trust,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const PROVIDER_LIMIT: u32 = 20;
+const ROUTER_HEAD_START: Duration = Duration::from_secs(1);
+/// The most that a router gives. It has no paging.
+pub(crate) const PROVIDER_LIMIT: usize = 100;
+/// Room for that many providers, each behind several routers with several addresses.
+const MAX_ANSWER: usize = 1024 * 1024;
 
-impl Node {
-    pub(crate) async fn find_providers(&self, key: &DirectoryKey) -> Result<Vec<Peer>, Error> {
+pub(crate) struct Directory {
+    host: Host,
+    trust: Arc<Trust>,
+    routers: Arc<Routers>,
+}
+
+/// The providers that a lookup found.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub(crate) providers: Vec<Peer>,
+    /// Whether the router gave as many as it ever does, so that there may be more.
+    pub(crate) is_partial: bool,
+}
+
+impl Directory {
+    pub(crate) fn new(host: Host, trust: Arc<Trust>, routers: Arc<Routers>) -> Self {
+        Self { host, trust, routers }
+    }
+
+    pub(crate) async fn find_providers(&self, key: &DirectoryKey) -> Result<Found, Error> {
         let request =
-            pb::DirectoryFindProviders { key: key.as_bytes().into(), limit: PROVIDER_LIMIT };
+            pb::DirectoryFindProviders { key: key.as_bytes().into(), limit: PROVIDER_LIMIT as u32 };
         let found = self.ask_in_turn(Request::FindProviders(request), |answer| {
-            let mut providers = Peer::merged(answer.providers.iter().filter_map(Peer::from_record));
+            let records = answer.providers.iter().take(PROVIDER_LIMIT);
+            let mut providers = Peer::merged(records.filter_map(Peer::from_record));
             providers.retain(|peer| {
-                peer.id != self.member.peer_id() && self.trust.check_ban(peer.id).is_ok()
+                peer.id != self.host.peer_id() && self.trust.check_ban(peer.id).is_ok()
             });
-            providers.truncate(PROVIDER_LIMIT as usize);
-            (!providers.is_empty()).then_some(providers)
+            let is_partial = answer.providers.len() >= PROVIDER_LIMIT;
+            (!providers.is_empty()).then_some(Found { providers, is_partial })
         });
         Ok(found.await?.unwrap_or_default())
     }
@@ -50,10 +80,8 @@ impl Node {
             provider: String::new(),
         });
         let routers = self.routers.connections();
-        let answers = futures::future::join_all(
-            routers.iter().map(|router| self.ask(router, request.clone())),
-        )
-        .await;
+        let answers =
+            join_all(routers.iter().map(|router| self.ask(router, request.clone()))).await;
         let failure = answers.into_iter().find_map(Result::err);
         failure.inspect(|error| tracing::debug!(%error, "a record was not withdrawn")).is_none()
             && !routers.is_empty()
@@ -65,16 +93,24 @@ impl Node {
         request: Request,
         pick: impl Fn(pb::DirectoryResponse) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        self.check_open()?;
-        let mut fallback = None;
-        for router in self.routers.connections() {
-            match self.ask(&router, request.clone()).await.map(&pick) {
-                Ok(Some(found)) => return Ok(Some(found)),
-                Ok(None) => fallback = Some(Ok(None)),
-                Err(error) => drop(fallback.get_or_insert(Err(error))),
-            }
+        check_open(&self.host)?;
+        let mut routers = self.routers.connections();
+        // Waiting for a silent router would only delay another's empty answer.
+        if routers.iter().any(Connection::is_fit) {
+            routers.retain(Connection::is_fit);
         }
-        fallback.unwrap_or_else(|| Err(self.routers.absence()))
+        let (request, pick) = (&request, &pick);
+        let lookups = routers.into_iter().map(|router| async move {
+            pick(self.ask(&router, request.clone()).await.map_err(Some)?).ok_or(None)
+        });
+        match first_success(lookups.collect(), ROUTER_HEAD_START).await {
+            Ok(found) => Ok(Some(found)),
+            Err(misses) => match misses.into_iter().min_by_key(Option::is_some) {
+                Some(None) => Ok(None),
+                Some(Some(error)) => Err(error),
+                None => Err(self.routers.absence()),
+            },
+        }
     }
 
     async fn ask(
@@ -88,7 +124,8 @@ impl Node {
             frame::write(&mut stream, &pb::DirectoryRequest { request: Some(request) })
                 .await
                 .map_err(broke)?;
-            let answer: pb::DirectoryResponse = frame::read(&mut stream).await.map_err(broke)?;
+            let answer: pb::DirectoryResponse =
+                frame::read_up_to(MAX_ANSWER, &mut stream).await.map_err(broke)?;
             self.host.spawn(stream.finish());
             if answer.error.is_empty() { Ok(answer) } else { Err(Error::Directory(answer.error)) }
         })

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use meshling_authz::{Denial, TaskError};
 use meshling_carrier::{CallError, CarrierError, Outcome};
+use meshling_host::Host;
 use meshling_identity::PeerId;
 use meshling_wire::{LabelError, Service, ServiceError, frame::FrameError, path::PathError};
 
@@ -98,6 +99,15 @@ impl Error {
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
     }
+
+    /// Leaves out whatever `denial` quotes of the peer's token, since a model may read the error.
+    pub(crate) fn untrusted(peer: PeerId, mut denial: Denial) -> Self {
+        if let Denial::Malformed(reason) | Denial::InvalidTask { reason, .. } = &mut denial {
+            tracing::debug!(%peer, reason, "a peer's token could not be read");
+            *reason = "it could not be read".into();
+        }
+        Self::Untrusted { peer, denial }
+    }
 }
 
 impl CallError for Error {
@@ -110,6 +120,12 @@ impl From<Error> for CarrierError {
     fn from(error: Error) -> Self {
         Self::new(error.outcome(), error)
     }
+}
+
+pub(crate) type Flights<K, V> = meshling_carrier::Flights<K, V, Error>;
+
+pub(crate) fn check_open(host: &Host) -> Result<(), Error> {
+    if host.is_stopped() { Err(Error::Closed) } else { Ok(()) }
 }
 
 pub(crate) async fn within<T>(

@@ -17,30 +17,30 @@
 //! # Ok(()) }
 //! ```
 
-mod announce;
-mod browse;
 mod builder;
 mod call;
-mod dial;
 mod directory;
 mod error;
-mod events;
 mod handshake;
+mod headers;
+mod keep_alive;
+mod layers;
 mod limits;
 mod mesh;
 mod metrics;
-mod node;
 mod peer;
+mod providers;
+mod rate;
 mod routers;
 mod serve;
+mod stagger;
 mod status;
 mod sync;
 mod trust;
 mod tuning;
 
-pub use browse::Listing;
 pub use builder::Builder;
-pub use call::{Addressee, HttpClient};
+pub use call::{Addressee, HttpClient, Listing};
 pub use error::Error;
 pub use limits::Limits;
 pub use mesh::Mesh;

@@ -11,9 +11,9 @@ use rmcp::ServerHandler;
 use tokio::sync::watch;
 
 use crate::{
-    Addressee, Builder, Error, HttpClient, Offer, Peer, Status, SyncReport,
-    call::{self, Scope},
-    node::Node,
+    Addressee, Builder, Error, HttpClient, Listing, Offer, Peer, Status, SyncReport,
+    call::Outbound, directory::PROVIDER_LIMIT, keep_alive::KeepAlive, layers::Layers,
+    serve::Handle,
 };
 
 /// A member of an Agent Mesh.
@@ -22,12 +22,12 @@ use crate::{
 /// last handle is dropped, counting the clients and [`Serving`](crate::Serving)s made from it.
 #[derive(Clone)]
 pub struct Mesh {
-    owner: Arc<Owner>,
-    pub(crate) scope: Scope,
+    layers: Arc<Layers>,
+    outbound: Outbound,
 }
 
-/// Tasks hold the node, and only handles hold this.
-struct Owner(Arc<Node>);
+/// Tasks hold the layers, and only handles hold this.
+struct Owner(Arc<Layers>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -36,6 +36,9 @@ impl Drop for Owner {
 }
 
 impl Mesh {
+    /// The most providers that one lookup gives. A router has no way to ask for the rest.
+    pub const LOOKUP_LIMIT: usize = PROVIDER_LIMIT;
+
     /// Prepares to join the mesh whose control plane is at `url`.
     pub fn builder(url: impl Into<String>) -> Builder {
         Enrollment::new(url).into()
@@ -50,7 +53,7 @@ impl Mesh {
     /// The tools of a service such as `mcp://calc`, or just `calc`. This finds its providers and verifies one.
     /// When that one goes, later calls move to another.
     pub async fn mcp(&self, service: &str) -> Result<meshling_mcp_relay::Client, Error> {
-        call::mcp::by_name(self, service).await
+        self.outbound.mcp(service).await
     }
 
     /// The tools of a service on one particular peer. The empty service is that peer's catalog.
@@ -59,84 +62,103 @@ impl Mesh {
         peer: impl Into<Peer>,
         service: &str,
     ) -> Result<meshling_mcp_relay::Client, Error> {
-        call::mcp::at_peer(self, peer.into(), service).await
+        self.outbound.mcp_at(peer.into(), service).await
     }
 
     /// An agent by its name, such as `a2a://helper`, or the `a2a://agent` of a peer. Calls by name
     /// stay with one provider, and move to another when it goes.
     pub fn agent(&self, agent: impl Into<Addressee>) -> meshling_a2a_http::Client {
-        agent.into().client(self)
+        agent.into().client(&self.outbound)
     }
 
     /// An agent, such as `a2a://helper`, on one particular peer.
     pub fn agent_at(&self, peer: impl Into<Peer>, service: &str) -> meshling_a2a_http::Client {
-        Addressee::new(Some(peer.into()), service).client(self)
+        Addressee::new(Some(peer.into()), service).client(&self.outbound)
     }
 
     /// HTTP to the `a2a`, `inference` and `egress` services of other members.
     pub fn http(&self) -> HttpClient {
-        HttpClient::new(self.clone())
+        HttpClient::new(self.outbound.clone())
     }
 
     /// Answers A2A requests for `a2a://<name>` with a [`tower::Service`], or by forwarding them to
     /// a URL. Each has been authorized, and has its [`Caller`](crate::Caller) in its extensions
     /// and in the `X-Peer-Id` header.
     pub fn accept_a2a<Kind>(&self, name: &str, backend: impl IntoBackend<Kind>) -> Offer {
-        Offer::http(self, ServiceType::A2a, name, backend)
+        Offer::http(self.serving(), ServiceType::A2a, name, backend)
     }
 
-    /// The same for a model behind an OpenAI-style API, as `inference://<name>`. Its paths start
+    /// Serves a model behind an OpenAI-style API as `inference://<name>`. Its paths start
     /// with `/v1`, which a URL to forward to must therefore leave out.
     pub fn serve_inference<Kind>(&self, name: &str, backend: impl IntoBackend<Kind>) -> Offer {
-        Offer::http(self, ServiceType::Inference, name, backend)
+        Offer::http(self.serving(), ServiceType::Inference, name, backend)
     }
 
     /// Serves `handler`'s tools as `mcp://<name>`, with a clone of it for each session. Each
     /// request has been authorized, and has its [`Caller`](crate::Caller) in its extensions.
     pub fn serve_mcp(&self, name: &str, handler: impl ServerHandler + Clone) -> Offer {
-        Offer::mcp(self, name, handler)
+        Offer::mcp(self.serving(), name, handler)
     }
 
-    /// The same for a server in another process.
+    /// Serves an MCP server in another process as `mcp://<name>`, with a session for each caller's.
     pub fn forward_mcp(&self, name: &str, upstream: Upstream) -> Offer {
-        Offer::upstream(self, name, upstream)
+        Offer::upstream(self.serving(), name, upstream)
     }
 
-    /// Up to 20 members that have announced a service, such as `mcp://calc`, or any service of a
+    /// Up to [100](Self::LOOKUP_LIMIT) members that have announced a service, such as `mcp://calc`, or any service of a
     /// type, such as `mcp`. Anyone may be listed; a provider is verified when it is called.
     pub async fn discover(&self, service_or_type: &str) -> Result<Vec<Peer>, Error> {
         let key = match service_or_type.parse() {
             Ok(kind) => DirectoryKey::service_type(kind),
             Err(_) => DirectoryKey::service(&service_or_type.parse()?),
         };
-        self.node().find_providers(&key).await
+        self.outbound.discover(&key).await
+    }
+
+    /// The services of one type, such as `a2a`, on up to [100](Self::LOOKUP_LIMIT) providers, in order
+    /// of name. A provider whose catalog cannot be read is left out.
+    pub async fn browse(&self, kind: &str) -> Result<Vec<Listing>, Error> {
+        self.outbound.browse(kind.parse()?).await
+    }
+
+    /// What one peer has announced and is granted publishing, up to 256 services. The policy must
+    /// grant this member `system://mesh.catalog`.
+    pub async fn services_of(&self, peer: impl Into<Peer>) -> Result<Vec<Listing>, Error> {
+        self.outbound.services_of(peer.into()).await
     }
 
     /// Exchanges credentials with `peer`, and returns what its own attests.
     pub async fn authenticate(&self, peer: impl Into<Peer>) -> Result<Verified, Error> {
-        let node = self.node();
-        node.authenticate(&node.connect(&peer.into()).await?).await
+        self.layers.providers.authenticate(&peer.into()).await
     }
 
     /// A handle whose MCP clients have these [handlers](meshling_mcp_relay::Client::with_handlers) from the
     /// start, so that no session is opened without them.
     #[must_use]
     pub fn with_handlers(&self, handlers: meshling_mcp_relay::Handlers) -> Self {
-        let mut handle = self.clone();
-        handle.scope.handlers = handlers;
-        handle
+        self.calling(self.outbound.with_handlers(handlers))
+    }
+
+    /// A handle whose MCP clients each hold one session, for a server that keeps state in it. The
+    /// session outlasts idle time and key rotations. When it does end, the next request fails with
+    /// [`SessionReplaced`](meshling_mcp_relay::Error::SessionReplaced) and is not sent.
+    ///
+    /// A Go node has 16 sessions for all the callers of a command, so drop such a client when done.
+    #[must_use]
+    pub fn stateful(&self) -> Self {
+        self.calling(self.outbound.stateful())
     }
 
     /// A handle that calls only providers with these labels, besides any that this one requires.
     #[must_use]
     pub fn requiring(&self, labels: impl Into<Labels>) -> Self {
-        Self { owner: self.owner.clone(), scope: self.scope.requiring(labels.into()) }
+        self.calling(self.outbound.requiring(labels.into()))
     }
 
     /// A handle whose calls can do only what `task` allows, for handing to a sub-task. Its token
     /// is not renewed, and ends no later than this member's present credential.
     pub fn attenuate(&self, task: &Task) -> Result<Self, Error> {
-        let now = self.node().member.clock().now();
+        let now = self.layers.trust.member().clock().now();
         Ok(self.with_token(self.token().attenuate(task, self.credential().trusted_keys(), now)?))
     }
 
@@ -148,37 +170,37 @@ impl Mesh {
     /// A handle whose calls show `token`, which was issued to this member or narrowed from its own.
     #[must_use]
     pub fn with_token(&self, token: Token) -> Self {
-        Self { owner: self.owner.clone(), scope: self.scope.showing(token) }
+        self.calling(self.outbound.showing(token))
     }
 
     /// The token that this handle's calls show.
     pub fn token(&self) -> Token {
-        self.scope.token().unwrap_or_else(|| self.node().own_token())
+        self.outbound.token()
     }
 
     /// The name that other members call this one by.
     pub fn peer_id(&self) -> PeerId {
-        self.node().member.peer_id()
+        self.layers.host.peer_id()
     }
 
     /// How this member stands now.
     pub fn status(&self) -> Status {
-        self.node().status.borrow().clone()
+        self.layers.status.current()
     }
 
     /// The status as it changes. Let go of each borrow quickly: the member waits for it.
     pub fn watch(&self) -> watch::Receiver<Status> {
-        self.node().status.subscribe()
+        self.layers.status.watch()
     }
 
     /// This member's own credential as it is now, whatever this handle was narrowed to.
     pub fn credential(&self) -> Arc<Credential> {
-        self.node().member.credential()
+        self.layers.trust.member().credential()
     }
 
     /// The multiaddrs that this member listens on.
     pub fn direct_addresses(&self) -> Vec<String> {
-        let listening = self.node().host.listen_addresses().into_iter();
+        let listening = self.layers.host.listen_addresses().into_iter();
         listening
             .filter_map(|bound| Some(address::with_peer(bound, self.peer_id())?.to_string()))
             .collect()
@@ -186,27 +208,37 @@ impl Mesh {
 
     /// The peers that have shown this member a credential that is still good, up to the last 4,096.
     pub fn authenticated_peers(&self) -> Vec<PeerId> {
-        self.node().trust.callers()
+        self.layers.trust.callers()
     }
 
     /// Pulls keys, bans, routers and policy now. A member also does so by itself.
     pub async fn sync(&self) -> SyncReport {
-        self.node().pull().await
+        self.layers.pull().await
     }
 
     /// Withdraws what this member has announced, gives the requests that it is answering 5 s,
     /// closes its connections and gives up its state directory. Every handle is closed, and
     /// closing twice does no harm.
     pub async fn close(&self) {
-        self.node().close().await;
+        self.layers.close().await;
     }
 
-    pub(crate) fn new(node: Arc<Node>) -> Self {
-        Self { owner: Arc::new(Owner(node)), scope: Scope::default() }
+    pub(crate) fn new(layers: Layers) -> Self {
+        let layers = Arc::new(layers);
+        let keep_alive = KeepAlive::new(Owner(layers.clone()));
+        Self { outbound: Outbound::new(layers.calling.clone(), keep_alive), layers }
     }
 
-    pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.owner.0
+    pub(crate) fn layers(&self) -> &Arc<Layers> {
+        &self.layers
+    }
+
+    fn calling(&self, outbound: Outbound) -> Self {
+        Self { layers: self.layers.clone(), outbound }
+    }
+
+    fn serving(&self) -> Handle {
+        Handle::new(self.layers.serving.clone(), self.outbound.keep_alive())
     }
 }
 

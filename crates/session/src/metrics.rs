@@ -9,7 +9,7 @@ use meshling_identity::PeerId;
 use meshling_wire::{Service, time::unix_seconds};
 use metrics::{counter, gauge, histogram};
 
-use crate::node::Node;
+use crate::Status;
 
 /// The member's peer ID, which labels them all.
 #[derive(Clone)]
@@ -66,6 +66,26 @@ impl Metrics {
             .increment(count);
     }
 
+    pub(crate) fn services(&self, count: usize) {
+        gauge!("agentmesh_meshnet_services_registered", "peer_id" => self.0.clone())
+            .set(count as f64);
+    }
+
+    pub(crate) fn standing(&self, status: &Status, peers: usize) {
+        let is_ready = status.is_connected() && !status.credential_lapsed;
+        let expiry = unix_seconds(status.credential_expires_at);
+        for (name, value) in [
+            ("agentmesh_meshnet_ready", f64::from(is_ready)),
+            ("agentmesh_meshnet_connected_peers", peers as f64),
+            ("agentmesh_meshnet_biscuit_expiry_timestamp_seconds", expiry as f64),
+            ("agentmesh_meshnet_credential_lapsed", status.credential_lapsed.into()),
+        ] {
+            gauge!(name, "peer_id" => self.0.clone()).set(value);
+        }
+        gauge!("agentmesh_meshnet_routers", "peer_id" => self.0.clone(), "state" => "attached")
+            .set(status.routers.len() as f64);
+    }
+
     fn call(
         &self,
         direction: &'static str,
@@ -81,48 +101,5 @@ impl Metrics {
         ];
         counter!("meshling_calls_total", &labels).increment(1);
         histogram!("meshling_call_duration_seconds", &labels).record(took);
-    }
-}
-
-impl Node {
-    /// Keeps the gauges true as connections and the status change.
-    pub(crate) fn start_gauging(self: &Arc<Self>) {
-        self.metrics.lapses(0);
-        let node = self.clone();
-        self.host.on_connection(move |connection| {
-            node.clone().host.spawn(node.clone().count_peers(connection));
-        });
-        let (node, mut status) = (self.clone(), self.status.subscribe());
-        self.host.spawn(async move {
-            while status.changed().await.is_ok() {
-                node.set_gauges();
-            }
-        });
-    }
-
-    pub(crate) fn set_gauges(&self) {
-        let (peer, status) = (&self.metrics.0, self.status.borrow().clone());
-        let peers = if status.is_closed { 0 } else { self.host.peer_count() };
-        let expiry = unix_seconds(status.credential_expires_at);
-        for (name, value) in [
-            (
-                "agentmesh_meshnet_ready",
-                f64::from(status.is_connected() && !status.credential_lapsed),
-            ),
-            ("agentmesh_meshnet_connected_peers", peers as f64),
-            ("agentmesh_meshnet_services_registered", self.services.count() as f64),
-            ("agentmesh_meshnet_biscuit_expiry_timestamp_seconds", expiry as f64),
-            ("agentmesh_meshnet_credential_lapsed", status.credential_lapsed.into()),
-        ] {
-            gauge!(name, "peer_id" => peer.clone()).set(value);
-        }
-        gauge!("agentmesh_meshnet_routers", "peer_id" => peer.clone(), "state" => "attached")
-            .set(status.routers.len() as f64);
-    }
-
-    async fn count_peers(self: Arc<Self>, connection: meshling_host::Connection) {
-        self.set_gauges();
-        connection.closed().await;
-        self.set_gauges();
     }
 }

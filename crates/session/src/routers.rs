@@ -2,6 +2,7 @@
 
 mod admission;
 mod choice;
+mod events;
 mod go_away;
 mod plan;
 
@@ -13,7 +14,7 @@ use std::{
 };
 
 use meshling_carrier::urls::base_url;
-use meshling_host::{Connection, floodsub};
+use meshling_host::{Connection, Host, floodsub};
 use meshling_identity::PeerId;
 use meshling_wire::{names::EVENTS_TOPIC, pb};
 use parking_lot::Mutex;
@@ -23,14 +24,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::choice::Wishes;
+pub(crate) use self::choice::Selection;
 use self::{
     admission::Admission,
     plan::{Plan, Step},
 };
 use crate::{
-    Error, Peer, RouterStatus,
-    node::{Flights, Node},
+    Error, Peer, RouterStatus, Tuning, error::Flights, handshake::Handshakes, status::StatusWriter,
+    sync::Follower, trust::Trust,
 };
 
 const CONCURRENT_ADMISSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -39,9 +40,15 @@ const JOIN_GRACE: Duration = Duration::from_secs(1);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Routers {
-    wishes: Wishes,
+    host: Host,
+    trust: Arc<Trust>,
+    handshakes: Arc<Handshakes>,
+    follower: Arc<Follower>,
+    status: StatusWriter,
+    selection: Selection,
     state: Mutex<State>,
     changed: watch::Sender<()>,
+    held: watch::Sender<Vec<RouterStatus>>,
     admissions: Flights<PeerId, Connection>,
     planning: CancellationToken,
 }
@@ -57,10 +64,24 @@ struct State {
 }
 
 impl Routers {
-    pub(crate) fn new(wishes: Wishes, redial_waits: Vec<Duration>) -> Self {
-        let plan = Plan::new(wishes.count, redial_waits);
+    pub(crate) fn new(
+        host: Host,
+        trust: Arc<Trust>,
+        handshakes: Arc<Handshakes>,
+        follower: Arc<Follower>,
+        status: StatusWriter,
+        selection: Selection,
+        tuning: &Tuning,
+    ) -> Self {
+        let plan = Plan::new(selection.count, tuning.redial_waits.clone());
         Self {
-            wishes,
+            host,
+            trust,
+            handshakes,
+            follower,
+            status,
+            held: watch::Sender::default(),
+            selection,
             state: Mutex::new(State {
                 plan,
                 listed: Vec::new(),
@@ -74,14 +95,26 @@ impl Routers {
         }
     }
 
-    /// The open connections to routers that have admitted this member, the held ones first.
+    /// The open connections to routers that have admitted this member: those that answer first,
+    /// and of those the held ones.
     pub(crate) fn connections(&self) -> Vec<Connection> {
         let state = self.state.lock();
         let mut open: Vec<_> =
             state.admitted.values().map(|admitted| admitted.connection.clone()).collect();
         open.retain(|connection| !connection.is_closed());
-        open.sort_by_key(|connection| (!state.plan.holds(connection.peer()), connection.peer()));
+        open.sort_by_key(|connection| {
+            (!connection.is_fit(), !state.plan.holds(connection.peer()), connection.peer())
+        });
         open
+    }
+
+    /// Whether they are held without reservations, so that nobody can call this member.
+    pub(crate) fn calls_only(&self) -> bool {
+        self.selection.calls_only
+    }
+
+    pub(crate) fn watch_held(&self) -> watch::Receiver<Vec<RouterStatus>> {
+        self.held.subscribe()
     }
 
     pub(crate) fn listed(&self) -> Vec<Peer> {
@@ -104,12 +137,13 @@ impl Routers {
     pub(crate) fn stop_planning(&self) {
         self.planning.cancel();
     }
-}
 
-impl Node {
     /// Adopts the control plane's list of routers, or else the addresses saved from an earlier one.
-    pub(crate) fn set_catalog(&self, info: &pb::ControlPlaneInfoResponse) {
-        let saved = self.member.credential();
+    pub(crate) fn adopt_catalog(&self) {
+        // Borrowed to the end, so that an older list cannot be adopted after a newer one.
+        let watching = self.follower.watch_info();
+        let info = watching.borrow();
+        let saved = self.trust.member().credential();
         let addresses = if info.router_addresses.is_empty() {
             saved.router_addresses()
         } else {
@@ -117,46 +151,53 @@ impl Node {
         };
         let mut listed = choice::listed(&info.routers, addresses);
         listed.retain(|candidate| self.trust.check_ban(candidate.peer.id).is_ok());
-        let mut ranked = choice::ranked(&listed, &self.routers.wishes, rand::random);
+        let mut ranked = choice::ranked(&listed, &self.selection, rand::random);
         ranked.retain(|router| self.trust.check_ban(router.id).is_ok());
         let door = |router: &pb::RouterInfo| {
             Some((router.peer_id.parse().ok()?, base_url(&router.ingress_url)?.into()))
         };
-        self.change_routers(|state| {
+        self.stage(|state| {
             state.failures.retain(|&failed, _| ranked.iter().any(|router| router.id == failed));
             state.plan.set_candidates(ranked);
             state.ingress_urls = info.routers.iter().filter_map(door).collect();
             state.listed = listed.into_iter().map(|candidate| candidate.peer).collect();
         });
-    }
-
-    pub(crate) fn drop_banned_routers(&self) {
-        self.change_routers(|state| {
-            state.plan.retain(|router| self.trust.check_ban(router).is_ok());
-            state.listed.retain(|router| self.trust.check_ban(router.id).is_ok());
-        });
+        drop(info);
+        self.status.publish();
     }
 
     /// Starts holding routers, and waits for the first. It fails once every one has been tried.
-    pub(crate) async fn join_routers(self: &Arc<Self>) -> Result<(), Error> {
+    pub(crate) async fn join(self: &Arc<Self>) -> Result<(), Error> {
+        self.serve_events();
+        self.serve_go_aways();
+        let mut info = self.follower.watch_info();
+        self.adopt_catalog();
+        let routers = self.clone();
+        self.host.spawn(async move {
+            while info.changed().await.is_ok() {
+                routers.adopt_catalog();
+            }
+        });
         self.host.spawn(self.clone().follow_plan());
-        self.wait_for_plan(|plan| plan.holds_any() || plan.is_idle(Instant::now())).await;
-        timeout(JOIN_GRACE, self.wait_for_plan(|plan| plan.is_idle(Instant::now()))).await.ok();
-        let holds_any = self.routers.state.lock().plan.holds_any();
-        if holds_any { Ok(()) } else { Err(self.routers.absence()) }
+
+        let is_idle = |state: &State| state.plan.is_idle(Instant::now());
+        self.wait_for(|state| state.plan.holds_any() || is_idle(state)).await;
+        timeout(JOIN_GRACE, self.wait_for(is_idle)).await.ok();
+        let holds_any = self.state.lock().plan.holds_any();
+        if holds_any { Ok(()) } else { Err(self.absence()) }
     }
 
-    async fn wait_for_plan(&self, is_reached: impl Fn(&Plan) -> bool) {
-        let mut changed = self.routers.changed.subscribe();
-        while !is_reached(&self.routers.state.lock().plan) {
+    async fn wait_for(&self, is_reached: impl Fn(&State) -> bool) {
+        let mut changed = self.changed.subscribe();
+        while !is_reached(&self.state.lock()) {
             changed.changed().await.ok();
         }
     }
 
     async fn follow_plan(self: Arc<Self>) {
-        let mut changed = self.routers.changed.subscribe();
-        while !self.routers.planning.is_cancelled() {
-            let (steps, wake_at) = self.routers.state.lock().plan.poll(Instant::now());
+        let mut changed = self.changed.subscribe();
+        while !self.planning.is_cancelled() {
+            let (steps, wake_at) = self.state.lock().plan.poll(Instant::now());
             for step in steps {
                 self.host.spawn(self.clone().take(step));
             }
@@ -169,20 +210,21 @@ impl Node {
 
     async fn take(self: Arc<Self>, step: Step) {
         match step {
-            Step::PullCatalog => drop(self.pull_info().await),
+            Step::PullCatalog => drop(self.follower.pull_info().await),
             Step::Join { router, is_retry } => {
                 // A router that was restarted may be somewhere else now.
                 if is_retry {
-                    timeout(CATALOG_PATIENCE, self.pull_info()).await.ok();
+                    timeout(CATALOG_PATIENCE, self.follower.pull_info()).await.ok();
+                    self.adopt_catalog();
                 }
                 self.hold(router).await;
             }
             Step::Renew(router) => {
-                let Some(connection) = self.routers.admitted(router) else { return };
+                let Some(connection) = self.admitted(router) else { return };
                 match self.reserve(&connection).await {
-                    Ok(lifetime) => self.change_routers(|state| {
-                        state.plan.renewed(router, lifetime, Instant::now())
-                    }),
+                    Ok(lifetime) => {
+                        self.change(|state| state.plan.renewed(router, lifetime, Instant::now()))
+                    }
                     Err(error) => {
                         tracing::warn!(%router, %error, "could not renew the reservation")
                     }
@@ -194,11 +236,14 @@ impl Node {
     /// Joins one router, and stays with it until its connection ends.
     async fn hold(&self, id: PeerId) {
         let joining = async {
-            let router = self.routers.state.lock().plan.candidate(id);
+            let router = self.state.lock().plan.candidate(id);
             let connection = self.admit(&router).await?;
             let subscription = floodsub::subscribe(&connection, EVENTS_TOPIC).await?;
-            let lifetime =
-                if self.calls_only { None } else { Some(self.reserve(&connection).await?) };
+            let lifetime = if self.selection.calls_only {
+                None
+            } else {
+                Some(self.reserve(&connection).await?)
+            };
             Ok::<_, Error>((connection, subscription, lifetime))
         };
         let (connection, _subscription, lifetime) = match joining.await {
@@ -207,28 +252,28 @@ impl Node {
                 tracing::info!(router = %id, %error, "could not join a router");
                 // The key may have rotated while no router was there to say so.
                 if matches!(error, Error::Untrusted { .. } | Error::Refused { .. }) {
-                    self.puller.ask_once_following();
+                    self.follower.ask_once_following();
                 }
-                return self.change_routers(|state| {
+                return self.change(|state| {
                     state.failures.insert(id, error);
                     state.plan.failed(id, Instant::now());
                 });
             }
         };
-        self.change_routers(|state| {
+        self.change(|state| {
             // Events may have passed while no router was there to bring them.
             if state.failures.remove(&id).is_some() || !state.plan.holds_any() {
-                self.puller.ask_once_following();
+                self.follower.ask_once_following();
             }
             state.plan.joined(id, lifetime, Instant::now());
         });
 
         connection.closed().await;
-        self.change_routers(|state| {
+        self.change(|state| {
             // After a go-away, the same router may be held again on a newer connection.
             if state.admitted.get(&id).is_none_or(|admitted| admitted.connection == connection)
                 && state.plan.holds(id)
-                && !self.routers.planning.is_cancelled()
+                && !self.planning.is_cancelled()
             {
                 tracing::warn!(router = %id, "lost the connection to a router");
                 state.failures.insert(id, meshling_host::Error::Closed.into());
@@ -238,24 +283,28 @@ impl Node {
     }
 
     /// Every change goes through here, so that the status and the plan's task hear of it.
-    fn change_routers<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.routers.state.lock();
-        let result = change(&mut state);
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        self.stage(change);
+        self.status.publish();
+    }
+
+    fn stage(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        // First, or the closed connection of a banned router would pass for a loss.
+        state.plan.retain(|router| self.trust.check_ban(router).is_ok());
+        change(&mut state);
         let held = state
             .admitted
             .iter()
             .filter(|&(&id, _)| state.plan.holds(id) && !self.host.is_stopped());
         let mut routers: Vec<RouterStatus> = held.map(|(_, admitted)| admitted.status()).collect();
         routers.sort_by_key(|router| router.peer_id);
-        self.status.send_modify(|status| {
-            if status.routers != routers {
-                self.announcer.ask();
-            }
+        self.held.send_if_modified(|held| std::mem::replace(held, routers.clone()) != routers);
+        self.status.stage(|status| {
             status.routers = routers;
             status.router_failures = state.failures.clone().into_iter().collect();
         });
         drop(state);
-        self.routers.changed.send_replace(());
-        result
+        self.changed.send_replace(());
     }
 }

@@ -1,6 +1,8 @@
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use meshling_identity::PeerId;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::{Error, Service};
 
@@ -46,7 +48,7 @@ impl Status {
         self.routers.iter().flat_map(|router| &router.relay_addresses).map(String::as_str)
     }
 
-    pub(crate) fn new(credential_expires_at: SystemTime) -> Self {
+    fn new(credential_expires_at: SystemTime) -> Self {
         Self {
             routers: Vec::new(),
             router_failures: Vec::new(),
@@ -74,4 +76,50 @@ pub struct RouterStatus {
     pub roles: Vec<String>,
     /// Where the member is reached through it. Empty for a member that only calls.
     pub relay_addresses: Vec<String>,
+}
+
+/// Where the layers put their parts of the [`Status`].
+///
+/// Publishing waits for any user who holds a borrow of the watched value, and that user may be
+/// calling into a layer. So it is never done under a layer's lock.
+#[derive(Clone)]
+pub(crate) struct StatusWriter {
+    current: Arc<Mutex<Status>>,
+    published: watch::Sender<Status>,
+}
+
+/// The handle's view of the status.
+pub(crate) struct StatusReader(StatusWriter);
+
+pub(crate) fn channel(credential_expires_at: SystemTime) -> (StatusWriter, StatusReader) {
+    let status = Status::new(credential_expires_at);
+    let published = watch::Sender::new(status.clone());
+    let writer = StatusWriter { current: Arc::new(status.into()), published };
+    (writer.clone(), StatusReader(writer))
+}
+
+impl StatusWriter {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
+        self.stage(change);
+        self.publish();
+    }
+
+    /// Makes a change that watchers see at the next [`publish`](Self::publish). It never waits for them.
+    pub(crate) fn stage(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.current.lock());
+    }
+
+    pub(crate) fn publish(&self) {
+        self.published.send_modify(|published| published.clone_from(&self.current.lock()));
+    }
+}
+
+impl StatusReader {
+    pub(crate) fn current(&self) -> Status {
+        self.0.current.lock().clone()
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<Status> {
+        self.0.published.subscribe()
+    }
 }

@@ -1,5 +1,8 @@
 //! Following the control plane: pulls of keys, bans and policy, and the credential's refresh.
 
+mod events;
+mod refresh;
+
 use std::{
     sync::{
         Arc,
@@ -8,21 +11,28 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
+use meshling_enroll::Member;
+use meshling_host::Host;
+use meshling_identity::PeerId;
+use meshling_wire::pb;
+use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex, Notify},
-    time::{sleep, timeout},
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
 };
 
-use crate::{EnrollError, Error, Token, node::Node};
+pub(crate) use self::events::Events;
+use crate::{
+    EnrollError, Error, Token, Tuning, error::check_open, metrics::Metrics, status::StatusWriter,
+    trust::Trust,
+};
 
 /// Catches what changed between the pull before joining and the subscription to events.
 const SECOND_PULL: Duration = Duration::from_secs(2);
 const PERIOD_STRETCH: f64 = 0.1;
-/// Only a new token can help, and someone has to put that in place.
-const RETIRED_RETRY: Duration = Duration::from_mins(15);
-const FIRST_LAPSED_RETRY: Duration = Duration::from_secs(2);
-const LAST_LAPSED_RETRY: Duration = Duration::from_mins(5);
-const SHORTEST_UPKEEP: Duration = Duration::from_millis(100);
+/// Anyone who answers at the control plane's URL can claim to have forgotten this member.
+const RECOVERY_PAUSE: Duration = Duration::from_mins(1);
 
 /// What one pull did. A part that fails does not stop the others, and keeps its last value.
 #[derive(Clone, Debug)]
@@ -36,46 +46,86 @@ pub struct SyncReport {
     pub errors: Vec<Error>,
 }
 
-#[derive(Default)]
-pub(crate) struct Puller {
+/// Those who let this member in only for as long as the credential that they last saw lasts.
+pub(crate) trait Audience: Sync {
+    fn show_credential(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) struct Follower {
+    member: Member,
+    host: Host,
+    trust: Arc<Trust>,
+    tuning: Arc<Tuning>,
+    status: StatusWriter,
+    metrics: Metrics,
+    /// The control plane's last answer about its routers. It is also marked as changed by a ban.
+    info: watch::Sender<Arc<pb::ControlPlaneInfoResponse>>,
+    policy_changed: watch::Sender<()>,
     asked: Notify,
     is_following: AtomicBool,
-    turn: Mutex<()>,
+    /// Held for a pull or a refresh.
+    turn: tokio::sync::Mutex<()>,
+    last_recovery: Mutex<Option<Instant>>,
     /// The last failure to refresh, and the token that it concerns. A good pull does not mend it.
-    refresh_failure: parking_lot::Mutex<Option<(Token, Error)>>,
+    refresh_failure: Mutex<Option<(Token, Error)>>,
 }
 
-impl Puller {
-    pub(crate) fn ask(&self) {
-        self.asked.notify_one();
-    }
-
-    /// Does nothing while the member is still joining, when a pull has only just been made.
-    pub(crate) fn ask_once_following(&self) {
-        if self.is_following.load(Ordering::Relaxed) {
-            self.ask();
+impl Follower {
+    pub(crate) fn new(
+        host: Host,
+        trust: Arc<Trust>,
+        tuning: Arc<Tuning>,
+        status: StatusWriter,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            member: trust.member().clone(),
+            host,
+            trust,
+            tuning,
+            status,
+            metrics,
+            info: watch::Sender::default(),
+            policy_changed: watch::Sender::default(),
+            asked: Notify::new(),
+            is_following: AtomicBool::new(false),
+            turn: tokio::sync::Mutex::default(),
+            last_recovery: Mutex::default(),
+            refresh_failure: Mutex::default(),
         }
     }
-}
 
-impl Node {
+    pub(crate) fn watch_info(&self) -> watch::Receiver<Arc<pb::ControlPlaneInfoResponse>> {
+        self.info.subscribe()
+    }
+
+    pub(crate) fn watch_policy(&self) -> watch::Receiver<()> {
+        self.policy_changed.subscribe()
+    }
+
+    /// Asks for a pull soon, unless the member is still joining and has only just made one.
+    pub(crate) fn ask_once_following(&self) {
+        if self.is_following.load(Ordering::Relaxed) {
+            self.asked.notify_one();
+        }
+    }
+
     /// The pull before joining. Enrolling or resuming has just fetched the keys. Returns the
     /// error if the control plane is out of reach.
-    pub(crate) async fn first_pull(&self) -> Option<Error> {
-        self.set_catalog(&Default::default());
-        let errors = self.pull_after_keys(Vec::new()).await;
+    pub(crate) async fn first_pull(&self, audience: &dyn Audience) -> Option<Error> {
+        let errors = self.pull_after_keys(Vec::new(), audience).await;
         errors
             .into_iter()
             .find(|error| matches!(error, Error::Enroll(EnrollError::Unreachable { .. })))
     }
 
-    pub(crate) async fn pull(&self) -> SyncReport {
-        let _turn = self.puller.turn.lock().await;
+    pub(crate) async fn pull(&self, audience: &dyn Audience) -> SyncReport {
+        let _turn = self.turn.lock().await;
         let before = self.member.credential();
-        let errors = match self.check_open() {
+        let errors = match check_open(&self.host) {
             Ok(()) => {
                 let keys = self.member.pull_keys().await;
-                self.pull_after_keys(keys.err().into_iter().map(Error::from).collect()).await
+                self.pull_after_keys(Vec::from_iter(keys.err().map(Error::from)), audience).await
             }
             Err(closed) => vec![closed],
         };
@@ -88,136 +138,110 @@ impl Node {
     }
 
     pub(crate) async fn pull_info(&self) -> Result<(), Error> {
-        let asked_at = self.member.clock().now();
-        let info = self.member.pull_info().await?;
-        self.trust
-            .bans()
-            .reconcile(info.banned_peer_ids.iter().filter_map(|peer| peer.parse().ok()), asked_at);
+        let asked_at = self.trust.bans().now();
+        let info = Arc::new(self.member.pull_info().await?);
+        self.trust.bans().reconcile(peer_ids(&info.banned_peer_ids), asked_at);
+        self.info.send_replace(info.clone());
         self.enforce_bans();
-        self.announcer.follow(info.directory);
-        self.set_catalog(&info);
         // Last, so that neither a slow disk nor a full one holds up a ban.
         Ok(self.member.save_routers(&info).await?)
     }
 
     pub(crate) async fn pull_policy(&self) -> Result<(), Error> {
-        // A new policy may grant a record that the router has been refusing.
         if self.trust.set_policy(self.member.pull_policy().await?) {
-            self.announcer.ask();
-            self.status.send_modify(|status| status.policy_changes += 1);
+            self.policy_changed.send_replace(());
+            self.status.update(|status| status.policy_changes += 1);
         }
         Ok(())
     }
 
-    pub(crate) fn enforce_bans(&self) {
-        let banned = self.trust.bans().peers();
-        self.drop_banned_routers();
-        banned.iter().for_each(|&peer| self.host.disconnect(peer));
-        self.status.send_modify(|status| status.banned = banned);
-    }
-
-    pub(crate) fn start_following(self: &Arc<Self>) {
-        self.puller.is_following.store(true, Ordering::Relaxed);
-        self.host.spawn(self.clone().keep_pulling());
-        self.host.spawn(self.clone().keep_credential_fresh());
-        let node = self.clone();
-        self.host.spawn(async move {
-            loop {
-                sleep(node.upkeep_period()).await;
-                tokio::join!(node.check_connections(), node.readmit());
-            }
-        });
-    }
-
-    async fn pull_after_keys(&self, mut errors: Vec<Error>) -> Vec<Error> {
-        let is_retired = errors.iter().any(is_retired);
-        if !is_retired && (self.member.credential().predates_a_key() || self.has_lapsed()) {
-            errors.extend(self.refresh().await.err());
-        }
-        self.readmit().await;
-        let revocations = async {
-            self.member
-                .pull_revocations()
-                .await
-                .map(|ids| self.trust.revoke(ids))
-                .map_err(Error::from)
-        };
-        let (info, policy, revocations) =
-            tokio::join!(self.pull_info(), self.pull_policy(), revocations);
-        errors.extend([info, policy, revocations].into_iter().filter_map(Result::err));
-        self.report(errors.clone());
-        errors
-    }
-
-    async fn keep_pulling(self: Arc<Self>) {
+    pub(crate) async fn keep_pulling(&self, audience: &dyn Audience) {
+        self.is_following.store(true, Ordering::Relaxed);
         let mut wait = self.tuning.pull_period.map(|_| SECOND_PULL);
         loop {
-            if timeout(wait.unwrap_or(Duration::MAX), self.puller.asked.notified()).await.is_ok() {
+            if timeout(wait.unwrap_or(Duration::MAX), self.asked.notified()).await.is_ok() {
                 sleep(self.tuning.pull_jitter.mul_f64(rand::random())).await;
             }
-            let errors = self.pull().await.errors;
+            let errors = self.pull(audience).await.errors;
             let period = self.tuning.pull_period.map(|period| {
                 period.saturating_add(period.mul_f64(rand::random::<f64>() * PERIOD_STRETCH))
             });
             // Asking again soon will not bring a retired credential back.
             let is_worth_retrying = !errors.is_empty() && !errors.iter().any(is_retired);
-            wait = if is_worth_retrying { Some(self.upkeep_period()) } else { period };
+            wait = if is_worth_retrying { Some(self.tuning.upkeep_period()) } else { period };
         }
     }
 
-    /// Goes by the time of day, in short steps, because timers stand still while a machine sleeps.
-    async fn keep_credential_fresh(self: Arc<Self>) {
-        let now = || self.member.clock().now();
-        loop {
-            let credential = self.member.credential();
-            let is_current = || self.member.credential().token() == credential.token();
-            let (mut due, mut lapsed_wait) = (credential.refresh_at(now()), FIRST_LAPSED_RETRY);
-            while is_current() {
-                match due.duration_since(now()) {
-                    Ok(left) if !left.is_zero() => sleep(left.min(self.upkeep_period())).await,
-                    _ => {
-                        let _turn = self.puller.turn.lock().await;
-                        if is_current() {
-                            let errors: Vec<_> = self.refresh().await.err().into_iter().collect();
-                            due = now()
-                                + if errors.iter().any(is_retired) {
-                                    RETIRED_RETRY
-                                } else if self.has_lapsed() {
-                                    let next = LAST_LAPSED_RETRY.min(lapsed_wait * 2);
-                                    std::mem::replace(&mut lapsed_wait, next)
-                                } else {
-                                    self.upkeep_period()
-                                };
-                            self.readmit().await;
-                            self.report(errors);
-                        }
-                    }
+    async fn pull_after_keys(&self, mut errors: Vec<Error>, audience: &dyn Audience) -> Vec<Error> {
+        let may_refresh = !errors.iter().any(is_retired);
+        if may_refresh && (self.member.credential().predates_a_key() || self.has_lapsed()) {
+            errors.extend(self.refresh().await.err());
+        }
+        audience.show_credential().await;
+        let mut failures = self.pull_lists().await;
+        // A control plane that has forgotten this member refuses the refresh too, which enrolls again.
+        if errors.is_empty() && failures.iter().any(is_forgotten) && self.may_recover() {
+            match self.refresh().await {
+                Ok(()) => {
+                    audience.show_credential().await;
+                    failures = self.pull_lists().await;
                 }
+                Err(error) => errors.push(error),
             }
-            self.readmit().await;
         }
+        errors.extend(failures);
+        self.report(errors.clone());
+        errors
     }
 
-    async fn refresh(&self) -> Result<(), Error> {
-        let refreshed = self.member.refresh().await.map_err(Error::from);
-        self.metrics.lapses(self.has_lapsed().into());
-        *self.puller.refresh_failure.lock() =
-            refreshed.clone().err().map(|error| (self.own_token(), error));
-        refreshed
+    /// Boxed, so that a pull's future does not hold it twice.
+    fn pull_lists(&self) -> BoxFuture<'_, Vec<Error>> {
+        Box::pin(async {
+            let (info, policy, revocations) =
+                tokio::join!(self.pull_info(), self.pull_policy(), self.pull_revocations());
+            [info, policy, revocations].into_iter().filter_map(Result::err).collect()
+        })
+    }
+
+    async fn pull_revocations(&self) -> Result<(), Error> {
+        let listed = self.member.pull_revocations_and_bans().await?;
+        self.trust.revoke(listed.revocation_ids);
+        self.trust.bans().set_revoked(peer_ids(&listed.banned_peer_ids));
+        self.enforce_bans();
+        Ok(())
+    }
+
+    fn may_recover(&self) -> bool {
+        let mut last = self.last_recovery.lock();
+        let is_due = last.is_none_or(|at| at.elapsed() >= RECOVERY_PAUSE);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+
+    fn enforce_bans(&self) {
+        let banned = {
+            let bans = self.trust.bans();
+            self.status.stage(|status| status.banned = bans.peers());
+            bans.peers()
+        };
+        self.info.send_modify(|_| {});
+        banned.into_iter().for_each(|peer| self.host.disconnect(peer));
+        self.status.publish();
     }
 
     fn report(&self, mut errors: Vec<Error>) {
-        let standing = self
-            .puller
-            .refresh_failure
-            .lock()
-            .clone()
-            .filter(|(token, _)| *token == self.own_token());
-        errors.extend(standing.map(|(_, error)| error).filter(|_| errors.is_empty()));
+        if errors.is_empty()
+            && let Some((token, error)) = self.refresh_failure.lock().clone()
+            && token == self.trust.own_token()
+        {
+            errors.push(error);
+        }
         if let Some(error) = errors.first() {
             tracing::warn!(%error, "could not follow the control plane");
         }
-        self.status.send_modify(|status| {
+        self.status.update(|status| {
             status.credential_expires_at = self.member.credential().expires_at();
             status.credential_lapsed = self.has_lapsed();
             status.control_plane_errors = errors;
@@ -227,12 +251,16 @@ impl Node {
     fn has_lapsed(&self) -> bool {
         self.member.credential().expires_at() < self.member.clock().now()
     }
+}
 
-    pub(crate) fn upkeep_period(&self) -> Duration {
-        self.tuning.upkeep_period.clamp(SHORTEST_UPKEEP, Duration::from_hours(1))
-    }
+fn peer_ids(texts: &[String]) -> impl Iterator<Item = PeerId> {
+    texts.iter().filter_map(|text| text.parse().ok())
 }
 
 fn is_retired(error: &Error) -> bool {
-    matches!(error, Error::Enroll(EnrollError::CredentialRetired(_)))
+    matches!(error, Error::Enroll(EnrollError::CredentialRetired(_) | EnrollError::KeysReplaced(_)))
+}
+
+fn is_forgotten(error: &Error) -> bool {
+    matches!(error, Error::Enroll(EnrollError::Refused { status: 401, .. }))
 }

@@ -33,7 +33,9 @@ pub(crate) struct Trust {
     bans: Mutex<Bans>,
     revoked: Mutex<HashMap<String, SystemTime>>,
     callers: Mutex<LruCache<PeerId, Seen>>,
-    evaluations: Arc<Semaphore>,
+    /// Apart, so that strangers cannot keep this member's own checks waiting.
+    own_checks: Arc<Semaphore>,
+    callers_checks: Arc<Semaphore>,
     metrics: Metrics,
 }
 
@@ -51,11 +53,17 @@ struct View {
     generation: u64,
 }
 
-/// A provider that passed every check.
+/// A credential that passed every check.
 #[derive(Clone)]
-pub(crate) struct Vouched {
-    provider: Verified,
+pub(crate) struct Verdict {
+    holder: Verified,
     generation: u64,
+}
+
+impl Verdict {
+    pub(crate) fn expires_at(&self) -> SystemTime {
+        self.holder.expires_at()
+    }
 }
 
 impl Trust {
@@ -68,14 +76,44 @@ impl Trust {
             bans: Mutex::default(),
             revoked: Mutex::default(),
             callers: Mutex::new(LruCache::sparse(REMEMBERED_CALLERS)),
-            evaluations: Arc::new(Semaphore::new(cores * 2)),
+            own_checks: Arc::new(Semaphore::new(cores)),
+            callers_checks: Arc::new(Semaphore::new(cores * 2)),
             metrics,
         }
     }
 
-    /// Checks a credential shown in a handshake.
+    pub(crate) fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub(crate) fn own_token(&self) -> Token {
+        self.member.credential().token().clone()
+    }
+
+    /// Checks a credential that this member has asked a peer for.
     pub(crate) async fn verify(&self, token: Token, peer: PeerId) -> Result<Verified, Denial> {
-        self.evaluate(peer, move |authorizer, now| authorizer.verify(&token, peer, now)).await
+        self.evaluate(&self.own_checks, peer, move |authorizer, now| {
+            authorizer.verify(&token, peer, now)
+        })
+        .await
+    }
+
+    /// Checks a credential that a peer has shown unasked.
+    pub(crate) async fn verify_caller(
+        &self,
+        token: Token,
+        peer: PeerId,
+    ) -> Result<Verified, Denial> {
+        self.evaluate(&self.callers_checks, peer, move |authorizer, now| {
+            authorizer.verify(&token, peer, now)
+        })
+        .await
+    }
+
+    /// Checks a credential that this member had before its present one.
+    pub(crate) async fn check_earlier_token(&self, token: Token) -> Result<Verdict, Denial> {
+        let generation = self.view().generation;
+        Ok(Verdict { holder: self.verify(token, self.member.peer_id()).await?, generation })
     }
 
     /// Decides a caller's request.
@@ -85,20 +123,28 @@ impl Trust {
         peer: PeerId,
         action: Action,
     ) -> Result<Verified, Denial> {
-        self.decide(peer, Request::new(token, peer, action))
-            .await
-            .inspect(|caller| self.note_caller(caller))
+        self.authorize_as(token, peer, action, None).await
     }
 
-    /// Decides a request that `router` has brought from outside the mesh.
-    pub(crate) async fn authorize_bearer(
+    /// Decides a member's request or, with `allowed`, one that the router `peer` has brought from
+    /// outside the mesh.
+    pub(crate) async fn authorize_as(
         &self,
         token: &Token,
-        router: PeerId,
+        peer: PeerId,
         action: Action,
-        allowed: AllowList,
+        allowed: Option<AllowList>,
     ) -> Result<Verified, Denial> {
-        self.decide(router, Request::bearer(token, router, action, allowed)).await
+        let is_member = allowed.is_none();
+        let request = match allowed {
+            None => Request::new(token, peer, action),
+            Some(allowed) => Request::bearer(token, peer, action, allowed),
+        };
+        let caller = self.decide(peer, request).await?;
+        if is_member {
+            self.note_caller(&caller);
+        }
+        Ok(caller)
     }
 
     async fn decide(&self, peer: PeerId, request: Request) -> Result<Verified, Denial> {
@@ -107,8 +153,10 @@ impl Trust {
         let decided = match recalled {
             Some(caller) => self.check_standing(&caller).map(|()| caller),
             None => {
-                self.evaluate(peer, move |authorizer, now| authorizer.authorize(&request, now))
-                    .await
+                self.evaluate(&self.callers_checks, peer, move |authorizer, now| {
+                    authorizer.authorize(&request, now)
+                })
+                .await
             }
         };
         decided.inspect_err(|denial| {
@@ -118,40 +166,53 @@ impl Trust {
     }
 
     /// Checks a provider before any request goes to it. `None` is its catalog.
-    pub(crate) async fn vouch(
+    pub(crate) async fn check_provider(
         &self,
         token: Token,
         peer: PeerId,
         service: Option<Service>,
         required: &[Labels],
-    ) -> Result<Vouched, Denial> {
+    ) -> Result<Verdict, Denial> {
         let generation = self.view().generation;
-        let provider = self.check_provider(token, peer, service).await?;
+        let provider = self.check_grant(token, peer, service).await?;
         required.iter().try_for_each(|labels| provider.require_labels(labels))?;
         let lacking = provider.labels().lacking(&self.egress_floor);
         if lacking.is_empty() {
-            Ok(Vouched { provider, generation })
+            Ok(Verdict { holder: provider, generation })
         } else {
             Err(Denial::BelowEgressFloor(lacking))
         }
     }
 
-    /// Checks this member as its callers will.
-    pub(crate) async fn check_own_grant(&self, service: Service) -> Result<(), Denial> {
-        self.check_provider(
-            self.member.credential().token().clone(),
-            self.member.peer_id(),
-            Some(service),
-        )
-        .await
-        .map(drop)
+    /// Those of `services` that the holder of `verdict` is granted publishing.
+    pub(crate) async fn publishable(
+        &self,
+        verdict: &Verdict,
+        mut services: Vec<Service>,
+    ) -> Vec<Service> {
+        let turn = self.own_checks.clone().acquire_owned().await;
+        let (view, holder) = (self.view(), verdict.holder.clone());
+        let checked = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            services.retain(|service| {
+                let granted = view.authorizer.check_publish(&holder, service);
+                granted.inspect_err(|denial| tracing::warn!(peer = %holder.peer_id(), %denial, "left out a catalog's entry")).is_ok()
+            });
+            services
+        });
+        checked.await.unwrap_or_default()
     }
 
-    /// Whether [`vouch`](Self::vouch) would say the same again.
-    pub(crate) fn still_holds(&self, vouched: &Vouched) -> bool {
-        vouched.generation == self.view().generation
-            && vouched.provider.holds_at(self.member.clock().now())
-            && self.check_standing(&vouched.provider).is_ok()
+    /// Checks this member as its callers will.
+    pub(crate) async fn check_own_grant(&self, service: Service) -> Result<(), Denial> {
+        self.check_grant(self.own_token(), self.member.peer_id(), Some(service)).await.map(drop)
+    }
+
+    /// Whether the same check would give `verdict` again.
+    pub(crate) fn still_holds(&self, verdict: &Verdict) -> bool {
+        verdict.generation == self.view().generation
+            && verdict.holder.holds_at(self.member.clock().now())
+            && self.check_standing(&verdict.holder).is_ok()
     }
 
     pub(crate) fn check_ban(&self, peer: PeerId) -> Result<(), Denial> {
@@ -207,13 +268,13 @@ impl Trust {
         peers
     }
 
-    async fn check_provider(
+    async fn check_grant(
         &self,
         token: Token,
         peer: PeerId,
         service: Option<Service>,
     ) -> Result<Verified, Denial> {
-        self.evaluate(peer, move |authorizer, now| {
+        self.evaluate(&self.own_checks, peer, move |authorizer, now| {
             let provider = authorizer.verify(&token, peer, now)?;
             authorizer.check_provider(&provider, service.as_ref()).map(|()| provider)
         })
@@ -223,11 +284,12 @@ impl Trust {
     /// Datalog may take up to a second, so it runs off the runtime, a few at a time.
     async fn evaluate(
         &self,
+        queue: &Arc<Semaphore>,
         peer: PeerId,
         decide: impl FnOnce(&Authorizer, SystemTime) -> Result<Verified, Denial> + Send + 'static,
     ) -> Result<Verified, Denial> {
         self.check_ban(peer)?;
-        let turn = self.evaluations.clone().acquire_owned().await;
+        let turn = queue.clone().acquire_owned().await;
         let (view, now) = (self.view(), self.member.clock().now());
         let decided = tokio::task::spawn_blocking(move || {
             let _turn = turn;

@@ -2,6 +2,10 @@ use std::time::Duration;
 
 use crate::{Limits, TransportOptions};
 
+const USUAL_UPKEEP: Duration = Duration::from_secs(30);
+const SHORTEST_UPKEEP: Duration = Duration::from_millis(100);
+const PING_PATIENCE: Duration = Duration::from_secs(10);
+
 /// The settings that few programs need to touch. Change them with
 /// [`Builder::tune`](crate::Builder::tune).
 #[derive(Clone, Debug)]
@@ -19,7 +23,8 @@ pub struct Tuning {
     pub pull_jitter: Duration,
     /// The waits between tries at a router whose connection dropped: 2, 4 and 8 s.
     pub redial_waits: Vec<Duration>,
-    /// How often routers are pinged, and a failed refresh or pull is tried again. The default is 30 s.
+    /// How often a failed refresh or pull is tried again. The default is 30 s. A shorter period also
+    /// cuts [`TransportOptions::silence_limit`] to 10 s more than itself.
     pub upkeep_period: Duration,
     /// How often the backend of an announced service is probed. The default is 10 s.
     pub probe_period: Duration,
@@ -31,6 +36,20 @@ pub struct Tuning {
     pub start_limit: Duration,
 }
 
+impl Tuning {
+    pub(crate) fn upkeep_period(&self) -> Duration {
+        self.upkeep_period.clamp(SHORTEST_UPKEEP, Duration::from_hours(1))
+    }
+
+    pub(crate) fn host_options(&self) -> TransportOptions {
+        let mut options = self.transport.clone();
+        if self.upkeep_period < USUAL_UPKEEP {
+            options.silence_limit = options.silence_limit.min(self.upkeep_period + PING_PATIENCE);
+        }
+        options
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {
@@ -39,7 +58,7 @@ impl Default for Tuning {
             pull_period: Some(Duration::from_mins(15)),
             pull_jitter: Duration::from_secs(2),
             redial_waits: [2, 4, 8].map(Duration::from_secs).into(),
-            upkeep_period: Duration::from_secs(30),
+            upkeep_period: USUAL_UPKEEP,
             probe_period: Duration::from_secs(10),
             message_limit: meshling_mcp_relay::MAX_MESSAGE,
             start_limit: meshling_mcp_relay::START_LIMIT,

@@ -22,7 +22,7 @@ pub enum Error {
     #[error("{0} has changed since it was pinned, and is held until it is approved")]
     Held(String),
     /// The tool's server failed when it was last asked, so this call was not tried.
-    #[error("{group} is unavailable, so the call was not sent: {cause}")]
+    #[error("{group} is unavailable, so the call was not sent: {}", cause.without_outcome())]
     Unavailable { group: String, cause: Arc<Self> },
     /// A source or a server has missed the deadline. It is still being waited for.
     #[error("no answer within {0:?}")]
@@ -61,6 +61,15 @@ impl Error {
     /// Whether calling again could make the tool run twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+
+    /// What went wrong with an earlier request, without the words on whether that one may have run.
+    fn without_outcome(&self) -> String {
+        match self {
+            Self::Mcp(mcp::Error::TimedOut { limit, .. }) => Self::Late(*limit).to_string(),
+            Self::Mcp(mcp::Error::Interrupted(cause)) => cause.to_string(),
+            other => other.to_string(),
+        }
     }
 
     /// A model would otherwise simply try again.

@@ -18,6 +18,14 @@ const MAX_PREFIX: usize = 9;
 pub async fn read<M: Message + Default>(
     stream: &mut (impl AsyncRead + Unpin),
 ) -> Result<M, FrameError> {
+    read_up_to(MAX_CONTROL_FRAME, stream).await
+}
+
+/// Reads one protobuf message of at most `limit` bytes, and not a byte past it.
+pub async fn read_up_to<M: Message + Default>(
+    limit: usize,
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<M, FrameError> {
     let mut prefix = Vec::with_capacity(MAX_PREFIX);
     let length = loop {
         match stream.read_u8().await {
@@ -27,7 +35,7 @@ pub async fn read<M: Message + Default>(
             }
             Err(error) => return Err(error.into()),
         }
-        if let Some((length, _)) = parse_prefix(&prefix, MAX_CONTROL_FRAME)? {
+        if let Some((length, _)) = parse_prefix(&prefix, limit)? {
             break length;
         }
     };

@@ -1,7 +1,7 @@
-//! HTTP paths on the mesh. Policy is decided on the raw path, so one that a backend could
-//! resolve to somewhere else is refused outright.
+//! HTTP paths on the mesh. One that a backend could resolve to somewhere else is refused outright.
 
 use meshling_identity::PeerId;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::{Service, ServiceType};
 
@@ -57,7 +57,7 @@ impl Route {
     /// Reads a path without its query. Escaped dots become dots, and other escapes stay.
     pub fn parse(raw_path: &str) -> Result<Self, PathError> {
         let path = raw_path.replace("%2e", ".").replace("%2E", ".");
-        if !is_safe(&path) {
+        if !is_safe(&path.replace("%2f", "/").replace("%2F", "/")) {
             return Err(PathError::Unsafe(raw_path.into()));
         }
         let (kind, after_kind) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
@@ -69,10 +69,35 @@ impl Route {
         Ok(Self { kind, name: name.into(), rest: rest.into() })
     }
 
-    /// The path that policy and the backend see.
+    /// The path that the backend is sent.
     pub fn backend_path(&self) -> &str {
         if self.rest.is_empty() { "/" } else { &self.rest }
     }
+
+    /// How a backend may read the path, with its escapes decoded. A path with a `%2f` has a second
+    /// reading, in which that separates no segments. Policy must allow both.
+    pub fn readings(&self) -> (String, Option<String>) {
+        let path = self.backend_path();
+        let within_segment = path.replace("%2f", "%252f").replace("%2F", "%252F");
+        let other = (within_segment != path).then(|| decoded(&within_segment));
+        (decoded(path), other)
+    }
+}
+
+/// `path` without its escapes, but for those of characters that would make it unsafe.
+fn decoded(path: &str) -> String {
+    const KEPT: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#').add(b'"');
+    if !path.contains('%') {
+        return path.into();
+    }
+    let mut decoded = String::new();
+    for character in percent_decode_str(path).decode_utf8_lossy().chars() {
+        match u8::try_from(character).ok().filter(u8::is_ascii) {
+            Some(byte) => decoded.extend(percent_encode(&[byte], KEPT)),
+            None => decoded.push(character),
+        }
+    }
+    decoded
 }
 
 /// Why a path cannot be routed.
@@ -82,7 +107,7 @@ pub enum PathError {
     /// It could be resolved to somewhere else.
     #[error(
         "the path {0:?} is unsafe: it must start with / and have no . or .. segment, \
-         no #, \\, \" or control character, and no %2f, %5c or %00"
+         no #, \\, \" or control character, and no %5c or %00"
     )]
     Unsafe(String),
     /// It does not start with a type and a name.

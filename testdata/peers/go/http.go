@@ -36,6 +36,12 @@ func newBodies() *bodies {
 		w.Header().Set("Content-Length", r.PathValue("length"))
 		io.WriteString(w, strings.Repeat("x", must(strconv.Atoi(r.PathValue("length")))))
 	})
+	b.HandleFunc("/bulk/{mebibytes}", func(w http.ResponseWriter, r *http.Request) {
+		chunk := make([]byte, 64<<10)
+		for range must(strconv.Atoi(r.PathValue("mebibytes"))) * 16 {
+			w.Write(chunk)
+		}
+	})
 	b.HandleFunc("/chunked", func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		flush(w, fmt.Sprint(r.TransferEncoding))
@@ -73,8 +79,13 @@ func flush(w http.ResponseWriter, text string) {
 func (m *member) serveHTTP() string {
 	agent := http.StripPrefix("/a2a/agent", m.bodies)
 	go http.Serve(must(gostream.Listen(m.Host, httpProtocol)), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller := must(peer.Decode(r.RemoteAddr))
+		if !m.limits.allowRequest(caller) {
+			http.Error(w, "Too Many Requests", http.StatusTooManyRequests)
+			return
+		}
 		token, _ := base64.StdEncoding.DecodeString(r.Header.Get("X-Mesh-Biscuit"))
-		if _, err := m.verify(token, must(peer.Decode(r.RemoteAddr)), "a2a://agent"); err != nil {
+		if _, err := m.verify(token, caller, "a2a://agent"); err != nil {
 			http.Error(w, "Authorization failed", http.StatusForbidden)
 			return
 		}
@@ -86,14 +97,19 @@ func (m *member) serveHTTP() string {
 	return "http://" + listener.Addr().String()
 }
 
-// Of an event stream, it reads what comes first and then hangs up.
-func (m *member) request(to peer.ID, target string, asked command) (reply, error) {
-	transport := &http.Transport{
+func (m *member) transport(to peer.ID) *http.Transport {
+	return &http.Transport{
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return gostream.Dial(background, m.Host, to, httpProtocol)
 		},
 		ExpectContinueTimeout: time.Minute,
+		MaxIdleConnsPerHost:   inFlight,
 	}
+}
+
+// Of an event stream, it reads what comes first and then hangs up.
+func (m *member) request(to peer.ID, target string, asked command) (reply, error) {
+	transport := m.transport(to)
 	defer transport.CloseIdleConnections()
 	continued := false
 	ctx := httptrace.WithClientTrace(background, &httptrace.ClientTrace{Got100Continue: func() { continued = true }})

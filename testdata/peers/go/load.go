@@ -1,29 +1,21 @@
 package main
 
 import (
-	"context"
 	"encoding/base64"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/p2p/net/gostream"
 )
 
 const inFlight = 64
 
 // Returns the requests a second. Like any Go client, it keeps its streams for the next request.
 func (m *member) load(to peer.ID, count int) float64 {
-	transport := &http.Transport{
-		DialContext: func(context.Context, string, string) (net.Conn, error) {
-			return gostream.Dial(background, m.Host, to, httpProtocol)
-		},
-		MaxIdleConnsPerHost: inFlight,
-	}
+	transport := m.transport(to)
 	defer transport.CloseIdleConnections()
 	token := base64.StdEncoding.EncodeToString(m.token)
 
@@ -45,4 +37,20 @@ func (m *member) load(to peer.ID, count int) float64 {
 	}
 	callers.Wait()
 	return float64(count/inFlight*inFlight) / time.Since(since).Seconds()
+}
+
+// Returns the megabytes a second.
+func (m *member) download(to peer.ID, mebibytes int) float64 {
+	transport := m.transport(to)
+	defer transport.CloseIdleConnections()
+	request := must(http.NewRequest("GET", fmt.Sprintf("http://%s/a2a/agent/bulk/%d", to, mebibytes), nil))
+	request.Header.Set("X-Mesh-Biscuit", base64.StdEncoding.EncodeToString(m.token))
+	since := time.Now()
+	response := must(transport.RoundTrip(request))
+	defer response.Body.Close()
+	length := must(io.Copy(io.Discard, response.Body))
+	if length != int64(mebibytes)<<20 {
+		check(fmt.Errorf("the body has %d bytes", length))
+	}
+	return float64(length) / 1e6 / time.Since(since).Seconds()
 }

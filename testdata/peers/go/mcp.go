@@ -1,9 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
+	"net/http"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -41,23 +45,39 @@ func (f *framed) Write(_ context.Context, message jsonrpc.Message) error {
 }
 
 func (m *member) answerMCP(stream network.Stream) {
-	hello, _ := readFrame(stream)
-	if _, err := m.verify(hello.bytes(1), stream.Conn().RemotePeer(), string(hello.bytes(2))); err != nil {
-		writeFrame(stream, encode(2, err.Error()))
-		stream.Close()
-		return
-	}
-	writeFrame(stream, encode(1, 1, 3, m.token))
-	if string(hello.bytes(2)) != "mcp://calc" {
+	if !m.limits.allowRequest(stream.Conn().RemotePeer()) {
 		stream.Reset()
 		return
 	}
+	defer stream.Close()
+	hello, _ := readFrame(stream)
+	service := string(hello.bytes(2))
+	if _, err := m.verify(hello.bytes(1), stream.Conn().RemotePeer(), service); err != nil {
+		writeFrame(stream, encode(2, err.Error()))
+		return
+	}
+	writeFrame(stream, encode(1, 1, 3, m.token))
 
 	// One tool to a page, so that a client must follow the cursor.
 	server := mcp.NewServer(implementation, &mcp.ServerOptions{PageSize: 1})
-	addTool(server, "add", func(in map[string]float64) any { return in["a"] + in["b"] })
-	addTool(server, "echo", func(in map[string]string) any { return in["message"] })
-	server.Run(background, newFramed(stream))
+	pipe := newOneAtATime(newFramed(stream))
+	switch service {
+	case "mcp://calc":
+		addTool(server, "add", func(in map[string]float64) any { return in["a"] + in["b"] })
+		addTool(server, "echo", func(in map[string]string) any { return in["message"] })
+	case "mcp://work":
+		calls := 0
+		addTool(server, "count", func(struct{}) any { calls++; return calls })
+		addTool(server, "wait", func(struct{}) any { m.waiting <- struct{}{}; return <-m.released })
+		addTool(server, "fail", func(struct{}) any { return pipe.Close() })
+	default:
+		stream.Reset()
+		return
+	}
+	if m.limits.openSession(service) {
+		defer m.limits.closeSession(service)
+		server.Run(background, pipe)
+	}
 }
 
 func addTool[In any](server *mcp.Server, name string, answer func(In) any) {
@@ -75,10 +95,36 @@ func (m *member) callTool(to peer.ID, asked command) (reply, error) {
 	if err := m.introduce(to, stream, asked.Service); err != nil {
 		return nil, err
 	}
-	session, err := mcp.NewClient(implementation, nil).Connect(background, newFramed(stream), nil)
+	return callOn(newFramed(stream), asked)
+}
+
+// Calls a tool with the SDK's stock HTTP client, at /mcp/<name>.
+func (m *member) callToolOverHTTP(to peer.ID, asked command) (reply, error) {
+	transport := m.transport(to)
+	defer transport.CloseIdleConnections()
+	token := cmp.Or(asked.Headers["X-Mesh-Biscuit"], base64.StdEncoding.EncodeToString(m.token))
+	return callOn(&mcp.StreamableClientTransport{
+		Endpoint:   "http://" + to.String() + "/" + strings.Replace(asked.Service, "://", "/", 1),
+		HTTPClient: &http.Client{Transport: withToken{transport, token}},
+	}, asked)
+}
+
+type withToken struct {
+	http.RoundTripper
+	token string
+}
+
+func (w withToken) RoundTrip(request *http.Request) (*http.Response, error) {
+	request.Header.Set("X-Mesh-Biscuit", w.token)
+	return w.RoundTripper.RoundTrip(request)
+}
+
+func callOn(transport mcp.Transport, asked command) (reply, error) {
+	session, err := mcp.NewClient(implementation, nil).Connect(background, transport, nil)
 	if err != nil {
 		return nil, err
 	}
+	defer session.Close()
 	result, err := session.CallTool(background, &mcp.CallToolParams{Name: asked.Tool, Arguments: asked.Args})
 	if err != nil {
 		return nil, err

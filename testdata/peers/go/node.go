@@ -43,7 +43,7 @@ type node struct {
 func newNode(role string, options ...libp2p.Option) *node {
 	n := &node{key: loadKey(), admitted: map[peer.ID]time.Time{}, accepted: map[peer.ID]int{}, handshakes: map[peer.ID]*rate.Limiter{}}
 	// For the benchmark: by default, Go resets a peer's streams past about 64 on one protocol.
-	if os.Getenv("GO_PEER_UNLIMITED") != "" {
+	if isUnlimited {
 		options = append(options, libp2p.ResourceManager(&network.NullResourceManager{}))
 	}
 	n.Host = must(libp2p.New(append(options,

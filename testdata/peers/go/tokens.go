@@ -68,6 +68,12 @@ func (n *node) trustedKeys() []ed25519.PublicKey {
 	return slices.Clone(n.keys)
 }
 
+func narrow(token *biscuit.Biscuit, task string) *biscuit.Biscuit {
+	block := token.CreateBlock()
+	check(block.AddFact(must(parser.FromStringFact(fmt.Sprintf("tar_block(%q)", task)))))
+	return must(token.Append(rand.Reader, block.Build()))
+}
+
 // Mints a token for mcp://a and mcp://b under a new key, and narrows and seals it.
 func mint(holder, task string) reply {
 	public, private, err := ed25519.GenerateKey(nil)
@@ -77,9 +83,7 @@ func mint(holder, task string) reply {
 		`expiration(2035-01-01T00:00:00Z); node(%[1]q); client_peer_id(%[1]q);
 		granted_service_set("mcp", ["a", "b"]); target_unrestricted(true);`, holder)))))
 	plain := must(builder.Build())
-	block := plain.CreateBlock()
-	check(block.AddFact(must(parser.FromStringFact(fmt.Sprintf("tar_block(%q)", task)))))
-	narrowed := must(plain.Append(rand.Reader, block.Build()))
+	narrowed := narrow(plain, task)
 	return reply{
 		"key":      hex.EncodeToString(public),
 		"plain":    must(plain.Serialize()),

@@ -36,6 +36,7 @@ class Row:
     ours: Figure
     peer: str
     theirs: Figure
+    rounds: int = ROUNDS
     taken: list[tuple[float, float]] = field(default_factory=list)
 
     def take(self, is_ours_first: bool) -> None:
@@ -77,13 +78,13 @@ class Stage:
         stack.callback(platform.stop)
         self.platform = platform.ready
 
-    def start(self, sdk: str, role: str) -> Process:
+    def start(self, sdk: str, role: str, **variables: str) -> Process:
         programs = {
             "rust": [os.environ["BENCH"] + ("-member" if role == "member" else "")],
             "go": [os.environ["GO_PEER"]],
             "python": [sys.executable, str(HERE / "bench_peer.py")],
         }
-        return self.launch([*programs[sdk], role])
+        return self.launch([*programs[sdk], role], **variables)
 
     def expose(self) -> Process:
         """The `meshling` command, accepting for a backend that is never called."""
@@ -100,8 +101,10 @@ class Stage:
         assert process.ready
         return process
 
-    def pair(self, sdk: str, role: str = "member") -> Callable[[str, int], Figure]:
-        caller, answerer = self.start(sdk, role), self.start(sdk, role)
+    def pair(
+        self, sdk: str, role: str = "member", **variables: str
+    ) -> Callable[[str, int], Figure]:
+        caller, answerer = (self.start(sdk, role, **variables) for _ in range(2))
         return lambda cmd, count: asking(caller, cmd, addr=answerer.peer_id, count=count)
 
     def workspace(self, name: str) -> Path:
@@ -220,6 +223,45 @@ def on_the_mesh(stage: Stage) -> Iterator[Row]:
     )
 
 
+def on_a_far_path(stage: Stage) -> Iterator[Row]:
+    """These take seconds each, and vary little, so they have fewer rounds."""
+    far, source = stage.platform["far"], stage.start("rust", "tcp")
+    rust = stage.pair("rust", BENCH_ROUTER=far["router_halfway"])
+    go = stage.pair("go", GO_PEER_ROUTER=far["router_halfway"])
+
+    def row(title: str, unit: str, ours: Figure, peer: str, theirs: Figure) -> Row:
+        return Row(f"At 200 ms, {title}", unit, ours, peer, theirs, rounds=3)
+
+    def tcp(cmd: str, count: int) -> Figure:
+        return asking(source, cmd, port=far["tcp_port"], count=count)
+
+    body, result = 192, 6_000_000
+    for peer, theirs in [
+        ("plain TCP", tcp("download", body)),
+        ("the Go test peer", go("download", body)),
+    ]:
+        yield row(f"a body of {body} MiB", "MB/s", rust("download", body), peer, theirs)
+    for title, cmd in [("a 6 MB result", "result"), ("a session's first 6 MB", "first_result")]:
+        yield row(title, "MB/s", rust(cmd, result), "plain TCP", tcp("result", result))
+    for title, ours in [
+        ("a small call beside that result", rust("beside_a_result", result)),
+        ("a small call beside a long body", rust("beside_a_body", 128)),
+    ]:
+        yield row(title, "ms", ours, "a round trip of plain TCP", tcp("round_trip", 1))
+
+    def round_trips(sdk: str) -> Figure:
+        """What the path adds to a start on loopback, which leaves the processor's time out."""
+        member, variables = stage.start(sdk, "member"), stage.platform["environment"]
+        token_path = variables["AGENTMESH_BOOTSTRAP_TOKEN_PATH"]
+        start = partial(asking, member, "start", addr=member.peer_id, token_path=token_path)
+        near = start(url=variables["AGENTMESH_CONTROL_PLANE_URL"], router=far["near_router"])
+        distant = start(url=far["control_plane"], router=far["router"])
+        return lambda: (distant() - near()) / 0.2
+
+    ours, theirs = round_trips("rust"), round_trips("python")
+    yield row("start to first answer", "round trips", ours, "agentmesh-p2p", theirs)
+
+
 def authorization_case(peer: str, rules: int, callers: int, repeats: int) -> dict[str, Any]:
     """One rule in twenty applies to the caller."""
 
@@ -300,7 +342,8 @@ def as_a_gateway(stage: Stage) -> Iterator[Row]:
 def main(wanted: list[str]) -> None:
     with ExitStack() as stack:
         stage = Stage(stack)
-        rows = [*start_up(stage), *on_the_mesh(stage), *off_the_mesh(stage), *as_a_gateway(stage)]
+        groups = [start_up, on_the_mesh, on_a_far_path, off_the_mesh, as_a_gateway]
+        rows = [row for group in groups for row in group(stage)]
         titles = sorted({row.title for row in rows})
         for word in wanted:
             if not any(word in title.lower() for title in titles):
@@ -310,7 +353,8 @@ def main(wanted: list[str]) -> None:
         for number in range(ROUNDS):
             print(f"round {number + 1} of {ROUNDS}", file=sys.stderr)
             for row in rows:
-                row.take(is_ours_first=number % 2 == 0)
+                if number < row.rounds:
+                    row.take(is_ours_first=number % 2 == 0)
     print(
         "| Measure | Meshling | Against | Its figure | Ratio |\n|---|---|---|---|---|",
         *rows,

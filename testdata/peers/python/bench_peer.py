@@ -81,6 +81,14 @@ async def member() -> None:
 
             return await timed(count, call_held)
 
+    async def start(url: str, token_path: str, router: str, **_: Any) -> float:
+        since = time.perf_counter()
+        new = AgentMesh.enroll(url, bootstrap_token_path=token_path)
+        async with new.join(router_addresses=[router]) as session:
+            [provider] = await session.discover("mcp://calc")
+            assert (await session.call_tool(provider, "mcp://calc", "add", ADD)).text == ["5"]
+            return time.perf_counter() - since
+
     mesh = AgentMesh.enroll(
         os.environ["AGENTMESH_CONTROL_PLANE_URL"],
         bootstrap_token_path=os.environ["AGENTMESH_BOOTSTRAP_TOKEN_PATH"],
@@ -90,7 +98,9 @@ async def member() -> None:
         await session.accept_a2a(echo)
         say({"peer_id": session.peer_id})
         while line := await trio.to_thread.run_sync(sys.stdin.readline):
-            say({"ok": True, "value": await carry_out(session, **json.loads(line))})
+            command = json.loads(line)
+            work = start(**command) if command["cmd"] == "start" else carry_out(session, **command)
+            say({"ok": True, "value": await work})
 
 
 def authorize(case: dict[str, Any]) -> float:

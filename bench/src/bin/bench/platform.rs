@@ -5,7 +5,7 @@ use meshling::json;
 use meshling_bench::obey;
 use meshling_dev::{DevMesh, DevSwarmd};
 
-use crate::upstream;
+use crate::{far, upstream};
 
 pub(crate) async fn run() -> Result<()> {
     let (mesh, swarmd) = (DevMesh::start().await?, DevSwarmd::start().await?);
@@ -22,6 +22,7 @@ pub(crate) async fn run() -> Result<()> {
         "SWARMD_CLIENT_SECRET": swarmd.client_secret(),
     });
     let provider = mesh.provider().map(|provider| provider.peer_id().to_string());
-    let ready = json!({"environment": environment, "provider": provider});
+    let (_links, far) = far::Paths::lay(&mesh).await?;
+    let ready = json!({"environment": environment, "provider": provider, "far": far});
     obey(ready, async |_| bail!("it takes no commands")).await
 }

@@ -1,10 +1,11 @@
 //! Faults, load and limits, on loopback and under a memory cap. Each argument is a scene to run
-//! (`faults`, `load` or `limits`), or the seconds that the faults last.
+//! (`limits`, `load`, `networks` or `faults`), or the seconds that the faults last.
 
 mod faults;
 mod level;
 mod limits;
 mod load;
+mod networks;
 
 use std::{alloc::System, time::Duration};
 
@@ -14,7 +15,7 @@ use cap::Cap;
 use crate::level::Level;
 
 const MEMORY_CAP: usize = 1024 * 1024 * 1024;
-const SCENES: [&str; 3] = ["limits", "load", "faults"];
+const SCENES: [&str; 4] = ["limits", "load", "networks", "faults"];
 const FAULT_SECONDS: u64 = 600;
 /// A scene that takes this much longer than planned has hung.
 const OVERTIME: Duration = Duration::from_mins(5);
@@ -39,6 +40,7 @@ async fn main() -> Result<()> {
             match scene {
                 "limits" => Box::pin(limits::run()).await,
                 "load" => Box::pin(load::run()).await,
+                "networks" => Box::pin(networks::run()).await,
                 _ => Box::pin(faults::run(length)).await,
             }
         };

@@ -25,7 +25,7 @@ fn tools_match(allowed: &[String], kind: &str, action: &Action) -> bool {
         || (kind == "mcp"
             && match &action.mcp {
                 McpStep::Tool(tool) => allowed.contains(tool),
-                _ => action.sets_up_mcp_stream(),
+                _ => action.sets_up_mcp(),
             })
 }
 

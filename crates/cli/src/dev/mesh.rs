@@ -12,7 +12,7 @@ use meshling_wire::names::ROUTER_ROLE;
 use crate::{output::Output, shutdown};
 
 pub(super) const OPERATOR_LINES: &str =
-    "approve PEER, ban PEER, unban PEER, rotate, drain ROUTER, router-token";
+    "approve PEER, ban PEER, unban PEER, forget PEER, rotate, drain ROUTER, router-token";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Hold each enrollment until `approve PEER` is typed
     #[arg(long)]
     manual_approval: bool,
+    /// Keep the limits of a real control plane and real routers
+    #[arg(long)]
+    strict: bool,
     /// A PolicyConfig in YAML or JSON, instead of allowing everything
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -37,7 +40,7 @@ enum Listening {
 }
 
 pub(super) async fn run(args: Args, output: Output) -> Result<()> {
-    let Args { routers, transport, manual_approval, policy } = args;
+    let Args { routers, transport, manual_approval, strict, policy } = args;
     let stop = shutdown::requested()?;
     let mut builder = DevMesh::builder().routers(routers.into()).transport(match transport {
         Listening::Tcp => Transport::Tcp,
@@ -45,6 +48,9 @@ pub(super) async fn run(args: Args, output: Output) -> Result<()> {
     });
     if let Some(path) = policy {
         builder = builder.policy(read_policy(&path).with_context(|| path.display().to_string())?);
+    }
+    if strict {
+        builder = builder.strict();
     }
     let dev = if manual_approval { builder.manual_approval() } else { builder }.start().await?;
 
@@ -100,6 +106,7 @@ impl Operator<'_> {
             ["approve", peer] => self.dev.approve(peer.parse()?)?,
             ["ban", peer] => self.dev.ban(peer.parse()?).await,
             ["unban", peer] => self.dev.unban(peer.parse()?).await,
+            ["forget", peer] => self.dev.forget(peer.parse()?),
             ["rotate"] => self.dev.rotate().await,
             ["drain", router] => self.dev.drain(router_id(router)?).await?,
             ["router-token"] => {

@@ -1,6 +1,7 @@
 //! What a control plane knows and decides. The HTTP in front of it is in `control_plane`.
 
 mod enrollment;
+mod invitation;
 mod jwt;
 mod mint;
 
@@ -21,16 +22,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::jwt::Claims;
-pub(super) use self::{
-    enrollment::{Invitation, Refusal},
-    mint::Subject,
-};
+pub(super) use self::{enrollment::Refusal, invitation::Invitation, mint::Subject};
 use super::{Error, PolicyConfig};
 
 const KEY_GRACE: Duration = Duration::from_hours(1);
 
 pub(super) struct Authority {
     needs_approval: bool,
+    pub(super) is_strict: bool,
     jwt_secret: [u8; 32],
     advanced: Arc<Mutex<Duration>>,
     state: Mutex<State>,
@@ -48,6 +47,8 @@ struct State {
     invitations: HashMap<Vec<u8>, Invitation>,
     applications: HashMap<PeerId, enrollment::Application>,
     members: HashMap<PeerId, enrollment::Record>,
+    /// Those that may refresh past a retired key.
+    recoverable: BTreeSet<PeerId>,
     banned: BTreeSet<PeerId>,
     revoked: BTreeSet<String>,
     routers: BTreeMap<PeerId, Lease>,
@@ -60,7 +61,7 @@ struct Lease {
 }
 
 impl Authority {
-    pub(super) fn new(policy: PolicyConfig, needs_approval: bool) -> Self {
+    pub(super) fn new(policy: PolicyConfig, needs_approval: bool, is_strict: bool) -> Self {
         let state = State {
             key: Identity::generate(),
             old_keys: Vec::new(),
@@ -69,6 +70,7 @@ impl Authority {
             invitations: HashMap::new(),
             applications: HashMap::new(),
             members: HashMap::new(),
+            recoverable: BTreeSet::new(),
             banned: BTreeSet::new(),
             revoked: BTreeSet::new(),
             routers: BTreeMap::new(),
@@ -76,6 +78,7 @@ impl Authority {
         let (advanced, pending_changed) = Default::default();
         Self {
             needs_approval,
+            is_strict,
             jwt_secret: rand::random(),
             advanced,
             state: Mutex::new(state),
@@ -142,6 +145,16 @@ impl Authority {
         } else {
             banned.remove(&peer)
         };
+    }
+
+    pub(super) fn forget(&self, peer: PeerId) {
+        let mut state = self.state.lock();
+        state.members.remove(&peer);
+        state.applications.remove(&peer);
+    }
+
+    pub(super) fn allow_recovery(&self, peer: PeerId) {
+        self.state.lock().recoverable.insert(peer);
     }
 
     pub(super) fn is_banned(&self, peer: PeerId) -> bool {

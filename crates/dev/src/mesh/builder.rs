@@ -37,6 +37,7 @@ pub struct DevMeshBuilder {
     policy: PolicyConfig,
     needs_approval: bool,
     has_provider: bool,
+    is_strict: bool,
 }
 
 impl Default for DevMeshBuilder {
@@ -47,6 +48,7 @@ impl Default for DevMeshBuilder {
             policy: PolicyConfig::allow_all(),
             needs_approval: false,
             has_provider: true,
+            is_strict: false,
         }
     }
 }
@@ -78,6 +80,18 @@ impl DevMeshBuilder {
         Self { needs_approval: true, ..self }
     }
 
+    /// Keeps the limits and habits of a real control plane and real routers:
+    ///
+    /// - 10 enrollments a second for the whole mesh, with a burst of 20, and then status 429.
+    /// - A peer that an operator has rejected cannot apply again.
+    /// - A member of [`DevMesh::bootstrap_token`] is forgotten an hour after its last refresh.
+    /// - 5 handshakes a second for each peer, with a burst of 10. Circuits end after an hour.
+    /// - A record takes a moment to reach the other routers.
+    /// - Each router lists several addresses, and the first leads nowhere.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
     /// Leaves out the provider of `mcp://calc`.
     pub fn without_provider(self) -> Self {
         Self { has_provider: false, ..self }
@@ -91,11 +105,13 @@ impl DevMeshBuilder {
     /// Boxed, so that it is compiled once and not in every crate that awaits it.
     fn starting(self) -> BoxFuture<'static, Result<DevMesh, Error>> {
         Box::pin(async move {
-            let authority = Arc::new(Authority::new(self.policy, self.needs_approval));
+            let authority =
+                Arc::new(Authority::new(self.policy, self.needs_approval, self.is_strict));
+            let standing = Invitation::standing(NODE_ROLE).ephemeral(self.is_strict);
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let mut dev = DevMesh {
                 url: format!("http://{}", listener.local_addr()?),
-                bootstrap_token: authority.issue_token(Invitation::standing(NODE_ROLE)),
+                bootstrap_token: authority.issue_token(standing),
                 routers: Mutex::default(),
                 publisher: Publisher::new(authority.clone())?,
                 provider: None,

@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use axum::{
     Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, Query, State},
+    extract::{DefaultBodyLimit, Query, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    middleware::map_response_with_state,
+    middleware::{map_request_with_state, map_response_with_state},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -15,10 +15,14 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use meshling_authz::Token;
 use meshling_identity::{Challenge, Domain};
 use meshling_wire::{names, pb};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::TcpListener;
 
-use super::authority::{Authority, Refusal};
+use super::{
+    authority::{Authority, Refusal},
+    strict::RateLimit,
+};
 
 const MAX_REQUEST: usize = 1024 * 1024;
 
@@ -26,6 +30,7 @@ type Shared = State<Arc<Authority>>;
 type Answer = Result<Response, Refusal>;
 
 pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
+    let limit = authority.is_strict.then(|| Arc::new(RateLimit::of_enrollments().into()));
     let routes = Router::new()
         .route(
             "/enroll",
@@ -37,6 +42,9 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
                 plane.register(decode(body)?).map(encode)
             }),
         )
+        .route("/enroll/status", get(enrollment_status))
+        // It covers only the routes above.
+        .route_layer(map_request_with_state(limit, keep_limit))
         .route(
             "/routers/lease",
             post(async |State(plane): Shared, body: Bytes| {
@@ -45,7 +53,6 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
         )
         .route("/keys", get(async |State(plane): Shared| encode(plane.signed_keys())))
         .route("/info", get(async |State(plane): Shared| encode(plane.info())))
-        .route("/enroll/status", get(enrollment_status))
         .route("/refresh", post(refresh))
         .route("/policies", get(policies))
         .route("/revocations", get(revocations))
@@ -56,6 +63,18 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
     // A graceful shutdown is what makes open connections end when this task is dropped.
     let (_running, stopped) = tokio::sync::oneshot::channel::<()>();
     axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) }).await.ok();
+}
+
+async fn keep_limit(
+    State(limit): State<Option<Arc<Mutex<RateLimit>>>>,
+    request: Request,
+) -> Result<Request, impl IntoResponse> {
+    match limit.is_none_or(|limit| limit.lock().allows()) {
+        true => Ok(request),
+        false => {
+            Err((StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "2")], "Too Many Requests"))
+        }
+    }
 }
 
 async fn enrollment_status(

@@ -19,7 +19,7 @@ use meshling_wire::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     sync::{broadcast, watch},
     time::{sleep, timeout},
 };
@@ -28,6 +28,7 @@ use self::directory::Directory;
 use super::{
     Error, Transport,
     authority::{Authority, Subject},
+    strict::{CIRCUIT_LIMIT, RateLimit},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,6 +57,7 @@ pub(super) struct Router {
     admitted: Arc<Admitted>,
     token: Mutex<Token>,
     events: broadcast::Sender<Envelope>,
+    handshakes: Mutex<HashMap<PeerId, RateLimit>>,
     ingress_url: String,
     streams: ingress::Streams,
 }
@@ -103,12 +105,15 @@ impl Router {
             move |peer| admission.get(peer).is_some(),
             move || clock.now(),
         );
-        let listen = if blueprint.transport == Transport::WebSocket {
-            "/ip4/127.0.0.1/tcp/0/ws"
-        } else {
-            "/ip4/127.0.0.1/tcp/0"
-        };
-        let address = host.listen(&listen.parse().expect("this constant is a multiaddr")).await?;
+        let suffix = if blueprint.transport == Transport::WebSocket { "/ws" } else { "" };
+        let address = host.listen(&loopback(suffix)).await?;
+        let mut addresses = vec![address.to_string()];
+        if authority.is_strict {
+            relay.limit_circuits(CIRCUIT_LIMIT);
+            addresses.insert(0, dead_address(&host)?);
+            let other = if blueprint.transport == Transport::WebSocket { "" } else { "/ws" };
+            addresses.push(host.listen(&loopback(other)).await?.to_string());
+        }
         let (token, events) =
             (Mutex::new(blueprint.mint()?), broadcast::Sender::new(EVENT_BACKLOG));
 
@@ -124,6 +129,7 @@ impl Router {
             admitted,
             token,
             events,
+            handshakes: Mutex::default(),
             ingress_url,
             streams,
         });
@@ -146,7 +152,7 @@ impl Router {
 
         let info = pb::RouterInfo {
             peer_id: router.peer_id().to_string(),
-            addresses: vec![router.address.to_string()],
+            addresses,
             labels: router
                 .blueprint
                 .labels
@@ -230,6 +236,10 @@ impl Router {
         mut stream: Stream,
     ) -> Option<()> {
         let peer = connection.peer();
+        if self.blueprint.authority.is_strict {
+            let mut limits = self.handshakes.lock();
+            limits.entry(peer).or_insert_with(RateLimit::of_handshakes).allows().then_some(())?;
+        }
         let hello: pb::AuthFrame =
             timeout(HANDSHAKE_TIMEOUT, frame::read(&mut stream)).await.ok()?.ok()?;
         let token = hello.biscuit.into();
@@ -266,8 +276,26 @@ impl Router {
         }
         if self.host.connection(peer).is_none() {
             self.admitted.forget(peer);
+            self.handshakes.lock().remove(&peer);
         }
     }
+}
+
+fn loopback(suffix: &str) -> Multiaddr {
+    format!("/ip4/127.0.0.1/tcp/0{suffix}").parse().expect("each suffix is a protocol's name")
+}
+
+/// An address that refuses connections. Its port stays taken for as long as `host` runs.
+fn dead_address(host: &Host) -> Result<String, Error> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let address =
+        format!("/ip4/127.0.0.1/tcp/{}/p2p/{}", socket.local_addr()?.port(), host.peer_id());
+    host.spawn(async move {
+        let _taken = socket;
+        std::future::pending().await
+    });
+    Ok(address)
 }
 
 impl Blueprint {

@@ -186,3 +186,27 @@ async fn a_url_that_would_expose_the_token_is_refused_before_anything_is_sent() 
         );
     }
 }
+
+#[tokio::test]
+async fn a_fleet_that_starts_at_once_queues_at_a_strict_control_plane() {
+    let dev = DevMesh::builder().strict().without_provider().start().await.unwrap();
+    let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
+    while client.post(format!("{}/enroll", dev.url())).send().await.unwrap().status() != 429 {}
+
+    let enroll = |_| Enrollment::new(dev.url()).token(dev.bootstrap_token()).enroll();
+    futures::future::try_join_all((0..10).map(enroll)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_peer_that_was_rejected_cannot_apply_again_at_a_strict_control_plane() {
+    let dev =
+        DevMesh::builder().strict().without_provider().manual_approval().start().await.unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let apply =
+        || crate::newcomer(&dev, dir.path()).poll_interval(Duration::from_millis(10)).enroll();
+    let rejecting = async { dev.reject(dev.next_pending().await).unwrap() };
+    let (first, ()) = tokio::join!(apply(), rejecting);
+    for result in [first, apply().await] {
+        assert!(matches!(result, Err(Error::Rejected(_))), "{result:?}");
+    }
+}

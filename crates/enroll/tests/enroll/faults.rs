@@ -113,8 +113,8 @@ async fn answers_that_are_not_the_protocol_are_refused_by_name() {
     let (proxy, enrollment) = Proxy::before(&dev).await;
     let reason = async || enrollment.clone().enroll().await.unwrap_err().to_string();
 
-    proxy.answer("/enroll", || Some(vec![0; (1 << 20) + 1]));
-    assert!(reason().await.contains("limit of 1048576 bytes"));
+    proxy.answer("/enroll", || Some(vec![0; (8 << 20) + 1]));
+    assert!(reason().await.contains("limit of 8388608 bytes"));
     proxy.answer("/enroll", || Some("<html>"));
     assert!(reason().await.contains("is this a control plane's URL?"));
     let elsewhere = format!("{}/enroll", dev.url());
@@ -218,4 +218,44 @@ async fn connecting_may_take_the_whole_time_of_a_request() {
     let result = enrollment.token("a-token").enroll().await;
     assert!(matches!(result, Err(Error::Unreachable { .. })), "{result:?}");
     assert_eq!(since.elapsed().as_secs(), 30);
+}
+
+#[tokio::test]
+async fn the_wait_for_approval_outlasts_a_control_plane_that_fails() {
+    let dev =
+        DevMesh::builder().strict().without_provider().manual_approval().start().await.unwrap();
+    let (proxy, enrollment) = Proxy::before(&dev).await;
+    let count = Arc::new(AtomicUsize::new(0));
+    let counting = count.clone();
+    proxy.answer("/enroll/status", move || {
+        (counting.fetch_add(1, Ordering::Relaxed) < 3).then_some(StatusCode::BAD_GATEWAY)
+    });
+    let approving = async { dev.approve(dev.next_pending().await).unwrap() };
+    let (member, ()) = tokio::join!(enrollment.poll_interval(Duration::ZERO).enroll(), approving);
+    member.unwrap();
+    assert_eq!(count.load(Ordering::Relaxed), 4);
+}
+
+#[tokio::test]
+async fn a_member_that_enrolls_again_takes_no_new_key_while_one_that_it_knows_is_served() {
+    let (dev, foreign) = (control_plane().await, control_plane().await);
+    let (proxy, enrollment) = Proxy::before(&dev).await;
+    let member = enrollment.enroll().await.unwrap();
+    let held = member.credential();
+    let token = foreign.delegate(member.peer_id(), &meshling_dev::Claims::user("x")).unwrap();
+    let its_member = Enrollment::new(foreign.url()).token(foreign.bootstrap_token());
+    let key = its_member.enroll().await.unwrap().credential().trusted_keys()[0].to_raw();
+    let answer = pb::BootstrapEnrollResponse {
+        status: pb::EnrollmentStatus::Approved.into(),
+        biscuit_token: token.as_bytes().into(),
+        control_plane_public_key: key.into(),
+        expire_time: Some(held.expires_at().into()),
+        ..Default::default()
+    };
+    proxy.answer("/enroll", move || Some(answer.encode_to_vec()));
+
+    dev.forget(member.peer_id());
+    let error = member.refresh().await.unwrap_err();
+    assert!(matches!(error, Error::BadCredential(meshling_authz::Denial::Untrusted)), "{error}");
+    assert_eq!(member.credential(), held);
 }

@@ -123,3 +123,29 @@ async fn a_credential_for_another_mesh_or_another_key_is_not_resumed() {
     assert!(SavedState::read(dir.path()).await.unwrap().identity.is_none());
     assert_ne!(newcomer(&dev, dir.path()).enroll().await.unwrap().peer_id(), peer);
 }
+
+#[tokio::test]
+async fn a_member_with_pinned_keys_does_not_enroll_again_once_none_of_them_is_served() {
+    let (dev, dir) = (control_plane().await, tempdir().unwrap());
+    newcomer(&dev, dir.path()).enroll().await.unwrap();
+    dev.rotate().await;
+    dev.advance(Duration::from_hours(2));
+
+    let before = snapshot(dir.path());
+    let pinned = newcomer(&dev, dir.path()).pin_keys(true).enroll().await;
+    assert!(matches!(pinned, Err(Error::KeysReplaced(_))), "{pinned:?}");
+    assert_eq!(snapshot(dir.path()), before);
+}
+
+#[tokio::test]
+async fn a_member_that_may_recover_refreshes_past_its_retired_key_with_no_token() {
+    let (dev, dir) = (control_plane().await, tempdir().unwrap());
+    let member = newcomer(&dev, dir.path()).enroll().await.unwrap();
+    dev.rotate().await;
+    member.pull_keys().await.unwrap();
+    dev.advance(Duration::from_hours(2));
+    assert!(matches!(returning(&dev, dir.path()).enroll().await, Err(Error::CredentialRetired(_))));
+
+    dev.allow_recovery(member.peer_id());
+    returning(&dev, dir.path()).enroll().await.unwrap().pull_policy().await.unwrap();
+}

@@ -8,7 +8,7 @@ use std::{
 use meshling_identity::PeerId;
 use meshling_wire::{
     frame,
-    libp2p::{HopMessage, Reservation, Status, StopMessage, hop_message, stop_message},
+    libp2p::{HopMessage, Limit, Reservation, Status, StopMessage, hop_message, stop_message},
     time::unix_seconds,
 };
 use parking_lot::Mutex;
@@ -20,11 +20,12 @@ use crate::{Connection, Host, Stream};
 const RESERVATION_LIFETIME: Duration = Duration::from_hours(1);
 const COPY_BUFFER: usize = 32 * 1024;
 
-/// A relay with no limits on its circuits. Like a router on a private network, it lists no
+/// A relay, with no limit on its circuits unless one is set. Like a router on a private network, it lists no
 /// address in its reservations.
 pub struct Server {
     admits: Box<dyn Fn(PeerId) -> bool + Send + Sync>,
     now: Box<dyn Fn() -> SystemTime + Send + Sync>,
+    circuit_limit: Mutex<Option<Duration>>,
     reservations: Mutex<HashMap<PeerId, (Connection, Instant)>>,
 }
 
@@ -38,6 +39,7 @@ impl Server {
         let server = Arc::new(Self {
             admits: Box::new(admits),
             now: Box::new(now),
+            circuit_limit: Mutex::default(),
             reservations: Mutex::default(),
         });
         let serving = server.clone();
@@ -45,6 +47,11 @@ impl Server {
             serving.clone().answer(connection, stream)
         });
         server
+    }
+
+    /// Cuts each circuit that is opened from now on after `limit`, and tells both its ends so.
+    pub fn limit_circuits(&self, limit: Duration) {
+        *self.circuit_limit.lock() = Some(limit);
     }
 
     /// The connection on which `peer` has a reservation in force.
@@ -59,8 +66,11 @@ impl Server {
         else {
             return;
         };
-        let mut answer =
-            HopMessage { r#type: Some(hop_message::Type::Status.into()), ..Default::default() };
+        let mut answer = HopMessage {
+            r#type: Some(hop_message::Type::Status.into()),
+            limit: self.limit(),
+            ..Default::default()
+        };
         let target = match request.r#type() {
             _ if source.is_relayed() || !(self.admits)(source.peer()) => {
                 Err(Status::PermissionDenied)
@@ -81,17 +91,26 @@ impl Server {
             Ok(Some(target)) => {
                 let (mut source, mut target) =
                     (stream.detecting_resets(), target.detecting_resets());
-                tokio::io::copy_bidirectional_with_sizes(
+                let copying = tokio::io::copy_bidirectional_with_sizes(
                     &mut source,
                     &mut target,
                     COPY_BUFFER,
                     COPY_BUFFER,
-                )
-                .await
-                .ok();
+                );
+                let limit = self.circuit_limit.lock().unwrap_or(Duration::MAX);
+                timeout(limit, copying).await.ok();
             }
             _ => stream.finish().await,
         }
+    }
+
+    /// A bound that is not set is sent as its maximum, as a router does.
+    fn limit(&self) -> Option<Limit> {
+        let seconds = self.circuit_limit.lock().as_ref()?.as_secs();
+        Some(Limit {
+            duration: Some(seconds.try_into().unwrap_or(u32::MAX)),
+            data: Some(u64::MAX >> 1),
+        })
     }
 
     fn reserve(&self, connection: &Connection) -> Reservation {
@@ -118,7 +137,12 @@ impl Server {
             let kind = Some(stop_message::Type::Connect.into());
             frame::write(
                 &mut stream,
-                &StopMessage { r#type: kind, peer: Some(named(source)), ..Default::default() },
+                &StopMessage {
+                    r#type: kind,
+                    peer: Some(named(source)),
+                    limit: self.limit(),
+                    ..Default::default()
+                },
             )
             .await
             .ok()?;

@@ -1,5 +1,6 @@
 //! yamux flushes after every frame, which costs a TLS record and a system call each. This lets it
-//! write all the frames that are ready first, and flush once.
+//! write all the frames that are ready first, and flush once. It also closes the connection in
+//! yamux's place, since yamux's own way wakes no stream's reader.
 
 use std::{
     io,
@@ -8,7 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use futures::{AsyncRead, AsyncWrite, io::BufWriter};
@@ -26,6 +27,10 @@ struct Flags {
     was_put_off: AtomicBool,
     /// A flush has begun and not ended. Putting it off again could starve it.
     is_flushing: AtomicBool,
+    /// The last write could not go yet.
+    is_blocked: AtomicBool,
+    /// Everything has been written, and the next read closes the pipe.
+    is_ending: AtomicBool,
 }
 
 impl Batch {
@@ -40,12 +45,16 @@ impl Batch {
 
 pub(super) struct Pipe<P>(BufWriter<P>, Arc<Flags>);
 
-impl<P: AsyncRead + Unpin> AsyncRead for Pipe<P> {
+impl<P: AsyncRead + AsyncWrite + Unpin> AsyncRead for Pipe<P> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
+        if self.1.is_ending.load(Relaxed) {
+            ready!(self.poll_close(cx))?;
+            return Poll::Ready(Ok(0));
+        }
         Pin::new(&mut self.0).poll_read(cx, buffer)
     }
 }
@@ -56,7 +65,9 @@ impl<P: AsyncWrite + Unpin> AsyncWrite for Pipe<P> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+        let written = Pin::new(&mut self.0).poll_write(cx, bytes);
+        self.1.is_blocked.store(written.is_pending(), Relaxed);
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -108,8 +119,19 @@ impl<M: StreamMuxer + Unpin> StreamMuxer for Muxer<M> {
         self.0.poll_outbound_unpin(cx)
     }
 
+    /// Writes what is queued, and then shows yamux the end of the pipe, at which it ends every stream.
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
-        self.0.poll_close_unpin(cx)
+        loop {
+            match self.as_mut().poll_inbound(cx) {
+                Poll::Ready(Ok(late)) => drop(late),
+                Poll::Ready(Err(_)) => return Poll::Ready(Ok(())),
+                Poll::Pending => {
+                    if self.1.is_blocked.load(Relaxed) || self.1.is_ending.swap(true, Relaxed) {
+                        return Poll::Pending;
+                    }
+                }
+            }
+        }
     }
 
     fn poll(

@@ -98,3 +98,77 @@ fn an_envelope_opens_only_as_its_author_sealed_it() {
         [None, None]
     );
 }
+
+#[tokio::test]
+async fn closing_a_connection_wakes_its_readers_and_delivers_what_was_written() {
+    let (dialer, listener) = (host(), host());
+    let (received, mut lengths) = tokio::sync::mpsc::unbounded_channel();
+    listener.handle("/count", move |_, mut stream| {
+        let received = received.clone();
+        async move {
+            stream.write_u8(0).await.unwrap();
+            let length = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+            received.send(length.unwrap()).unwrap();
+        }
+    });
+    let connection = connect(&dialer, &listener).await;
+    let mut stream = connection.open("/count").await.unwrap().detecting_resets();
+    stream.read_u8().await.unwrap();
+    let (mut from, mut to) = tokio::io::split(stream);
+    let mut reading = tokio::spawn(async move { from.read_u8().await });
+    to.write_all(&[0; 100_000]).await.unwrap();
+    tokio::task::yield_now().await;
+    assert!((&mut reading).now_or_never().is_none());
+
+    connection.close();
+    assert_eq!(reading.await.unwrap().unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_eq!(lengths.recv().await, Some(100_000));
+}
+
+#[tokio::test]
+async fn an_end_is_read_while_a_writer_in_another_task_waits_for_credit() {
+    let (dialer, listener) = (host(), host());
+    let [may_end, may_read] = [(); 2].map(|()| std::sync::Arc::new(tokio::sync::Notify::new()));
+    let gates = (may_end.clone(), may_read.clone());
+    listener.handle("/late", move |_, mut stream| {
+        let (may_end, may_read) = gates.clone();
+        async move {
+            may_end.notified().await;
+            stream.shutdown().await.unwrap();
+            may_read.notified().await;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+        }
+    });
+    let connection = connect(&dialer, &listener).await;
+    let (mut from, mut to) =
+        tokio::io::split(connection.open("/late").await.unwrap().detecting_resets());
+    let writing = tokio::spawn(async move { to.write_all(&vec![0; 4 << 20]).await });
+    // By the end of this, the writer has used up its window.
+    echo(&connection, 1 << 20).await.unwrap();
+
+    may_end.notify_one();
+    assert_eq!(from.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+    may_read.notify_one();
+    writing.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn past_the_limit_of_connections_an_idle_one_makes_room_and_a_busy_one_does_not() {
+    let listener = host_with(|options| options.max_inbound_connections = 2);
+    let in_use = async |connection: &meshling_host::Connection| {
+        let mut stream = connection.open(ECHO).await.unwrap();
+        stream.write_u8(1).await.unwrap();
+        stream.read_u8().await.unwrap();
+        stream
+    };
+    let busy = connect(&host(), &listener).await;
+    let _stream = in_use(&busy).await;
+    let idle = connect(&host(), &listener).await;
+    assert!(idle.is_alive(std::time::Duration::from_mins(1)).await);
+
+    let third = connect(&host(), &listener).await;
+    let _stream = in_use(&third).await;
+    idle.closed().await;
+    connect(&host(), &listener).await.closed().await;
+    echo(&busy, 10).await.unwrap();
+}

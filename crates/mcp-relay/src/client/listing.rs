@@ -63,7 +63,8 @@ impl Client {
     pub async fn definition(&self, name: &str) -> Result<Option<Definition>, Error> {
         let find =
             |tools: Arc<[Definition]>| tools.iter().find(|one| one.tool().name == name).cloned();
-        match self.session().await?.listing().current().and_then(find) {
+        let kept = self.session().await?.listing().current();
+        match kept.and_then(find) {
             Some(kept) => Ok(Some(kept)),
             None => Ok(find(self.definitions().await?)),
         }
@@ -83,17 +84,19 @@ impl Client {
         let mut pages = Pages::default();
         let mut params = Object::new();
         let mut source = None;
+        let mut client = self.clone();
         loop {
-            let sent = self.send_within(list.method(), &params, limits.page).await;
+            let sent = client.send_within(list.method(), &params, limits.page).await;
             let (session, page) = match sent {
                 Ok(answered) => answered,
                 Err(error @ Error::Rpc { .. })
-                    if self.means_no_more(list, &error, &params).await =>
+                    if client.means_no_more(list, &error, &params).await =>
                 {
                     break;
                 }
                 Err(error) => return Err(error),
             };
+            client = client.staying_on(&session);
             source.get_or_insert_with(|| (session.clone(), session.watch(list)));
             match pages.add(list, &page, limits.pages)? {
                 Some(cursor) => params.set("cursor", cursor),

@@ -1,6 +1,7 @@
 //! Streamable HTTP, from the server's side. No answer is kept once it has been written, so a client
 //! that hangs up on a request has cancelled it.
 
+mod gated;
 mod sessions;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -17,7 +18,7 @@ use crate::{
     Object,
     endpoint::Budget,
     http::{JSON, PROTOCOL_VERSION, SESSION_ID, mirrors},
-    message::{Answer, INITIALIZE, Id, Message, RpcError, SET_LEVEL, read_body},
+    message::{Answer, INITIALIZE, Id, Message, Received, RpcError, SET_LEVEL, read_body},
     revision::{self, LEGACY, MODERN},
     transport::Sender,
 };
@@ -39,6 +40,12 @@ pub struct HttpServer {
 
 /// An answer that needs no session's attention.
 struct Refusal(StatusCode, Option<Id>, RpcError);
+
+impl From<Refusal> for Response<Body> {
+    fn from(Refusal(status, id, error): Refusal) -> Self {
+        json(status, &Message::Response { id, answer: Err(error) })
+    }
+}
 
 impl HttpServer {
     pub(super) fn new(server: Server) -> Self {
@@ -63,31 +70,51 @@ impl HttpServer {
 
     async fn answer_any(&self, name: Option<&str>, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
+        match self.read(&head, body).await {
+            Ok(posted) => self.respond(name, head, posted).await,
+            Err(refusal) => refusal.into(),
+        }
+    }
+
+    /// The message of a POST.
+    async fn read(&self, head: &Parts, body: Body) -> Result<Option<Received>, Refusal> {
+        if head.method != Method::POST {
+            return Ok(None);
+        }
+        let body = body.received(self.server.message_limit).await;
+        let body = body.map_err(|(status, error)| refusal(status, error))?;
+        match <[_; 1]>::try_from(read_body(body.into())) {
+            Ok([received]) => Ok(Some(received)),
+            Err(_) => Err(refusal(StatusCode::BAD_REQUEST, "send one message at a time")),
+        }
+    }
+
+    async fn respond(
+        &self,
+        name: Option<&str>,
+        head: Parts,
+        posted: Option<Received>,
+    ) -> Response<Body> {
+        if let Some(received) = posted {
+            return self.post(name, head, received).await.unwrap_or_else(Into::into);
+        }
         let has_session = head.headers.contains_key(SESSION_ID);
         let response = match head.method {
-            Method::POST => self.post(name, head, body).await,
             Method::GET if has_session => {
                 self.session(&head.headers).and_then(Session::open_stream)
             }
             Method::DELETE if has_session => self.delete(&head.headers),
             _ => Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST")),
         };
-        response.unwrap_or_else(|Refusal(status, id, error)| {
-            json(status, &Message::Response { id, answer: Err(error) })
-        })
+        response.unwrap_or_else(Into::into)
     }
 
     async fn post(
         &self,
         name: Option<&str>,
         head: Parts,
-        body: Body,
+        received: Received,
     ) -> Result<Response<Body>, Refusal> {
-        let body = body.received(self.server.message_limit).await;
-        let body = body.map_err(|(status, error)| refusal(status, error))?;
-        let Ok([received]) = <[_; 1]>::try_from(read_body(body.into())) else {
-            return Err(refusal(StatusCode::BAD_REQUEST, "send one message at a time"));
-        };
         let (id, method, params) = match received {
             Ok(Message::Request { id, method, params }) => (id, method, params.unwrap_or_default()),
             Err(malformed) if malformed.answers.is_none() => {

@@ -87,7 +87,7 @@ impl ClientHandler {
     }
 }
 
-fn position_of(notice: &str) -> Option<usize> {
+pub(super) fn position_of(notice: &str) -> Option<usize> {
     List::ANNOUNCED.iter().position(|list| list.notice() == notice)
 }
 

@@ -38,6 +38,10 @@ impl Subscriptions {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_uri.lock().is_empty()
+    }
+
     pub(super) fn end(&self) {
         self.by_uri.lock().clear();
     }

@@ -6,7 +6,8 @@ use meshling_wire::{
     path::{named_url, service_url},
 };
 
-use crate::{Error, HttpClient, Mesh, Peer};
+use super::{HttpClient, Outbound};
+use crate::{Error, Peer};
 
 /// The name that an agent answers under unless it picks another.
 const USUAL_AGENT: &str = "a2a://agent";
@@ -22,13 +23,14 @@ impl Addressee {
     }
 
     /// A mistake in the address is the error of every call.
-    pub(crate) fn client(self, mesh: &Mesh) -> Client {
+    pub(crate) fn client(self, outbound: &Outbound) -> Client {
         let carried = |http: HttpClient, url: String| Client::new(http.into_carrier(), &url);
         match self.0 {
-            Ok((Some(peer), service)) => {
-                carried(mesh.http().knowing(&peer), service_url(peer.id, &service))
-            }
-            Ok((None, service)) => carried(mesh.http(), named_url(&service)),
+            Ok((Some(peer), service)) => carried(
+                HttpClient::new(outbound.clone()).knowing(&peer),
+                service_url(peer.id, &service),
+            ),
+            Ok((None, service)) => carried(HttpClient::new(outbound.clone()), named_url(&service)),
             Err(error) => {
                 let error = CarrierError::from(error).lasting();
                 let refuse = move |_: http::Request<Body>| std::future::ready(Err(error.clone()));

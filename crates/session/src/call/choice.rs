@@ -8,7 +8,8 @@ use meshling_wire::{DirectoryKey, Service};
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 
-use crate::{Error, Mesh, Peer};
+use super::Outbound;
+use crate::{Error, Peer};
 
 /// The head start that each provider has over the next, so that a dead one costs no more.
 const STAGGER: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ impl Choices {
     }
 }
 
-impl Mesh {
+impl Outbound {
     /// The first provider outside `except` with which `prepare` succeeds. That must ask nothing
     /// of the service yet, because several may be tried at once.
     pub(super) async fn choose<T, F>(
@@ -86,11 +87,11 @@ impl Mesh {
         service: &Service,
         passed_over: impl Fn(PeerId) -> bool,
     ) -> Result<Vec<Peer>, Error> {
-        let node = self.node();
-        let mut found = node.find_providers(&DirectoryKey::service(service)).await?;
+        let key = DirectoryKey::service(service);
+        let mut found = self.layer.directory.find_providers(&key).await?.providers;
         found.retain(|peer| !passed_over(peer.id));
         found.shuffle(&mut rand::rng());
-        found.sort_by_key(|peer| node.host.connection(peer.id).is_some());
+        found.sort_by_key(|peer| self.layer.providers.is_at_hand(peer.id));
         Ok(found)
     }
 }

@@ -12,17 +12,16 @@ use meshling_carrier::{CarrierError, HeadTimeout, Outcome, Turn};
 use meshling_identity::PeerId;
 use meshling_wire::{
     Service,
-    names::{BISCUIT_HEADER, HTTP_PROTOCOL, REQUIRED_LABELS_HEADER},
+    names::{BISCUIT_HEADER, REQUIRED_LABELS_HEADER},
     path::{PathError, Route, service_url, split_url_path},
 };
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::{card, choice::Choices, named};
-use crate::{Error, Mesh, Peer, error::within, serve::remove_untrusted_headers, trust::Vouched};
+use super::{Outbound, card, choice::Choices, named};
+use crate::{Error, Peer, error::within, headers::remove_untrusted_headers, providers::Provider};
 
 const HEAD_TIMEOUT: Duration = Duration::from_mins(1);
-const VERDICT_LIFETIME: Duration = Duration::from_mins(5);
 
 /// HTTP over the mesh, as a [`tower::Service`]. `http://mesh/<type>/<name>/<path>` reaches any
 /// provider of a service, with a body of up to 16 MiB. [`url`](Self::url) names one peer.
@@ -32,20 +31,14 @@ const VERDICT_LIFETIME: Duration = Duration::from_mins(5);
 /// back with its URLs rewritten, so that a client that follows them stays on the mesh.
 #[derive(Clone, Debug)]
 pub struct HttpClient {
-    pub(super) mesh: Mesh,
+    pub(super) outbound: Outbound,
     known: Option<Peer>,
     pub(super) chosen: Arc<Choices>,
 }
 
-#[derive(Clone)]
-pub(super) struct Verdict {
-    vouched: Vouched,
-    until: Instant,
-}
-
 /// Where a request goes.
 pub(super) struct Destination {
-    pub(super) peer: Peer,
+    pub(super) provider: Provider,
     pub(super) service: Service,
 }
 
@@ -84,7 +77,7 @@ impl HttpClient {
         let service = Service::new(route.kind, &route.name)?;
         for labels in request.headers().get_all(REQUIRED_LABELS_HEADER) {
             let labels = String::from_utf8_lossy(labels.as_bytes()).parse()?;
-            self.mesh.scope = self.mesh.scope.requiring(labels);
+            self.outbound = self.outbound.requiring(labels);
         }
 
         let since = Instant::now();
@@ -93,9 +86,8 @@ impl HttpClient {
             Some(id) => {
                 let peer =
                     self.known.clone().filter(|known| known.id == id).unwrap_or_else(|| id.into());
-                let to = Destination { peer, service: service.clone() };
                 async {
-                    self.verify_provider(&to).await?;
+                    let to = self.verify(&peer, &service).await?;
                     let response =
                         self.send_to(&to, &service_url(id, &service), &route, request).await?;
                     let (mut response, is_refusal) = named::peek(response).await?;
@@ -112,11 +104,11 @@ impl HttpClient {
                 .then_some(Outcome::Refused),
             Err(error) => Some(error.outcome()),
         };
-        self.mesh.node().metrics.called(&service, since.elapsed(), failure);
+        self.outbound.layer.metrics.called(&service, since.elapsed(), failure);
         answer
     }
 
-    /// The provider has been verified. `base` is the service's URL, as its cards are to give it.
+    /// `base` is the service's URL, as its cards are to give it.
     pub(super) async fn send_to(
         &self,
         to: &Destination,
@@ -124,7 +116,7 @@ impl HttpClient {
         route: &Route,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Error> {
-        self.set_headers(request.headers_mut(), to.peer.id)?;
+        self.set_headers(request.headers_mut(), to.provider.id())?;
         if card::is_asked_for(request.method(), route) {
             return Box::pin(card::fetch(self, to, base, request)).await;
         }
@@ -136,8 +128,8 @@ impl HttpClient {
         self.exchange(to, &below, request).await
     }
 
-    pub(crate) fn new(mesh: Mesh) -> Self {
-        Self { mesh, known: None, chosen: Arc::default() }
+    pub(crate) fn new(outbound: Outbound) -> Self {
+        Self { outbound, known: None, chosen: Arc::default() }
     }
 
     pub(crate) fn into_carrier(
@@ -162,13 +154,9 @@ impl HttpClient {
             .map_err(|error| Error::Invalid(format!("the URL is not valid: {error}")))?;
         let limit = request.extensions().get().map_or(HEAD_TIMEOUT, |&HeadTimeout(limit)| limit);
 
-        let opening = self
-            .mesh
-            .node()
-            .on_connection(&to.peer, async |connection| Ok(connection.open(HTTP_PROTOCOL).await?));
+        let opening = self.outbound.layer.providers.open_http(&to.provider);
         let stream = within(limit.min(HEAD_TIMEOUT), "open a stream", opening).await?;
-        let response =
-            tokio::time::timeout(limit, http1::send(stream.detecting_resets(), request)).await;
+        let response = tokio::time::timeout(limit, http1::send(stream, request)).await;
         let late = || {
             CarrierError::new(
                 Outcome::MayHaveRun,
@@ -176,25 +164,17 @@ impl HttpClient {
             )
         };
         // The body keeps the member on the mesh, as any other handle does.
-        Ok(response.map_err(|_| late())??.map(|body| body.holding(self.mesh.clone())))
+        Ok(response.map_err(|_| late())??.map(|body| body.holding(self.outbound.keep_alive())))
     }
 
-    pub(super) async fn verify_provider(&self, to: &Destination) -> Result<(), Error> {
-        let node = self.mesh.node();
-        node.check_open()?;
-        let is_usable = |verdict: &Verdict| {
-            Instant::now() < verdict.until && node.trust.still_holds(&verdict.vouched)
-        };
-        let verify = async || {
-            let token = node
-                .on_connection(&to.peer, async |connection| node.handshake(&connection).await)
-                .await?;
-            let vouched =
-                node.vouch(token, to.peer.id, Some(&to.service), &self.mesh.scope).await?;
-            Ok(Verdict { vouched, until: Instant::now() + VERDICT_LIFETIME })
-        };
-        let key = (to.peer.id, to.service.clone(), self.mesh.scope.required.clone());
-        node.providers.verdicts.get(key, is_usable, verify).await.map(drop)
+    pub(super) async fn verify(
+        &self,
+        peer: &Peer,
+        service: &Service,
+    ) -> Result<Destination, Error> {
+        let wanted = self.outbound.wanted(Some(service));
+        let provider = self.outbound.layer.providers.verify(peer, &wanted).await?;
+        Ok(Destination { provider, service: service.clone() })
     }
 
     fn set_headers(&self, headers: &mut HeaderMap, peer: PeerId) -> Result<(), Error> {
@@ -203,7 +183,7 @@ impl HttpClient {
         };
         remove_untrusted_headers(headers);
         Turn::current().mark_trace(headers);
-        let mut token = value(self.mesh.token().to_base64())?;
+        let mut token = value(self.outbound.token().to_base64())?;
         token.set_sensitive(true);
         headers.insert(header::HOST, value(peer.to_string())?);
         headers.insert(BISCUIT_HEADER, token);

@@ -1,93 +1,131 @@
-//! The mesh as a carrier of MCP: one stream to each provider, shared by all calls with the same handlers.
+//! The mesh as a carrier of MCP.
+
+mod held;
+mod sessions;
 
 use std::time::Duration;
 
-use futures::{TryFutureExt, future::BoxFuture};
-use meshling_host::Connection;
-use meshling_mcp_relay::{
-    Carrier, Client, Error as McpError, FramedTransport, Handlers, Seat, Session,
-};
-use meshling_wire::{
-    Service, ServiceType,
-    frame::Codec,
-    names::{CATALOG_TARGET, MCP_PROTOCOL},
-};
-use tokio_util::codec::Framed;
+use futures::future::BoxFuture;
+use meshling_mcp_relay::{Carrier, Client, Error as McpError, Handlers, Session};
+use meshling_wire::{Service, ServiceType, names::CATALOG_TARGET};
 
-use super::{choice::Choices, service_of};
-use crate::{Error, Mesh, Peer, Token, handshake::introduce, trust::Vouched};
+use self::held::HeldSessions;
+pub(super) use self::sessions::Sessions;
+use super::{Outbound, choice::Choices, service_of};
+use crate::{Error, Peer, providers::Provider};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Target {
+enum Target {
     Service(Service),
     /// Its two spellings are authorized as different services, so the one given is kept.
     Catalog(&'static str),
 }
 
-/// What allowed a session to be opened.
-#[derive(Clone)]
-pub(super) struct Opened {
-    connection: Connection,
-    vouched: Vouched,
-    shown: Token,
-}
-
-pub(crate) async fn by_name(mesh: &Mesh, service: &str) -> Result<Client, Error> {
-    let target = Target::Service(service_of(ServiceType::Mcp, service)?);
-    Provider { mesh: mesh.clone(), peer: None, target, chosen: Choices::default() }
-        .into_client()
-        .await
-}
-
-pub(crate) async fn at_peer(mesh: &Mesh, peer: Peer, service: &str) -> Result<Client, Error> {
-    let target = match service {
-        "" => Target::Catalog(""),
-        CATALOG_TARGET => Target::Catalog(CATALOG_TARGET),
-        _ => Target::Service(service_of(ServiceType::Mcp, service)?),
-    };
-    Provider { mesh: mesh.clone(), peer: Some(peer), target, chosen: Choices::default() }
-        .into_client()
-        .await
-}
-
-#[derive(Debug)]
-struct Provider {
-    mesh: Mesh,
-    /// With none, any that has announced the service.
-    peer: Option<Peer>,
-    chosen: Choices,
-    target: Target,
-}
-
-impl Provider {
-    /// Boxed, so that it is compiled once and not in every crate that awaits it.
-    fn into_client(self) -> BoxFuture<'static, Result<Client, Error>> {
-        Box::pin(async move {
-            let handlers = match self.target {
-                Target::Service(_) => self.mesh.scope.handlers.clone(),
-                Target::Catalog(_) => Handlers::default(),
-            };
-            self.open(&handlers).await?;
-            Ok(Client::new(self).with_handlers(handlers))
-        })
+impl Target {
+    fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Service(service) => Some(service),
+            Self::Catalog(_) => None,
+        }
     }
 
-    async fn open(&self, handlers: &Handlers) -> Result<Session, Error> {
-        let Self { mesh, target, .. } = self;
-        match (&self.peer, target) {
-            (Some(peer), _) => session(mesh, peer, target, handlers).await,
-            (None, Target::Service(service)) => {
-                mesh.choose(&self.chosen, service, &[], |peer| async move {
-                    session(mesh, &peer, target, handlers).await
-                })
-                .await
-            }
-            (None, Target::Catalog(_)) => Err(Error::Invalid("a catalog is one peer's".into())),
+    fn spelling(&self) -> String {
+        match self {
+            Self::Service(service) => service.to_string(),
+            Self::Catalog(spelling) => (*spelling).into(),
         }
     }
 }
 
-impl Carrier for Provider {
+impl Outbound {
+    pub(crate) async fn mcp(&self, service: &str) -> Result<Client, Error> {
+        self.mcp_client(None, Target::Service(service_of(ServiceType::Mcp, service)?)).await
+    }
+
+    pub(crate) async fn mcp_at(&self, peer: Peer, service: &str) -> Result<Client, Error> {
+        let target = match service {
+            "" => Target::Catalog(""),
+            CATALOG_TARGET => Target::Catalog(CATALOG_TARGET),
+            _ => Target::Service(service_of(ServiceType::Mcp, service)?),
+        };
+        self.mcp_client(Some(peer), target).await
+    }
+
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    fn mcp_client(
+        &self,
+        peer: Option<Peer>,
+        target: Target,
+    ) -> BoxFuture<'_, Result<Client, Error>> {
+        Box::pin(async move {
+            let is_service = target.service().is_some();
+            let handlers = if is_service { self.handlers.clone() } else { Handlers::default() };
+            let held = (self.is_stateful && is_service).then(HeldSessions::default);
+            let carrier = MeshCarrier {
+                outbound: self.clone(),
+                peer,
+                chosen: Choices::default(),
+                target,
+                held,
+            };
+            carrier.open(&handlers).await?;
+            Ok(Client::new(carrier).with_handlers(handlers))
+        })
+    }
+}
+
+#[derive(Debug)]
+struct MeshCarrier {
+    outbound: Outbound,
+    /// With none, any that has announced the service.
+    peer: Option<Peer>,
+    chosen: Choices,
+    target: Target,
+    held: Option<HeldSessions>,
+}
+
+impl MeshCarrier {
+    async fn open(&self, handlers: &Handlers) -> Result<Session, Error> {
+        let Self { outbound, target, .. } = self;
+        if let Some(held) = &self.held {
+            return Box::pin(held.get(self, handlers)).await;
+        }
+        let prepare = |provider: Provider| async move {
+            let shared = outbound.prepare_session(&provider, target, handlers).await?;
+            Ok((provider, shared))
+        };
+        match self.with_provider(prepare).await? {
+            (_, Some(shared)) => Ok(shared),
+            // Waiting for a turn is no reason to leave a provider, so it is no part of choosing one.
+            (provider, None) => {
+                Box::pin(outbound.borrow_session(&provider, target, handlers)).await
+            }
+        }
+    }
+
+    /// Runs `prepare` with the peer that was named, or else with the first provider for which it works.
+    async fn with_provider<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        prepare: impl Fn(Provider) -> F,
+    ) -> Result<T, Error> {
+        let prepare = &prepare;
+        let attempt = |peer: Peer| async move { prepare(self.verify(&peer).await?).await };
+        match (&self.peer, self.target.service()) {
+            (Some(peer), _) => attempt(peer.clone()).await,
+            (None, Some(service)) => {
+                self.outbound.choose(&self.chosen, service, &[], attempt).await
+            }
+            (None, None) => Err(Error::Invalid("a catalog is one peer's".into())),
+        }
+    }
+
+    async fn verify(&self, peer: &Peer) -> Result<Provider, Error> {
+        let wanted = self.outbound.wanted(self.target.service());
+        self.outbound.layer.providers.verify_for_mcp(peer, &wanted).await
+    }
+}
+
+impl Carrier for MeshCarrier {
     fn session(&self) -> BoxFuture<'_, Result<Session, McpError>> {
         self.session_for(Handlers::none())
     }
@@ -104,51 +142,10 @@ impl Carrier for Provider {
     }
 
     fn observe(&self, took: Duration, failure: Option<&McpError>) {
-        if let Target::Service(service) = &self.target {
-            self.mesh.node().metrics.called(service, took, failure.map(McpError::outcome));
+        if let Some(service) = self.target.service() {
+            self.outbound.layer.metrics.called(service, took, failure.map(McpError::outcome));
         }
     }
-}
-
-/// The open session with `peer` while everything that allowed it still holds, or else a new one.
-async fn session(
-    mesh: &Mesh,
-    peer: &Peer,
-    target: &Target,
-    handlers: &Handlers,
-) -> Result<Session, Error> {
-    let node = mesh.node();
-    node.check_open()?;
-    let is_usable = |open: &Opened| {
-        open.connection.is_fit()
-            && open.shown == mesh.token()
-            && node.trust.still_holds(&open.vouched)
-    };
-    let open = async || {
-        let (name, service) = match target {
-            Target::Service(service) => (service.to_string(), Some(service)),
-            Target::Catalog(spelling) => ((*spelling).to_owned(), None),
-        };
-        let shown = mesh.token();
-        let introduced = node.on_connection(peer, |connection| {
-            let (shown, name) = (&shown, &name);
-            async move { Ok((introduce(&connection, MCP_PROTOCOL, shown, name).await?, connection)) }
-            });
-        let ((token, stream), connection) = introduced.await?;
-        let vouched = node.vouch(token, peer.id, service, &mesh.scope).await?;
-        let limit = node.tuning.message_limit;
-        let frames = Framed::new(stream.detecting_resets(), Codec::new(limit));
-        let transport = FramedTransport::new(frames).with_message_limit(limit);
-        let session = Session::builder()
-            .handlers(handlers)
-            .start_limit(node.tuning.start_limit)
-            .over_frames(transport);
-        Ok((session.await?, Opened { connection, vouched, shown }))
-    };
-    let key = (peer.id, target.clone(), mesh.scope.required.clone(), handlers.id());
-    let sessions = mesh.scope.sessions(&node.providers);
-    let opened = sessions.get(key, Seat::Personal, is_usable, || open().map_err(as_carrier_error));
-    opened.await.map_err(from_carrier_error)
 }
 
 /// The error that [`as_carrier_error`] was given.

@@ -9,10 +9,10 @@ use meshling_wire::{
     path::{Route, named_url},
 };
 
-use super::http::{Destination, HttpClient};
+use super::http::HttpClient;
 use crate::{
     Error,
-    serve::{BACKEND_UNREACHED, PROXY_STATUS},
+    headers::{BACKEND_UNREACHED, PROXY_STATUS},
 };
 
 /// It is held whole, so that the next provider can be sent it.
@@ -20,8 +20,8 @@ const MAX_BODY: usize = 16 * 1024 * 1024;
 const MAX_PROVIDERS: usize = 3;
 const MAX_REFUSAL: u64 = 256;
 
-/// What a member of any SDK says of a request that it has not passed on. A busy provider is not
-/// left, since it has the caller's tasks.
+/// What a member of any SDK says of a request that it has not passed on. A 429 is no reason to
+/// fail over, since that provider holds the caller's tasks.
 const REFUSALS: [(u16, &str); 2] = [(403, "Authorization failed\n"), (404, "Service not found\n")];
 
 /// Moves to another provider only if the last one is known not to have acted.
@@ -31,13 +31,12 @@ pub(super) async fn send(
     route: &Route,
     request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
-    let (mesh, base) = (&client.mesh, named_url(service));
+    let base = named_url(service);
     // A poll is about a task, which no other provider has.
     if let Some(peer) =
         client.chosen.get(service).filter(|_| request.extensions().get::<Harmless>().is_some())
     {
-        let to = Destination { peer, service: service.clone() };
-        client.verify_provider(&to).await?;
+        let to = client.verify(&peer, service).await?;
         return client.send_to(&to, &base, route, request).await;
     }
     let (head, body) = request.into_parts();
@@ -45,16 +44,13 @@ pub(super) async fn send(
         body.bytes(MAX_BODY).await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
     let (mut tried, mut refusal) = (Vec::new(), None);
     loop {
-        let verified = mesh.choose(&client.chosen, service, &tried, |peer| async {
-            let to = Destination { peer, service: service.clone() };
-            client.verify_provider(&to).await?;
-            mesh.node().connect(&to.peer).await.map(|_| to)
-        });
+        let verify = |peer| async move { client.verify(&peer, service).await };
+        let verified = client.outbound.choose(&client.chosen, service, &tried, verify);
         let to = match verified.await {
             Ok(to) => to,
             Err(error) => return refusal.unwrap_or(Err(error)),
         };
-        tried.push(to.peer.id);
+        tried.push(to.provider.id());
         let request = Request::from_parts(head.clone(), body.clone().into());
         let (answer, is_refusal) = match client.send_to(&to, &base, route, request).await {
             Ok(response) => {

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use meshling_authz::{Token, Verified};
 use meshling_host::{Connection, Multiaddr, address};
 use meshling_identity::PeerId;
 use meshling_wire::names::ROUTER_ROLE;
 
 use super::Routers;
-use crate::{Error, Peer, RouterStatus, node::Node};
+use crate::{Error, Peer, RouterStatus, stagger::first_success, sync::Audience};
+
+/// A router lists every address that it has, and some lead nowhere from here.
+const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
 
 /// It lasts as long as the connection, and as the token that the router was last shown.
 pub(super) struct Admission {
@@ -37,43 +40,33 @@ impl Routers {
             .admitted
             .get(&router)
             .map(|admitted| admitted.connection.clone())
-            .filter(Connection::is_fit)
+            .filter(is_open)
     }
-}
 
-impl Node {
     /// A connection on which `router` has admitted this member, and has proved to be a router.
     pub(crate) async fn admit(&self, router: &Peer) -> Result<Connection, Error> {
-        match self.routers.admitted(router.id) {
+        match self.admitted(router.id) {
             Some(connection) => Ok(connection),
-            None => {
-                self.routers
-                    .admissions
-                    .get(router.id, Connection::is_fit, || self.dial_router(router))
-                    .await
-            }
+            None => self.admissions.get(router.id, is_open, || self.dial_router(router)).await,
         }
     }
 
     /// Shows the present credential to each router that has seen only an earlier one. Without
     /// this, circuits would start failing a day later, with every connection still open. A
     /// refusal leaves the earlier admission standing, and is tried again at the next upkeep.
-    pub(crate) async fn readmit(&self) {
-        let token = self.own_token();
+    async fn readmit(&self) {
+        let token = self.trust.own_token();
         let outdated: Vec<_> = {
-            let state = self.routers.state.lock();
+            let state = self.state.lock();
             let outdated = state
                 .admitted
                 .values()
-                .filter(|admitted| admitted.shown != token && admitted.connection.is_fit());
+                .filter(|admitted| admitted.shown != token && is_open(&admitted.connection));
             outdated.map(|admitted| admitted.connection.clone()).collect()
         };
-        for failure in join_all(outdated.iter().map(|connection| self.greet(connection))).await {
-            failure
-                .inspect_err(
-                    |error| tracing::warn!(%error, "a router did not take the new credential"),
-                )
-                .ok();
+        let greeted = join_all(outdated.iter().map(|connection| self.greet(connection))).await;
+        for error in greeted.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "a router did not take the new credential");
         }
     }
 
@@ -81,14 +74,15 @@ impl Node {
     /// attempt starts from a dial.
     pub(super) async fn reserve(&self, connection: &Connection) -> Result<Duration, Error> {
         let reserved = self.host.reserve(connection).await.inspect_err(|_| connection.close())?;
-        let Ok(lifetime) = reserved.expires_at.duration_since(self.member.clock().now()) else {
+        let Ok(lifetime) = reserved.expires_at.duration_since(self.trust.member().clock().now())
+        else {
             connection.close();
             return Err(meshling_host::Error::RelayRefused(
                 "a reservation that has expired; check this machine's clock",
             )
             .into());
         };
-        self.change_routers(|state| {
+        self.change(|state| {
             state
                 .admitted
                 .entry(connection.peer())
@@ -98,30 +92,27 @@ impl Node {
     }
 
     async fn dial_router(&self, router: &Peer) -> Result<Connection, Error> {
-        let mut failure = Error::Invalid("no address of it is known".into());
-        for at in router.addresses.iter().filter(|at| address::has_transport(at)) {
-            match self.host.dial(router.id, at).await {
-                Ok(connection) => {
-                    // Also when this future is dropped.
-                    let mut unadmitted = CloseOnDrop(Some(&connection));
-                    self.greet(&connection).await?;
-                    unadmitted.0 = None;
-                    return Ok(connection.clone());
-                }
-                // Saying that a transport is missing would hide why the usable address failed.
-                Err(meshling_host::Error::UnsupportedAddress(_))
-                    if matches!(failure, Error::Connect(_)) => {}
-                Err(error) => failure = error.into(),
-            }
-        }
-        Err(failure)
+        let usable = router.addresses.iter().filter(|at| address::has_transport(at));
+        let dials = usable.map(|at| self.host.dial(router.id, at)).collect();
+        let connection = first_success(dials, ADDRESS_HEAD_START).await.map_err(|failures| {
+            // Saying that a transport is missing would hide why a usable address failed.
+            let telling = failures.into_iter().min_by_key(|failure| {
+                matches!(failure, meshling_host::Error::UnsupportedAddress(_))
+            });
+            telling.map_or_else(|| Error::Invalid("no address of it is known".into()), Error::from)
+        })?;
+        // Also when this future is dropped.
+        let mut unadmitted = CloseOnDrop(Some(&connection));
+        self.greet(&connection).await?;
+        unadmitted.0 = None;
+        Ok(connection.clone())
     }
 
     async fn greet(&self, connection: &Connection) -> Result<(), Error> {
-        let (peer, shown) = (connection.peer(), self.own_token());
-        let router = self.authenticate(connection).await?;
+        let (peer, shown) = (connection.peer(), self.trust.own_token());
+        let router = self.handshakes.authenticate(connection).await?;
         router.require_role(ROUTER_ROLE).map_err(|denial| Error::Untrusted { peer, denial })?;
-        self.change_routers(|state| {
+        self.change(|state| {
             state.admitted.retain(|_, admitted| !admitted.connection.is_closed());
             let earlier =
                 state.admitted.remove(&peer).filter(|earlier| earlier.connection == *connection);
@@ -134,6 +125,17 @@ impl Node {
         });
         Ok(())
     }
+}
+
+impl Audience for Routers {
+    fn show_credential(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.readmit())
+    }
+}
+
+/// A slow router is kept until its connection closes, since the reservation ends with that.
+fn is_open(connection: &Connection) -> bool {
+    !connection.is_closed()
 }
 
 struct CloseOnDrop<'a>(Option<&'a Connection>);

@@ -10,21 +10,25 @@ use crate::Peer;
 const LOAD_NOISE: f64 = 0.05;
 const UNKNOWN_LOAD: f64 = 0.5;
 
+/// Which routers to hold, and how many.
 #[derive(Clone, Debug)]
-pub(crate) struct Wishes {
+pub(crate) struct Selection {
     pub(crate) count: usize,
     pub(crate) selector: Labels,
     pub(crate) preference: Labels,
     pub(crate) pinned: Vec<Peer>,
+    /// Whether to hold them without a reservation, so that nobody can call.
+    pub(crate) calls_only: bool,
 }
 
-impl Default for Wishes {
+impl Default for Selection {
     fn default() -> Self {
         Self {
             count: 2,
             selector: Labels::default(),
             preference: Labels::default(),
             pinned: Vec::new(),
+            calls_only: false,
         }
     }
 }
@@ -64,10 +68,10 @@ pub(super) fn listed(catalog: &[pb::RouterInfo], addresses: &[String]) -> Vec<Ca
 /// The routers that may be held, best first. `random` gives numbers from 0 to 1.
 pub(super) fn ranked(
     listed: &[Candidate],
-    wishes: &Wishes,
+    selection: &Selection,
     mut random: impl FnMut() -> f64,
 ) -> Vec<Peer> {
-    let pinned = wishes.pinned.iter().map(|pinned| {
+    let pinned = selection.pinned.iter().map(|pinned| {
         match listed.iter().find(|listed| listed.peer.id == pinned.id) {
             Some(listed) if pinned.addresses.is_empty() => listed.clone(),
             Some(listed) => Candidate { peer: pinned.clone(), ..listed.clone() },
@@ -75,14 +79,14 @@ pub(super) fn ranked(
         }
     });
     let mut candidates: Vec<_> =
-        if wishes.pinned.is_empty() { listed.into() } else { pinned.collect() };
-    candidates.retain(|candidate| candidate.labels.lacking(&wishes.selector).is_empty());
+        if selection.pinned.is_empty() { listed.into() } else { pinned.collect() };
+    candidates.retain(|candidate| candidate.labels.lacking(&selection.selector).is_empty());
     for candidate in &mut candidates {
         candidate.load += random() * LOAD_NOISE;
     }
     let liked = |candidate: &Candidate| {
         Reverse(
-            wishes
+            selection
                 .preference
                 .iter()
                 .filter(|&(key, value)| candidate.labels.get(key) == Some(value))
@@ -111,11 +115,11 @@ mod tests {
         }
     }
 
-    fn order(catalog: &[pb::RouterInfo], wishes: &Wishes) -> Vec<usize> {
+    fn order(catalog: &[pb::RouterInfo], selection: &Selection) -> Vec<usize> {
         let position = |peer: &Peer| {
             catalog.iter().position(|router| router.peer_id == peer.id.to_string()).unwrap()
         };
-        ranked(&listed(catalog, &[]), wishes, || 0.0).iter().map(position).collect()
+        ranked(&listed(catalog, &[]), selection, || 0.0).iter().map(position).collect()
     }
 
     #[test]
@@ -127,20 +131,21 @@ mod tests {
             router("region=eu,zone=a", 500, 100),
             router("region=eu", 10, 100),
         ];
-        assert_eq!(order(&catalog, &Wishes::default()), [1, 4, 2, 0, 3]);
-        let wishes = Wishes {
+        assert_eq!(order(&catalog, &Selection::default()), [1, 4, 2, 0, 3]);
+        let selection = Selection {
             selector: [("region", "eu")].into(),
             preference: [("zone", "a")].into(),
-            ..Wishes::default()
+            ..Selection::default()
         };
-        assert_eq!(order(&catalog, &wishes), [3, 4, 2, 0]);
+        assert_eq!(order(&catalog, &selection), [3, 4, 2, 0]);
     }
 
     #[test]
     fn noise_reorders_only_routers_of_nearly_equal_load() {
         let catalog = [router("", 10, 100), router("", 12, 100), router("", 20, 100)];
         let mut noise = [1.0, 0.0, 0.0].into_iter();
-        let ranked = ranked(&listed(&catalog, &[]), &Wishes::default(), || noise.next().unwrap());
+        let ranked =
+            ranked(&listed(&catalog, &[]), &Selection::default(), || noise.next().unwrap());
         let ids: Vec<_> = ranked.iter().map(|peer| peer.id.to_string()).collect();
         assert_eq!(ids, [1, 0, 2].map(|index| catalog[index].peer_id.clone()));
     }
@@ -150,8 +155,9 @@ mod tests {
         let catalog = [router("", 0, 100), router("zone=a", 9, 100), router("zone=a", 1, 100)];
         let elsewhere = format!("/ip4/127.0.0.1/tcp/2/p2p/{}", catalog[1].peer_id);
         let pinned = vec![elsewhere.parse().unwrap(), catalog[2].peer_id.parse().unwrap()];
-        let wishes = Wishes { pinned, selector: [("zone", "a")].into(), ..Wishes::default() };
-        let addresses: Vec<_> = ranked(&listed(&catalog, &[]), &wishes, || 0.0)
+        let selection =
+            Selection { pinned, selector: [("zone", "a")].into(), ..Selection::default() };
+        let addresses: Vec<_> = ranked(&listed(&catalog, &[]), &selection, || 0.0)
             .iter()
             .flat_map(Peer::addresses)
             .collect();

@@ -13,11 +13,11 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::Served;
-use crate::node::Node;
+use super::{Inbound, Served};
+
 const MESH_INFO: &str = "get_mesh_info";
 
-pub(super) struct Catalog(pub(super) Arc<Node>);
+pub(super) struct Catalog(pub(super) Arc<Inbound>);
 
 impl Catalog {
     fn services(&self, kind: &str) -> Value {
@@ -72,7 +72,7 @@ impl ServerHandler for Catalog {
                     .and_then(|all| all.get("type")?.as_str())
                     .unwrap_or_default(),
             ),
-            MESH_INFO => json!({"peer_id": self.0.member.peer_id()}),
+            MESH_INFO => json!({"peer_id": self.0.host.peer_id()}),
             other => {
                 return Err(ErrorData::invalid_params(format!("there is no tool {other:?}"), None));
             }

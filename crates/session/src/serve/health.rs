@@ -9,8 +9,7 @@ use futures::{FutureExt, future::BoxFuture};
 use meshling_a2a_http::Backend;
 use tokio::time::{sleep, timeout};
 
-use super::Served;
-use crate::node::Node;
+use super::{Inbound, Served};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -63,15 +62,15 @@ impl Served {
     }
 }
 
-impl Node {
+impl Inbound {
     pub(super) fn watch_health(self: &Arc<Self>, served: Arc<Served>) {
-        let node = self.clone();
+        let inbound = self.clone();
         self.host.spawn(async move {
             let watching = async {
                 while served.probe.is_some() {
-                    sleep(node.tuning.probe_period.max(SHORTEST_PERIOD)).await;
+                    sleep(inbound.tuning.probe_period.max(SHORTEST_PERIOD)).await;
                     if served.check_health().await {
-                        node.announcer.ask();
+                        inbound.announcer.ask();
                     }
                 }
             };

@@ -8,8 +8,8 @@ use meshling_a2a_http::{
     http1::{self, text_response},
     rewrite,
 };
-use meshling_authz::{Action, Denial, Token};
-use meshling_carrier::{Outcome, headers::remove_hop_by_hop};
+use meshling_authz::{Action, AllowList, Denial, Token};
+use meshling_carrier::Outcome;
 use meshling_identity::PeerId;
 use meshling_wire::{
     ServiceType, names,
@@ -17,12 +17,18 @@ use meshling_wire::{
 };
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Caller, Handler, Served};
-use crate::node::Node;
+use super::{Caller, Handler, Inbound, Served};
+use crate::headers::{BACKEND_UNREACHED, PROXY_STATUS, remove_untrusted_headers};
 
-/// RFC 9209's header, which tells a backend's failure from a request that never reached it.
-pub(crate) const PROXY_STATUS: &str = "proxy-status";
-pub(crate) const BACKEND_UNREACHED: &str = "meshling; error=destination_unavailable";
+/// Who a request says that it is from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Claim {
+    /// The member that sent it, or the router that brought it from outside.
+    pub(super) peer: PeerId,
+    pub(super) token: Token,
+    /// For a request from outside: who may make one.
+    pub(super) allowed: Option<AllowList>,
+}
 
 /// The status and the text that every SDK answers with.
 pub(super) struct Refusal(StatusCode, Cow<'static, str>);
@@ -47,14 +53,14 @@ impl From<Refusal> for Response<Body> {
     }
 }
 
-impl Node {
+impl Inbound {
     pub(super) fn serve_http(self: &Arc<Self>) {
-        let node = self.clone();
+        let inbound = self.clone();
         self.host.handle(names::HTTP_PROTOCOL, move |connection, stream| {
-            let node = node.clone();
+            let inbound = inbound.clone();
             async move {
                 let answer = async |request| {
-                    node.answer_http(connection.peer(), request).await.unwrap_or_else(Into::into)
+                    inbound.answer_http(connection.peer(), request).await.unwrap_or_else(Into::into)
                 };
                 if let Some(stream) = http1::serve(stream.detecting_resets(), answer).await {
                     stream.finish().await;
@@ -65,14 +71,18 @@ impl Node {
 
     /// A caller that is not authorized learns nothing, not even whether the service exists.
     async fn answer_http(
-        &self,
+        self: &Arc<Self>,
         peer: PeerId,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
         let (route, token) = read_head(&request)?;
-        let place = self.limiter.admit_request(peer).map_err(|limit| self.busy(&limit))?;
-        let caller = self.trust.authorize(&token, peer, action(request.method(), &route)).await?;
+        let permit = self.limiter.admit_request(peer).map_err(|limit| self.busy(&limit))?;
+        let claim = Claim { peer, token, allowed: None };
+        let caller = self.authorize(&claim, request.method(), &route).await?;
         let served = self.services.get(route.kind, &route.name).ok_or(NOT_FOUND)?;
+        if route.kind == ServiceType::Mcp {
+            return self.answer_mcp_over_http(served, claim, caller, route, request, permit).await;
+        }
 
         remove_untrusted_headers(request.headers_mut());
         request.headers_mut().extend(describe(peer, Some(&caller)));
@@ -81,7 +91,29 @@ impl Node {
             caller.principal().map_or_else(|| peer.to_string(), |who| format!("{peer} {who}"));
         request.extensions_mut().insert(Requester(requester));
         request.extensions_mut().insert(caller);
-        self.deliver(&served, &route, request, place).await
+        self.deliver(&served, &route, request, permit).await
+    }
+
+    /// Decides a request by its head. One for MCP may set up a session, and has yet to be read.
+    pub(super) async fn authorize(
+        &self,
+        claim: &Claim,
+        method: &Method,
+        route: &Route,
+    ) -> Result<Caller, Denial> {
+        let action = |path: &str| match route.kind {
+            ServiceType::Mcp => action(method, route, path).with_mcp_set_up(),
+            _ => action(method, route, path),
+        };
+        let (usual, other) = route.readings();
+        if let Some(other) = other {
+            Box::pin(self.decide(claim, action(&other))).await?;
+        }
+        self.decide(claim, action(&usual)).await
+    }
+
+    pub(super) async fn decide(&self, claim: &Claim, action: Action) -> Result<Caller, Denial> {
+        self.trust.authorize_as(&claim.token, claim.peer, action, claim.allowed.clone()).await
     }
 
     pub(super) async fn deliver(
@@ -89,7 +121,7 @@ impl Node {
         served: &Arc<Served>,
         route: &Route,
         mut request: Request<Body>,
-        place: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Result<Response<Body>, Refusal> {
         let Handler::Http(backend) = &served.handler else { return Err(NOT_FOUND) };
         let work = served.begin(Some(self.metrics.clone()));
@@ -110,16 +142,15 @@ impl Node {
                 Some(Outcome::NeverSent) => BACKEND_UNREACHED.into(),
                 _ => format!("meshling; received-status={}", response.status().as_u16()),
             };
-            status
-                .try_into()
-                .map(|status| response.headers_mut().insert(PROXY_STATUS, status))
-                .ok();
+            if let Ok(status) = status.try_into() {
+                response.headers_mut().insert(PROXY_STATUS, status);
+            }
         }
         if is_card {
-            let mesh_path = service_path(self.member.peer_id(), &served.service);
+            let mesh_path = service_path(self.host.peer_id(), &served.service);
             response = with_relative_urls(response, backend, &mesh_path).await?;
         }
-        Ok(response.map(|body| body.holding((place, work))))
+        Ok(response.map(|body| body.holding((permit, work))))
     }
 
     pub(super) fn busy(&self, limit: &str) -> Refusal {
@@ -140,31 +171,12 @@ pub(super) fn read_head(request: &Request<Body>) -> Result<(Route, Token), Refus
     Ok((route, Token::from_base64(header).map_err(|_| bad("Invalid X-Mesh-Biscuit encoding"))?))
 }
 
-pub(super) fn action(method: &Method, route: &Route) -> Action {
-    Action::http(&format!("{}://{}", route.kind, route.name), method.as_str(), route.backend_path())
+pub(super) fn action(method: &Method, route: &Route, path: &str) -> Action {
+    Action::http(&format!("{}://{}", route.kind, route.name), method.as_str(), path)
 }
 
 pub(super) fn is_card(method: &Method, route: &Route) -> bool {
     route.kind == ServiceType::A2a && method == Method::GET && route.rest == CARD_PATH
-}
-
-/// Removes what could pass for the mesh's own word about a caller, and what belongs to one hop.
-pub(crate) fn remove_untrusted_headers(headers: &mut HeaderMap) {
-    remove_hop_by_hop(headers);
-    // Some backends read `_` as `-`.
-    let is_untrusted = |name: String| {
-        name.starts_with(names::MESH_HEADER_PREFIX)
-            || name == names::PEER_ID_HEADER
-            || name == "cookie"
-    };
-    let untrusted: Vec<_> = headers
-        .keys()
-        .filter(|name| is_untrusted(name.as_str().replace('_', "-")))
-        .cloned()
-        .collect();
-    for name in untrusted {
-        headers.remove(name);
-    }
 }
 
 /// The headers that tell a backend who is calling.
@@ -179,11 +191,16 @@ pub(super) fn describe(peer: PeerId, caller: Option<&Caller>) -> HeaderMap {
     let [peer_id, principal, roles] = CALLER_HEADERS;
     let described = [
         (peer_id, Some(peer.to_string())),
-        (principal, caller.and_then(Caller::principal).map(Into::into)),
+        (principal, caller.map(principal_of)),
         (roles, caller.map(|caller| caller.roles().join(","))),
     ];
     let header = |(name, text): (_, Option<String>)| Some((name, text?.try_into().ok()?));
     described.into_iter().filter_map(header).collect()
+}
+
+/// As a Go node names it.
+fn principal_of(caller: &Caller) -> String {
+    caller.principal().map_or_else(|| format!("node:{}", caller.peer_id()), Into::into)
 }
 
 /// Lets a caller keep the card's sub-paths. `mesh_path` is for a card that names its mesh URL.

@@ -4,20 +4,21 @@ use std::sync::{Arc, atomic::Ordering};
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use meshling_a2a_http::{Body, Requester, http1};
-use meshling_authz::{AllowList, Token};
+use meshling_authz::AllowList;
 use meshling_host::{Connection, Stream};
 use meshling_identity::PeerId;
 use meshling_wire::{
+    ServiceType,
     names::{self, INGRESS_PROTOCOL, ROUTER_ROLE},
     path::Route,
     pb::{self, IngressAuthMode},
 };
 
 use super::{
-    Caller,
-    http::{NOT_FOUND, Refusal, action, describe, is_card, read_head, remove_untrusted_headers},
+    Inbound,
+    http::{Claim, NOT_FOUND, Refusal, describe, is_card, read_head},
 };
-use crate::{Error, node::Node};
+use crate::{Error, headers::remove_untrusted_headers};
 
 /// How routers let callers from outside the mesh reach a service.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Ingress {
         Self(Some(AllowList::default()))
     }
 
-    /// The same for some callers only, such as `email:*@example.com`, `group:eng` or
+    /// As [`edge`](Self::edge), but for some callers only, such as `email:*@example.com`, `group:eng` or
     /// `node:<peer ID>`. There may be 1 to 64 entries.
     pub fn edge_for(callers: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
         match AllowList::parse(callers) {
@@ -57,11 +58,11 @@ impl Ingress {
     }
 }
 
-impl Node {
+impl Inbound {
     pub(super) fn serve_ingress(self: &Arc<Self>) {
-        let node = self.clone();
+        let inbound = self.clone();
         self.host.handle(INGRESS_PROTOCOL, move |router, stream| {
-            node.clone().answer_router(router, stream)
+            inbound.clone().answer_router(router, stream)
         });
     }
 
@@ -78,13 +79,13 @@ impl Node {
     }
 
     async fn answer_outsider(
-        &self,
+        self: &Arc<Self>,
         router: PeerId,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
         let (route, token) = read_head(&request)?;
-        let place = self.limiter.admit_ingress(router).map_err(|limit| self.busy(&limit))?;
-        let verified = self.trust.verify(token, router).await;
+        let permit = self.limiter.admit_ingress(router).map_err(|limit| self.busy(&limit))?;
+        let verified = self.trust.verify_caller(token, router).await;
         verified
             .and_then(|verified| verified.require_role(ROUTER_ROLE))
             .map_err(|_| Refusal::new(StatusCode::FORBIDDEN, "Router authentication failed"))?;
@@ -99,10 +100,20 @@ impl Node {
         {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "Ingress auth mode mismatch"));
         }
-        let caller = match &ingress.0 {
-            Some(allowed) => self.check_outsider(router, &mut request, &route, allowed).await?,
+        let claim = match &ingress.0 {
+            Some(allowed) => take_claim(router, &mut request, &route, allowed)?,
             None => None,
         };
+        let mut caller = None;
+        if let Some(claim) = claim {
+            let verified = self.authorize(&claim, request.method(), &route).await?;
+            if route.kind == ServiceType::Mcp {
+                return self
+                    .answer_mcp_over_http(served, claim, verified, route, request, permit)
+                    .await;
+            }
+            caller = Some(verified);
+        }
 
         let headers = request.headers_mut();
         remove_untrusted_headers(headers);
@@ -111,42 +122,34 @@ impl Node {
         if let Some(caller) = caller {
             let task =
                 caller.tasks().iter().rev().map(|task| task.name()).find(|name| !name.is_empty());
-            task.and_then(|name| name.parse().ok())
-                .map(|name| headers.insert(names::TASK_HEADER, name));
+            if let Some(name) = task.and_then(|name| name.parse().ok()) {
+                headers.insert(names::TASK_HEADER, name);
+            }
             let principal = caller.principal().unwrap_or_default();
             request
                 .extensions_mut()
                 .insert(Requester(format!("bearer {} {principal}", caller.peer_id())));
             request.extensions_mut().insert(caller);
         }
-        self.deliver(&served, &route, request, place).await
+        self.deliver(&served, &route, request, permit).await
     }
+}
 
-    async fn check_outsider(
-        &self,
-        router: PeerId,
-        request: &mut Request<Body>,
-        route: &Route,
-        allowed: &AllowList,
-    ) -> Result<Option<Caller>, Refusal> {
-        request.headers_mut().remove(header::AUTHORIZATION);
-        let token: Token = match text(request.headers(), names::INGRESS_CALLER_HEADER)
-            .map(str::parse)
-        {
-            Some(Ok(token)) => token,
-            Some(Err(_)) => {
-                return Err(Refusal::new(
-                    StatusCode::BAD_REQUEST,
-                    "Invalid caller biscuit encoding",
-                ));
-            }
-            None if is_card(request.method(), route) => return Ok(None),
-            None => {
-                return Err(Refusal::new(StatusCode::UNAUTHORIZED, "Missing caller credentials"));
-            }
-        };
-        let action = action(request.method(), route);
-        Ok(Some(self.trust.authorize_bearer(&token, router, action, allowed.clone()).await?))
+/// Who the router says is calling. Only an agent's card may be asked for by nobody.
+fn take_claim(
+    router: PeerId,
+    request: &mut Request<Body>,
+    route: &Route,
+    allowed: &AllowList,
+) -> Result<Option<Claim>, Refusal> {
+    request.headers_mut().remove(header::AUTHORIZATION);
+    match text(request.headers(), names::INGRESS_CALLER_HEADER).map(str::parse) {
+        Some(Ok(token)) => Ok(Some(Claim { peer: router, token, allowed: Some(allowed.clone()) })),
+        Some(Err(_)) => {
+            Err(Refusal::new(StatusCode::BAD_REQUEST, "Invalid caller biscuit encoding"))
+        }
+        None if is_card(request.method(), route) => Ok(None),
+        None => Err(Refusal::new(StatusCode::UNAUTHORIZED, "Missing caller credentials")),
     }
 }
 

@@ -18,33 +18,40 @@ use rmcp::model::Extensions;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::codec::Framed;
 
-use super::{Handler, Served, catalog::Catalog, http::describe, work::Work};
-use crate::{handshake::read_hello, node::Node};
+use super::{Caller, Handler, Inbound, Served, catalog::Catalog, http::describe, work::Work};
+use crate::handshake::{read_hello, welcome};
+
+/// What stands between a session's requests and its handler.
+pub(super) enum SessionGate {
+    Stream(RequestGate),
+    /// Each request was authorized as it came in over HTTP.
+    Authorized(Caller),
+}
 
 #[derive(Clone)]
 pub(super) struct RequestGate {
-    node: Arc<Node>,
+    inbound: Arc<Inbound>,
     peer: PeerId,
     token: Token,
     target: String,
     served: Option<Arc<Served>>,
 }
 
-impl Node {
+impl Inbound {
     pub(super) fn serve_mcp(self: &Arc<Self>) {
-        let node = self.clone();
+        let inbound = self.clone();
         self.host.handle(MCP_PROTOCOL, move |connection, stream| {
-            node.clone().answer_mcp(connection.peer(), stream)
+            inbound.clone().answer_mcp(connection.peer(), stream)
         });
     }
 
     async fn answer_mcp(self: Arc<Self>, peer: PeerId, mut stream: Stream) {
         let Some(hello) = read_hello(peer, &mut stream).await else { return };
         let (token, target) = (hello.biscuit.into(), hello.target_service);
-        let mut gate = RequestGate { node: self.clone(), peer, token, target, served: None };
+        let mut gate = RequestGate { inbound: self.clone(), peer, token, target, served: None };
         let mut known = Extensions::new();
-        let _place = match gate.admit(Step::SetUp, &mut known).await {
-            Ok(place) => place,
+        let _permit = match gate.admit(Step::SetUp, &mut known).await {
+            Ok(permit) => permit,
             Err(refusal) => {
                 let (scope, error) = match refusal {
                     Refusal::Busy(limit) => ("limit", limit),
@@ -55,7 +62,7 @@ impl Node {
                 return stream.finish().await;
             }
         };
-        if frame::write(&mut stream, &self.welcome()).await.is_err() {
+        if frame::write(&mut stream, &welcome(&self.trust)).await.is_err() {
             return;
         }
 
@@ -75,7 +82,7 @@ impl Node {
         served
             .workload
             .sessions
-            .track_future(serve(transport, gate, describe(peer, known.get())))
+            .track_future(serve(transport, SessionGate::Stream(gate), describe(peer, known.get())))
             .await;
     }
 }
@@ -84,11 +91,29 @@ impl RequestGate {
     /// Returns once the caller may no longer hold the stream, on which it could still be told things.
     async fn lapsed(self) {
         loop {
-            tokio::time::sleep(self.node.upkeep_period()).await;
+            tokio::time::sleep(self.inbound.tuning.upkeep_period()).await;
             let decided =
-                self.node.trust.authorize(&self.token, self.peer, Action::mcp(&self.target));
+                self.inbound.trust.authorize(&self.token, self.peer, Action::mcp(&self.target));
             if decided.await.is_err_and(|denial| !matches!(denial, Denial::Limit(_))) {
                 return;
+            }
+        }
+    }
+}
+
+impl Gate for SessionGate {
+    type Pass = <RequestGate as Gate>::Pass;
+
+    async fn admit(
+        &self,
+        step: Step<'_>,
+        extensions: &mut Extensions,
+    ) -> Result<Self::Pass, Refusal> {
+        match self {
+            Self::Stream(gate) => gate.admit(step, extensions).await,
+            Self::Authorized(caller) => {
+                extensions.insert(caller.clone());
+                Ok(None)
             }
         }
     }
@@ -102,13 +127,13 @@ impl Gate for RequestGate {
         step: Step<'_>,
         extensions: &mut Extensions,
     ) -> Result<Self::Pass, Refusal> {
-        let Node { limiter, metrics, trust, .. } = &*self.node;
+        let Inbound { limiter, metrics, trust, .. } = &*self.inbound;
         // A caller at its limit of requests must still be able to cancel one.
-        let place = match step {
+        let permit = match step {
             Step::Aside => limiter.admit_aside(self.peer).map(|()| None),
             _ => limiter.admit_request(self.peer).map(Some),
         };
-        let place = place.inspect_err(|_| metrics.turned_away("limit")).map_err(Refusal::Busy)?;
+        let permit = permit.inspect_err(|_| metrics.turned_away("limit")).map_err(Refusal::Busy)?;
         let action = match step {
             Step::SetUp | Step::Aside => Action::mcp(&self.target),
             Step::Tool(tool) => Action::mcp(&self.target).with_tool(tool),
@@ -118,7 +143,7 @@ impl Gate for RequestGate {
             trust.authorize(&self.token, self.peer, action).await.map_err(|_| Refusal::Denied)?,
         );
 
-        let Some(place) = place else { return Ok(None) };
+        let Some(permit) = permit else { return Ok(None) };
         let work = match &self.served {
             Some(served) if served.stopping.is_cancelled() => return Err(Refusal::Stopped),
             Some(served) => {
@@ -126,6 +151,6 @@ impl Gate for RequestGate {
             }
             None => None,
         };
-        Ok(Some((place, work)))
+        Ok(Some((permit, work)))
     }
 }

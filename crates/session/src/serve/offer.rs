@@ -9,13 +9,26 @@ use meshling_mcp_relay::Upstream;
 use meshling_wire::{Service, ServiceType, path::service_url};
 use rmcp::ServerHandler;
 
-use super::{Handler, Ingress, Served, health, http::CALLER_HEADERS, work::LAST_CALL};
-use crate::{Error, Mesh};
+use super::{Handler, Inbound, Ingress, Served, health, http::CALLER_HEADERS, work::LAST_CALL};
+use crate::{Error, error::check_open, keep_alive::KeepAlive};
+
+/// The serving layer, as a user's handle holds it.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    inbound: Arc<Inbound>,
+    _keep_alive: KeepAlive,
+}
+
+impl Handle {
+    pub(crate) fn new(inbound: Arc<Inbound>, keep_alive: KeepAlive) -> Self {
+        Self { inbound, _keep_alive: keep_alive }
+    }
+}
 
 /// A service that is not being served yet. Await it to start.
 #[must_use = "nothing is served until this is awaited"]
 pub struct Offer {
-    mesh: Mesh,
+    handle: Handle,
     served: Result<Served, Error>,
 }
 
@@ -41,14 +54,14 @@ impl Offer {
         self.with(|served| served.probe = Some(health::probe(move || is_up().map(verdict))))
     }
 
-    /// Announces an agent or a model, and has routers let callers from outside the mesh reach it
+    /// Announces it, and has routers let callers from outside the mesh reach it
     /// at [`Serving::public_url`]. The policy must allow that.
     pub fn public(self, ingress: Ingress) -> Self {
         self.announce().with(|served| served.ingress = Some(ingress))
     }
 
     pub(crate) fn http<Kind>(
-        mesh: &Mesh,
+        handle: Handle,
         kind: ServiceType,
         name: &str,
         backend: impl IntoBackend<Kind>,
@@ -56,22 +69,22 @@ impl Offer {
         let backend = match backend.into_backend() {
             Ok(backend) => backend,
             Err(error) => {
-                return Self { mesh: mesh.clone(), served: Err(Error::Invalid(error.to_string())) };
+                return Self { handle, served: Err(Error::Invalid(error.to_string())) };
             }
         };
         let path = if kind == ServiceType::A2a { CARD_PATH } else { "/v1/models" };
         let probe = backend.url().map(|_| health::of_backend(backend.clone(), path));
-        Self::new(mesh, kind, name, Handler::Http(backend), probe)
+        Self::new(handle, kind, name, Handler::Http(backend), probe)
     }
 
-    pub(crate) fn mcp(mesh: &Mesh, name: &str, handler: impl ServerHandler + Clone) -> Self {
+    pub(crate) fn mcp(handle: Handle, name: &str, handler: impl ServerHandler + Clone) -> Self {
         let serve = move |transport, gate, _| {
             meshling_mcp_relay::serve(handler.clone(), transport, gate).boxed()
         };
-        Self::new(mesh, ServiceType::Mcp, name, Handler::Mcp(Box::new(serve)), None)
+        Self::new(handle, ServiceType::Mcp, name, Handler::Mcp(Box::new(serve)), None)
     }
 
-    pub(crate) fn upstream(mesh: &Mesh, name: &str, upstream: Upstream) -> Self {
+    pub(crate) fn upstream(handle: Handle, name: &str, upstream: Upstream) -> Self {
         let upstream = Arc::new(upstream.with_caller_headers(CALLER_HEADERS));
         let probed = upstream.clone();
         let probe = move || {
@@ -83,7 +96,7 @@ impl Offer {
             async move { upstream.serve(transport, gate, &caller).await }.boxed()
         };
         Self::new(
-            mesh,
+            handle,
             ServiceType::Mcp,
             name,
             Handler::Mcp(Box::new(serve)),
@@ -92,38 +105,42 @@ impl Offer {
     }
 
     fn new(
-        mesh: &Mesh,
+        handle: Handle,
         kind: ServiceType,
         name: &str,
         handler: Handler,
         probe: Option<health::Probe>,
     ) -> Self {
         let served = Service::new(kind, name).map(|service| Served::new(service, handler, probe));
-        Self { mesh: mesh.clone(), served: served.map_err(Into::into) }
+        Self { handle, served: served.map_err(Into::into) }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Served)) -> Self {
-        self.served.as_mut().map(change).ok();
+        if let Ok(served) = &mut self.served {
+            change(served);
+        }
         self
     }
 
     async fn start(self) -> Result<Serving, Error> {
-        let serving = Serving { served: Arc::new(self.served?), mesh: self.mesh };
-        let (node, served) = (serving.mesh.node(), &serving.served);
-        node.check_open()?;
-        if node.calls_only {
+        let serving = Serving { served: Arc::new(self.served?), handle: self.handle };
+        let Serving { handle: Handle { inbound, .. }, served } = &serving;
+        check_open(&inbound.host)?;
+        if inbound.routers.calls_only() {
             return Err(Error::CallsOnly);
         }
-        if served.ingress.is_some() && matches!(served.handler, Handler::Mcp(_)) {
+        if served.ingress == Some(Ingress::passthrough())
+            && matches!(served.handler, Handler::Mcp(_))
+        {
             return Err(Error::Invalid(
-                "an agent or a model can be public, but MCP tools cannot".into(),
+                "MCP tools cannot be public as passthrough, since nothing would check their callers: use edge".into(),
             ));
         }
         // Without the policy, callers would be judged by their tokens alone.
-        if !node.trust.has_policy() {
-            node.pull_policy().await?;
+        if !inbound.trust.has_policy() {
+            inbound.follower.pull_policy().await?;
         }
-        match node.trust.check_own_grant(served.service.clone()).await {
+        match inbound.trust.check_own_grant(served.service.clone()).await {
             Err(denial) if served.is_announced => return Err(Error::NotGranted(denial)),
             Err(denial) => {
                 tracing::warn!(%denial, "callers will refuse this member until the policy changes")
@@ -133,24 +150,22 @@ impl Offer {
 
         served.check_health().await;
 
-        node.services.add(served.clone())?;
+        inbound.services.add(served.clone())?;
         let mut unfinished = Unfinished(Some(&serving));
-        if matches!(served.handler, Handler::Http(_)) {
-            node.serve_http();
-        }
+        inbound.serve_http();
         // Records by type carry no names, so whoever announces must serve the catalog too.
         if matches!(served.handler, Handler::Mcp(_)) || served.is_announced {
-            node.serve_mcp();
+            inbound.serve_mcp();
         }
         if served.ingress.is_some() {
-            node.serve_ingress();
+            inbound.serve_ingress();
         }
         if served.is_announced {
-            node.announce_for(|service| service == Some(&served.service)).await?;
-            node.watch_health(served.clone());
+            inbound.announcer.announce_for(|service| service == Some(&served.service)).await?;
+            inbound.watch_health(served.clone());
         }
-        node.check_open()?;
-        node.set_gauges();
+        check_open(&inbound.host)?;
+        inbound.count_services();
         unfinished.0 = None;
         Ok(serving.clone())
     }
@@ -161,9 +176,9 @@ struct Unfinished<'a>(Option<&'a Serving>);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        if let Some(Serving { mesh, served }) = self.0 {
-            mesh.node().services.remove(served);
-            mesh.node().announcer.ask();
+        if let Some(Serving { handle, served }) = self.0 {
+            handle.inbound.services.remove(served);
+            handle.inbound.announcer.ask();
         }
     }
 }
@@ -187,7 +202,7 @@ impl fmt::Debug for Offer {
 /// another handle.
 #[derive(Clone)]
 pub struct Serving {
-    mesh: Mesh,
+    handle: Handle,
     served: Arc<Served>,
 }
 
@@ -199,20 +214,25 @@ impl Serving {
 
     /// The URL under which other members' HTTP clients reach it.
     pub fn url(&self) -> String {
-        service_url(self.mesh.peer_id(), self.service())
+        service_url(self.handle.inbound.host.peer_id(), self.service())
     }
 
     /// Where callers from outside the mesh reach it: nowhere, unless it is
     /// [`public`](Offer::public) and some router has such a door.
     pub fn public_url(&self) -> Option<String> {
         let base = self
-            .mesh
-            .node()
+            .handle
+            .inbound
             .routers
             .ingress_url()
             .filter(|_| self.served.is_public.load(Ordering::Relaxed))?;
         let service = self.service();
-        Some(format!("{base}/{}/{}/{}", self.mesh.peer_id(), service.kind(), service.name()))
+        Some(format!(
+            "{base}/{}/{}/{}",
+            self.handle.inbound.host.peer_id(),
+            service.kind(),
+            service.name()
+        ))
     }
 
     /// Waits until it is stopped, or the member leaves the mesh.
@@ -223,15 +243,16 @@ impl Serving {
     /// Takes no more requests, withdraws its records, and waits up to 5 s for the requests in
     /// progress, which may go on after that.
     pub async fn close(&self) {
-        let (node, _stopped) = (self.mesh.node(), self.served.stopped.drop_guard_ref());
-        node.services.remove(&self.served);
-        node.set_gauges();
+        let _stopped = self.served.stopped.drop_guard_ref();
+        let inbound = &self.handle.inbound;
+        inbound.services.remove(&self.served);
+        inbound.count_services();
         // A record that outlasts this leads to a refusal, until the announcer has withdrawn it.
         let withdrawal = async {
             if self.served.is_announced
-                && tokio::time::timeout(LAST_CALL, node.announce()).await.is_err()
+                && tokio::time::timeout(LAST_CALL, inbound.announcer.announce()).await.is_err()
             {
-                node.announcer.ask();
+                inbound.announcer.ask();
             }
         };
         tokio::join!(withdrawal, self.served.wind_down());

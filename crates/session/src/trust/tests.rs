@@ -27,7 +27,7 @@ struct Other {
     peer: PeerId,
     token: Token,
     was_allowed: bool,
-    vouched: Option<Vouched>,
+    verdict: Option<Verdict>,
 }
 
 async fn enroll(dev: &DevMesh) -> Member {
@@ -60,7 +60,7 @@ impl World {
     async fn other(&self) -> Other {
         let member = enroll(&self.dev).await;
         let token = member.credential().token().clone();
-        Other { peer: member.peer_id(), token, was_allowed: false, vouched: None }
+        Other { peer: member.peer_id(), token, was_allowed: false, verdict: None }
     }
 
     async fn change(&mut self, other: &mut Other, rng: &mut StdRng) {
@@ -70,7 +70,8 @@ impl World {
                 if !self.banned.remove(&other.peer) {
                     self.banned.insert(other.peer);
                 }
-                self.trust.bans().reconcile(self.banned.clone(), member.clock().now());
+                let now = self.trust.bans().now();
+                self.trust.bans().reconcile(self.banned.clone(), now);
             }
             1 => {
                 self.dev.revoke(&other.token).await.unwrap();
@@ -127,11 +128,12 @@ async fn every_change_reaches_the_next_request_of_a_caller_or_to_a_provider() {
             causes.extend(verdict.err().map(|denial| std::mem::discriminant(&denial)));
         }
 
-        if !other.vouched.as_ref().is_some_and(|vouched| world.trust.still_holds(vouched)) {
-            let vouched = world.trust.vouch(other.token.clone(), other.peer, Some(calc()), &[]);
-            other.vouched = vouched.await.ok();
+        if !other.verdict.as_ref().is_some_and(|kept| world.trust.still_holds(kept)) {
+            let checked =
+                world.trust.check_provider(other.token.clone(), other.peer, Some(calc()), &[]);
+            other.verdict = checked.await.ok();
         }
-        assert_eq!(other.vouched.is_some(), is_believed, "step {step}");
+        assert_eq!(other.verdict.is_some(), is_believed, "step {step}");
     }
     // A ban, a revocation, a policy, a retired key and an expiry.
     assert_eq!(causes.len(), 5, "not every cause has met a caller that was allowed before");

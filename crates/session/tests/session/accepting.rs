@@ -98,7 +98,7 @@ async fn a_handler_is_told_the_verified_caller_and_nothing_that_the_caller_claim
             &format!("GET /a2a/agent?q=1 HTTP/1.1\r\nx-mesh-biscuit: $TOKEN\r\n{claims}"),
         )
         .await;
-    let headers = json!({"authorization": "kept", "x-peer-id": raw.id(), "x-mesh-roles": "mesh:role:node", "x-mesh-no-trailing-slash": "true"});
+    let headers = json!({"authorization": "kept", "x-peer-id": raw.id(), "x-mesh-principal": format!("node:{}", raw.id()), "x-mesh-roles": "mesh:role:node", "x-mesh-no-trailing-slash": "true"});
     let seen: Value = response.split_once("\r\n\r\n").unwrap().1.parse().unwrap();
     assert_eq!(seen, json!({"uri": "/?q=1", "principal": null, "headers": headers}));
 
@@ -317,7 +317,7 @@ async fn an_unsafe_path_or_a_missing_label_fails_before_anything_is_sent() {
     let dev = bare_mesh().await;
     let ((caller, agent), (handler, count)) = (two_members(&dev).await, counting());
     agent.accept_a2a("agent", handler).await.unwrap();
-    for path in ["/../../mcp/calc", "/%2e%2e/x", "/a%2Fb"] {
+    for path in ["/../../mcp/calc", "/%2e%2e/x", "/a%2F..%2Fb"] {
         assert!(matches!(
             get(&caller, agent.peer_id(), path).await,
             Err(Error::Path(PathError::Unsafe(_)))
@@ -336,4 +336,29 @@ async fn an_unsafe_path_or_a_missing_label_fails_before_anything_is_sent() {
         );
     }
     assert_eq!(count.load(Ordering::SeqCst), 0);
+}
+
+#[tokio::test]
+async fn policy_decides_on_the_path_as_a_backend_reads_it() {
+    use meshling_session::{Task, TaskRule};
+
+    let dev = bare_mesh().await;
+    let (caller, agent) = two_members(&dev).await;
+    let path = async |request: axum::extract::Request| request.uri().to_string();
+    agent.accept_a2a("agent", Router::new().fallback(path)).await.unwrap();
+    let rule = TaskRule::services(["a2a://agent"]).paths(["/admin", "/models/*"]);
+    let narrowed = caller.attenuate(&Task::new("some").allow(rule)).unwrap();
+
+    for (path, status) in [
+        ("/%61dmin", 200),
+        ("/models/org%2Fname", 200),
+        ("/models/what%3F", 200),
+        ("/%2561dmin", 403),
+        ("/models%2fx", 403),
+    ] {
+        let response = get(&narrowed, agent.peer_id(), path).await.unwrap();
+        assert_eq!(response.status(), status, "{path}");
+        assert_eq!(text(response).await == path, status == 200, "{path}");
+    }
+    assert!(get(&caller, agent.peer_id(), "/models/..%2fadmin").await.is_err());
 }

@@ -82,7 +82,7 @@ async fn a_card_is_fetched_at_the_root_too_and_an_unusable_one_is_a_bad_gateway(
 
 #[tokio::test]
 async fn an_agent_on_the_mesh_knows_its_caller_and_shows_a_task_to_no_other() {
-    let dev = DevMesh::start().await.unwrap();
+    let dev = DevMesh::builder().strict().start().await.unwrap();
     let (host, asker, other) = tokio::try_join!(dev.join(), dev.join(), dev.join()).unwrap();
     let name_caller =
         async |job: Job| Ok(job.extensions().get::<Caller>().unwrap().peer_id().to_string());

@@ -97,7 +97,8 @@ async fn both_keys_of_a_rotation_survive_a_restart_and_the_new_one_is_never_prun
     let key_a = dev.join().await.unwrap().credential().trusted_keys()[0].clone();
     dev.rotate().await;
     // The router still shows its credential under the first key.
-    let enrolled = dev.member().state_dir(dir.path()).join().await.unwrap();
+    let lasting = dev.member_with_role(meshling_wire::names::NODE_ROLE);
+    let enrolled = lasting.state_dir(dir.path()).join().await.unwrap();
     let keys = enrolled.credential().trusted_keys().to_vec();
     assert!(keys.len() == 2 && keys[1] == key_a);
     enrolled.close().await;
@@ -205,4 +206,42 @@ async fn a_ban_that_follows_a_rotation_at_once_is_not_lost() {
     dev.rotate().await;
     dev.ban(banned).await;
     until(&member, |status| status.banned == [banned]).await;
+}
+
+#[tokio::test]
+async fn a_member_that_the_control_plane_has_forgotten_enrolls_again_but_not_twice_a_minute() {
+    let dev = bare_mesh().await;
+    let member = dev.member().tune(|tuning| tuning.pull_period = None).join().await.unwrap();
+    dev.advance(Duration::from_mins(61));
+    let report = member.sync().await;
+    assert!(report.refreshed && report.errors.is_empty(), "{report:?}");
+
+    dev.forget(member.peer_id());
+    let report = member.sync().await;
+    assert!(!report.refreshed && report.errors[0].to_string().contains("401"), "{report:?}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_program_that_holds_a_borrow_of_the_status_can_still_use_the_member() {
+    let dev = bare_mesh().await;
+    let member = eager(dev.member()).join().await.unwrap();
+    let public = meshling_session::Ingress::edge();
+    let serving =
+        member.accept_a2a("agent", meshling_dev::echo_agent()).public(public).await.unwrap();
+    let (is_borrowing, borrowed) = tokio::sync::oneshot::channel();
+    let (is_done, done) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        let watching = member.watch();
+        let _borrow = watching.borrow();
+        is_borrowing.send(()).unwrap();
+        // The loss of the router is being published meanwhile, and waits for the borrow.
+        while member.status().is_connected() {
+            serving.public_url();
+            std::thread::yield_now();
+        }
+        is_done.send(serving.public_url()).unwrap();
+    });
+    borrowed.await.unwrap();
+    dev.stop_router(dev.routers()[0]).await.unwrap();
+    crate::support::soon(done).await.unwrap();
 }

@@ -5,12 +5,12 @@ use serde_json::json;
 use tempfile::tempdir;
 use tokio::io::AsyncWriteExt;
 
-use crate::support::{RawPeer, bare_mesh, get, soon, two_members};
+use crate::support::{RawPeer, bare_mesh, get, router_address, soon, two_members};
 
 #[tokio::test]
 async fn one_process_enrolls_joins_and_calls_a_tool_through_a_router_with_no_open_port() {
     for transport in [Transport::Tcp, Transport::WebSocket] {
-        let dev = DevMesh::builder().transport(transport).start().await.unwrap();
+        let dev = DevMesh::builder().strict().transport(transport).start().await.unwrap();
         let mesh = dev.join().await.unwrap();
         let sum = mesh
             .mcp("mcp://calc")
@@ -31,7 +31,7 @@ async fn one_process_enrolls_joins_and_calls_a_tool_through_a_router_with_no_ope
 async fn a_reservation_with_no_address_leaves_a_member_reachable_at_the_routers_own() {
     let dev = bare_mesh().await;
     let (caller, member) = two_members(&dev).await;
-    let circuit = format!("{}/p2p-circuit/p2p/{}", dev.router_addresses()[0], member.peer_id());
+    let circuit = format!("{}/p2p-circuit/p2p/{}", router_address(&dev, 0), member.peer_id());
     assert_eq!(member.status().relay_addresses().collect::<Vec<_>>(), [&circuit]);
     assert_eq!(
         caller.authenticate(circuit.parse::<Peer>().unwrap()).await.unwrap().peer_id(),
@@ -96,7 +96,7 @@ async fn the_policy_and_the_bans_are_known_when_join_returns() {
 
 #[tokio::test]
 async fn members_that_only_call_share_a_directory_and_cannot_be_called() {
-    let (dev, dir) = (DevMesh::start().await.unwrap(), tempdir().unwrap());
+    let (dev, dir) = (DevMesh::builder().strict().start().await.unwrap(), tempdir().unwrap());
     let member = || dev.member().state_dir(dir.path());
     let (first, second) =
         (member().calls_only().join().await.unwrap(), member().calls_only().join().await.unwrap());
@@ -162,7 +162,7 @@ async fn a_handshake_answer_that_is_oversized_or_not_a_token_is_a_typed_error() 
 async fn closing_withdraws_and_dropping_the_last_handle_stops_every_task() {
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
-    let dev = DevMesh::start().await.unwrap();
+    let dev = DevMesh::builder().strict().start().await.unwrap();
     let (caller, member) = two_members(&dev).await;
     let serving = member.accept_a2a("agent", echo_agent()).announce().await.unwrap();
     caller.agent(member.peer_id()).send("hi").await.unwrap();

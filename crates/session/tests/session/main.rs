@@ -4,11 +4,18 @@
 mod accepting;
 mod agents;
 mod following;
+mod impostors;
 mod joining;
+#[allow(dead_code, unreachable_pub, reason = "the benchmarks use the rest")]
+#[path = "../../../../testdata/link.rs"]
+mod link;
+mod liveness;
+mod mcp_over_http;
 mod measuring;
 mod naming;
 mod outside;
 mod routers;
 mod serving;
+mod stateful;
 mod support;
 mod tools;

@@ -123,7 +123,7 @@ async fn calls_across(
     end: impl AsyncFnOnce(&Mesh, Vec<meshling_session::Serving>),
 ) -> (Vec<usize>, Vec<usize>) {
     const EACH: usize = 12;
-    let dev = DevMesh::builder().without_provider().start().await.unwrap();
+    let dev = DevMesh::builder().strict().without_provider().start().await.unwrap();
     let (caller, first, second) = tokio::try_join!(dev.join(), dev.join(), dev.join()).unwrap();
     let runs = watch::Sender::new(Vec::new());
     let serve = async |mesh: &Mesh| {

@@ -108,7 +108,7 @@ async fn each_mode_tells_the_backend_only_what_was_verified() {
 
     assert!(
         host.serve_mcp("calc", Calc)
-            .public(Ingress::edge())
+            .public(Ingress::passthrough())
             .await
             .unwrap_err()
             .to_string()

@@ -7,7 +7,7 @@ use meshling_session::{Mesh, Status};
 use meshling_wire::{frame, names::GO_AWAY_PROTOCOL, pb::RouterGoAway};
 use tokio::sync::Barrier;
 
-use crate::support::{RawPeer, bare_mesh, eager, get, two_members, until};
+use crate::support::{RawPeer, bare_mesh, eager, get, router_address, two_members, until};
 
 fn held(status: &Status) -> Vec<PeerId> {
     status.routers.iter().map(|router| router.peer_id).collect()
@@ -24,7 +24,13 @@ async fn routers_are_held_by_count_selector_and_preference() {
         [("region", "eu"), ("zone", "b")],
         [("region", "us"), ("zone", "b")],
     ];
-    let dev = DevMesh::builder().labelled_routers(labels).without_provider().start().await.unwrap();
+    let dev = DevMesh::builder()
+        .strict()
+        .labelled_routers(labels)
+        .without_provider()
+        .start()
+        .await
+        .unwrap();
     assert_eq!(dev.join().await.unwrap().status().routers.len(), 2);
     let choosy = dev
         .member()
@@ -45,7 +51,7 @@ async fn routers_are_held_by_count_selector_and_preference() {
 
 #[tokio::test]
 async fn a_peer_on_another_router_is_reached_without_holding_that_router() {
-    let dev = DevMesh::builder().routers(2).without_provider().start().await.unwrap();
+    let dev = DevMesh::builder().strict().routers(2).without_provider().start().await.unwrap();
     let (caller, agent) = (on_router(&dev, 0).await, on_router(&dev, 1).await);
     agent.accept_a2a("agent", echo_agent()).await.unwrap();
     assert_eq!(caller.agent(agent.peer_id()).send("hi").await.unwrap().text(), "echo: hi");
@@ -65,7 +71,7 @@ async fn a_restarted_router_is_rejoined_at_its_new_address() {
     // The router grants a reservation only after a handshake, so being reachable shows the order.
     for member in [&agent, &caller] {
         until(member, |status| {
-            status.relay_addresses().any(|at| at.starts_with(&dev.router_addresses()[0]))
+            status.relay_addresses().any(|at| at.starts_with(&router_address(&dev, 0)))
         })
         .await;
     }
@@ -75,7 +81,7 @@ async fn a_restarted_router_is_rejoined_at_its_new_address() {
 
 #[tokio::test]
 async fn a_drained_router_is_left_at_once_while_a_call_in_flight_finishes() {
-    let dev = DevMesh::builder().routers(2).without_provider().start().await.unwrap();
+    let dev = DevMesh::builder().strict().routers(2).without_provider().start().await.unwrap();
     let (caller, agent) =
         (dev.join().await.unwrap(), dev.member().router_count(1).join().await.unwrap());
     let (drained, meeting) = (held(&agent.status())[0], Arc::new(Barrier::new(2)));
@@ -115,7 +121,7 @@ async fn a_go_away_from_anyone_but_a_held_router_is_ignored() {
 
 #[tokio::test]
 async fn a_banned_router_is_replaced() {
-    let dev = DevMesh::builder().routers(3).without_provider().start().await.unwrap();
+    let dev = DevMesh::builder().strict().routers(3).without_provider().start().await.unwrap();
     let member = eager(dev.member()).join().await.unwrap();
     let banned = held(&member.status())[0];
     dev.ban(banned).await;

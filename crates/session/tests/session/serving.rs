@@ -48,7 +48,13 @@ async fn a_task_an_expiry_a_withdrawn_grant_and_a_ban_each_reach_an_open_stream(
     let granting = || policy(r#"'granted_service_all("mcp") <- node($n)'"#);
     let backend = over_http(Calc).await;
     for service in ["mcp://own", "mcp://forwarded"] {
-        let dev = DevMesh::builder().without_provider().policy(granting()).start().await.unwrap();
+        let dev = DevMesh::builder()
+            .strict()
+            .without_provider()
+            .policy(granting())
+            .start()
+            .await
+            .unwrap();
         let (provider, raw) = (dev.join().await.unwrap(), RawPeer::join(&dev).await);
         provider.serve_mcp("own", Calc).await.unwrap();
         provider.forward_mcp("forwarded", Upstream::url(&backend.url()).unwrap()).await.unwrap();

@@ -18,7 +18,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 const DEADLINE: Duration = Duration::from_mins(1);
 
 pub(crate) async fn bare_mesh() -> DevMesh {
-    DevMesh::builder().without_provider().start().await.unwrap()
+    DevMesh::builder().strict().without_provider().start().await.unwrap()
+}
+
+/// A router's usual address. On a strict mesh, that is the second of the three that it lists.
+pub(crate) fn router_address(dev: &DevMesh, router: usize) -> String {
+    let mut listed = dev.router_addresses();
+    let each = listed.len() / dev.routers().len();
+    listed.swap_remove(router * each + each / 2)
 }
 
 /// A member that acts on events at once, and is quick to try again.
@@ -74,7 +81,7 @@ impl RawPeer {
             .await
             .unwrap();
         let host = Host::new(member.identity(), Options::default()).unwrap();
-        let at: Multiaddr = dev.router_addresses()[0].parse().unwrap();
+        let at: Multiaddr = router_address(dev, 0).parse().unwrap();
         let router = host.dial(address::peer_of(&at).unwrap(), &at).await.unwrap();
         let peer = Self { member, host, router };
         peer.handshake(&peer.router).await.unwrap();

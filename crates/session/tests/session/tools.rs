@@ -6,11 +6,12 @@ use std::sync::{
 use futures::{SinkExt, StreamExt, future::join_all};
 use meshling_carrier::Outcome;
 use meshling_dev::{Calc, Claims, DevMesh};
+use meshling_host::Stream;
 use meshling_mcp_relay::{Client, Error as McpError, MAX_MESSAGE};
 use meshling_session::{Denial, Error, Task, TaskRule};
 use meshling_wire::{
     frame::{Codec, FrameError},
-    names::MCP_PROTOCOL,
+    names::{AUTH_PROTOCOL, MCP_PROTOCOL},
 };
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -30,6 +31,7 @@ struct Counts {
 async fn scripted_provider(dev: &DevMesh) -> (RawPeer, Arc<Counts>) {
     let (raw, counts) = (RawPeer::join(dev).await, Arc::<Counts>::default());
     let counting = counts.clone();
+    raw.welcome(AUTH_PROTOCOL, Stream::finish);
     raw.welcome(MCP_PROTOCOL, move |stream| {
         let counts = counting.clone();
         async move {
@@ -234,7 +236,7 @@ async fn a_catalog_lists_what_is_announced_and_a_stop_withdraws_it() {
 
 #[tokio::test]
 async fn a_narrowed_token_calls_only_its_tool_and_only_until_it_ends() {
-    let dev = DevMesh::start().await.unwrap();
+    let dev = DevMesh::builder().strict().start().await.unwrap();
     let mesh = dev.join().await.unwrap();
     let task = Task::new("sums")
         .allow(TaskRule::services(["mcp://calc"]).tools(["add"]))
@@ -259,7 +261,7 @@ async fn grants_decide_who_may_call_and_who_may_announce() {
     let policy = "
         roles: [{name: 'mesh:role:node'}, {name: analyst, allowed_services: [mcp://calc], allowed_targets: ['*']}]
         bindings: [{role: analyst, members: ['user:ann']}]";
-    let dev = DevMesh::builder().policy(policy.parse().unwrap()).start().await.unwrap();
+    let dev = DevMesh::builder().strict().policy(policy.parse().unwrap()).start().await.unwrap();
     let mesh = dev.join().await.unwrap();
     assert_eq!(mesh.mcp("mcp://calc").await.unwrap_err().outcome(), Outcome::Refused);
     assert!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, future::join_all, stream};
 use meshling_carrier::{BoxError, Outcome};
 use meshling_mcp_relay::{Functions, Handlers, Invocation, Json, Tool, ToolResult};
-use meshling_session::{Labels, Listing, Mesh, Peer, Service, ServiceType};
+use meshling_session::{Labels, Listing, Mesh, Peer, PeerId, Service, ServiceType};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::mesh::MeshSource;
 
-const PEERS_AT_ONCE: usize = 8;
+const PEERS_AT_ONCE: usize = 32;
 const PER_PEER: Duration = Duration::from_secs(5);
 const MAX_TOOLS_OF_A_SERVICE: usize = 256;
 const MAX_ROWS: usize = 1024;
@@ -269,10 +269,12 @@ impl Remote {
 }
 
 fn other_peer(mesh: &Mesh, text: &str) -> Result<Peer, BoxError> {
-    let peer: Peer = text.parse()?;
-    if peer.id() == mesh.peer_id() {
+    // Not a multiaddr, or a model could have this member dial any address.
+    let peer: PeerId =
+        text.trim().parse().map_err(|_| "peer_id must be a peer ID, such as 12D3KooW…")?;
+    if peer == mesh.peer_id() {
         Err("that peer is this member itself".into())
     } else {
-        Ok(peer)
+        Ok(peer.into())
     }
 }

@@ -29,6 +29,7 @@ pub struct MeshSource {
     mesh: Arc<SetOnce<Mesh>>,
     is_progressive: bool,
     only: Option<Service>,
+    stateful: Vec<Service>,
 }
 
 impl MeshSource {
@@ -43,6 +44,13 @@ impl MeshSource {
     #[must_use]
     pub fn only(self, service: Service) -> Self {
         Self { only: Some(service), ..self }
+    }
+
+    /// Holds one session with this MCP service, as [`Mesh::stateful`] does. It may be repeated.
+    #[must_use]
+    pub fn stateful(mut self, service: Service) -> Self {
+        self.stateful.push(service);
+        self
     }
 
     /// Joins with `builder`, and then shows providers `token`, as [`Mesh::with_token`] does.
@@ -64,7 +72,7 @@ impl MeshSource {
 
     fn once_joined<'a, T: 'a>(
         &'a self,
-        then: fn(&'a Mesh) -> BoxStream<'a, Result<T, Error>>,
+        then: impl FnOnce(&'a Mesh) -> BoxStream<'a, Result<T, Error>> + Send + 'a,
     ) -> BoxStream<'a, Result<T, Error>> {
         self.joined().map_ok(then).map_err(failed).try_flatten_stream().boxed()
     }
@@ -79,6 +87,7 @@ impl From<session::Builder> for MeshSource {
             mesh: Arc::default(),
             is_progressive: false,
             only: None,
+            stateful: Vec::new(),
         }
     }
 }
@@ -92,6 +101,7 @@ impl From<Mesh> for MeshSource {
             mesh: SetOnce::from(mesh).into(),
             is_progressive: false,
             only: None,
+            stateful: Vec::new(),
         }
     }
 }
@@ -111,10 +121,11 @@ impl Source for MeshSource {
             return stream::iter([Ok(tools)]).boxed();
         }
         if let Some(service) = &self.only {
-            let groups = |mesh| stream::iter(group(mesh, service, String::new()).map(Ok));
+            let groups =
+                |mesh| stream::iter(group(mesh, &self.stateful, service, String::new()).map(Ok));
             return self.joined().map_ok(groups).map_err(failed).try_flatten_stream().boxed();
         }
-        self.once_joined(Source::groups)
+        self.once_joined(|mesh| groups(mesh, &self.stateful))
     }
 
     fn changes(&self) -> BoxStream<'static, Notice> {
@@ -138,18 +149,7 @@ impl Source for Mesh {
     }
 
     fn groups(&self) -> BoxStream<'_, Result<Group, Error>> {
-        let groups = catalogs(self, &["mcp", "a2a"]).map_ok(|(provider, catalog)| {
-            let groups = match catalog {
-                Ok(listings) => listings
-                    .into_iter()
-                    .filter_map(|listing| listed_group(self, listing))
-                    .map(Ok)
-                    .collect(),
-                Err(error) => vec![Ok(unreadable(&provider, error))],
-            };
-            stream::iter(groups)
-        });
-        groups.try_flatten().boxed()
+        groups(self, &[])
     }
 
     fn changes(&self) -> BoxStream<'static, Notice> {
@@ -166,8 +166,15 @@ impl Source for Mesh {
     }
 
     fn model_servers(&self) -> BoxStream<'_, Result<ModelServer, Error>> {
-        let listings =
-            catalogs(self, &["inference"]).and_then(|(_, catalog)| ready(catalog.map_err(failed)));
+        let listings = catalogs(self, &["inference"]).and_then(|catalog| {
+            ready(match catalog {
+                Catalog::Read(listings) => Ok(listings),
+                Catalog::Unreadable(_, error) => Err(failed(error)),
+                Catalog::PastLimit(kind) => {
+                    Err(CarrierError::new(Outcome::NeverSent, past_limit(kind)).into())
+                }
+            })
+        });
         let listings = listings.map_ok(|listings| stream::iter(listings).map(Ok)).try_flatten();
         let servers =
             listings.try_filter(|listing| ready(listing.service.kind() == ServiceType::Inference));
@@ -179,34 +186,73 @@ impl Source for Mesh {
     }
 }
 
-type Catalog = (Peer, Result<Vec<Listing>, session::Error>);
+fn groups<'a>(mesh: &'a Mesh, stateful: &'a [Service]) -> BoxStream<'a, Result<Group, Error>> {
+    let groups_of = |Listing { service, description, provider, .. }| {
+        let list = Some(provider.id().to_string().into());
+        Some(Group { list, ..group(mesh, stateful, &service, description)? })
+    };
+    let groups = catalogs(mesh, &["mcp", "a2a"]).map_ok(move |catalog| {
+        let groups = match catalog {
+            Catalog::Read(listings) => listings.into_iter().filter_map(groups_of).collect(),
+            Catalog::Unreadable(provider, error) => vec![unreadable(&provider, error)],
+            Catalog::PastLimit(kind) => {
+                vec![Group::failing(&format!("mesh:{kind}"), past_limit(kind))]
+            }
+        };
+        stream::iter(groups).map(Ok)
+    });
+    groups.try_flatten().boxed()
+}
+
+enum Catalog<'a> {
+    Read(Vec<Listing>),
+    Unreadable(Peer, session::Error),
+    /// Stands for the providers of this type that the lookup may have left out.
+    PastLimit(&'a str),
+}
 
 /// The catalog of each other member that has announced one of these types, as each comes in.
-fn catalogs<'a>(mesh: &'a Mesh, kinds: &'a [&str]) -> BoxStream<'a, Result<Catalog, Error>> {
-    let mut seen = std::collections::HashSet::from([mesh.peer_id()]);
-    let providers = stream::select_all(kinds.iter().map(|kind| each(mesh.discover(kind))));
-    let read = move |provider: Peer| async move {
-        Ok((provider.clone(), mesh.services_of(provider).await))
+fn catalogs<'a>(mesh: &'a Mesh, kinds: &'a [&str]) -> BoxStream<'a, Result<Catalog<'a>, Error>> {
+    let lookups = kinds.iter().map(|&kind| {
+        each(mesh.discover(kind).map_ok(move |providers| {
+            // The lookup's own count includes this member.
+            let is_own = mesh.status().announced.iter().any(|own| own.kind().as_str() == kind);
+            let is_full = providers.len() + usize::from(is_own) >= Mesh::LOOKUP_LIMIT;
+            providers.into_iter().map(Ok).chain(is_full.then_some(Err(kind))).collect::<Vec<_>>()
+        }))
+    });
+    let mut seen = std::collections::HashSet::new();
+    let read = move |found: Result<Peer, &'a str>| async move {
+        Ok(match found {
+            Ok(provider) => match mesh.services_of(&provider).await {
+                Ok(listings) => Catalog::Read(listings),
+                Err(error) => Catalog::Unreadable(provider, error),
+            },
+            Err(kind) => Catalog::PastLimit(kind),
+        })
     };
-    providers
-        .try_filter(move |provider| ready(seen.insert(provider.id())))
+    stream::select_all(lookups)
+        .try_filter(move |found| ready(found.as_ref().map_or(true, |peer| seen.insert(peer.id()))))
         .map_ok(read)
         .try_buffer_unordered(64)
         .boxed()
 }
 
-fn listed_group(
-    mesh: &Mesh,
-    Listing { service, description, provider, .. }: Listing,
-) -> Option<Group> {
-    Some(Group {
-        list: Some(provider.id().to_string().into()),
-        ..group(mesh, &service, description)?
-    })
+fn past_limit(kind: &str) -> String {
+    format!(
+        "a router lists no more than {} providers of {kind}, so services may be missing; one that is named, as by `--only`, is still found",
+        Mesh::LOOKUP_LIMIT
+    )
 }
 
-fn group(mesh: &Mesh, service: &Service, description: String) -> Option<Group> {
-    let (mesh, name) = (mesh.clone(), service.to_string());
+fn group(
+    mesh: &Mesh,
+    stateful: &[Service],
+    service: &Service,
+    description: String,
+) -> Option<Group> {
+    let mesh = if stateful.contains(service) { mesh.stateful() } else { mesh.clone() };
+    let name = service.to_string();
     let kind = match service.kind() {
         ServiceType::Mcp => {
             let client = Arc::new(OnceCell::new());

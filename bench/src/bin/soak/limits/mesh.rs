@@ -228,12 +228,12 @@ async fn providers(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<
             counting.fetch_add(1, Ordering::Relaxed);
             StatusCode::SERVICE_UNAVAILABLE
         });
-    let providers = try_join_all((0..21).map(|_| dev.join())).await?;
+    let providers = try_join_all((0..101).map(|_| dev.join())).await?;
     for provider in &providers {
         provider.serve_inference("busy", busy.clone()).announce().await?;
     }
     let found = caller.discover("inference://busy").await?;
-    trials.stopped_at("providers from one lookup", 20, found.len());
+    trials.stopped_at("providers from one lookup", 100, found.len());
 
     let toolbox = Toolbox::builder().source(caller.clone()).build();
     let completion = json!({"model": "popular"}).to_string();

@@ -25,7 +25,7 @@ pub(super) async fn try_all(trials: &mut Trials) -> Result<()> {
     trials.logged("handshakes a second", "limit of 100", handshakes).await;
     member.close().await;
 
-    let server = host()?;
+    let server = Host::new(&Identity::generate(), Options::default())?;
     server.handle(floodsub::PROTOCOL, async |_, stream| {
         floodsub::read(stream).count().await;
     });

@@ -10,16 +10,16 @@ use meshling_authz::Token;
 use meshling_identity::{Challenge, ChallengeError, Domain, PeerId, PublicKey};
 use meshling_wire::{
     Labels,
-    names::{NODE_ROLE, ROUTER_ROLE},
+    names::ROUTER_ROLE,
     pb::{self, EnrollmentStatus},
 };
 use sha2::{Digest, Sha256};
 
 use super::{
-    Authority, State, Subject,
+    Authority, Invitation, State, Subject,
     mint::{Minted, Standing},
 };
-use crate::mesh::Error;
+use crate::mesh::{Error, strict::EPHEMERAL_RETENTION};
 
 /// The real control plane says 30, which is a long time at a terminal.
 const POLL_INTERVAL_SECONDS: i32 = 1;
@@ -28,38 +28,6 @@ const WORKLOAD_ENROLLMENT: Duration = Duration::from_hours(48);
 const LEASE: Duration = Duration::from_mins(15);
 
 pub(in crate::mesh) type Refusal = (StatusCode, String);
-
-/// What a bootstrap token is good for.
-#[derive(Clone)]
-pub(in crate::mesh) struct Invitation {
-    role: String,
-    uses_left: u64,
-    expires_at: Option<SystemTime>,
-    standing: Standing,
-}
-
-impl Invitation {
-    pub(in crate::mesh) fn once(role: &str, now: SystemTime) -> Self {
-        Self {
-            uses_left: 1,
-            expires_at: Some(now + Duration::from_hours(24)),
-            ..Self::standing(role)
-        }
-    }
-
-    pub(in crate::mesh) fn standing(role: &str) -> Self {
-        Self {
-            role: role.into(),
-            uses_left: u64::MAX,
-            expires_at: None,
-            standing: Standing::Ordinary,
-        }
-    }
-
-    pub(in crate::mesh) fn provider() -> Self {
-        Self { standing: Standing::Provider, ..Self::standing(NODE_ROLE) }
-    }
-}
 
 /// An enrollment by bootstrap token, as `/enroll/status` reports it.
 pub(super) enum Application {
@@ -72,6 +40,8 @@ pub(super) struct Record {
     subject: Subject,
     pub(super) last: Minted,
     ends_at: Option<SystemTime>,
+    /// For a member with an ephemeral token. Each refresh puts it off.
+    forgotten_at: Option<SystemTime>,
 }
 
 impl Authority {
@@ -109,16 +79,19 @@ impl Authority {
                 Subject { standing: invited.standing, ..Subject::new(peer, &invited.role, labels) };
             state.check_admissible(&subject).map(|()| subject)
         });
-        let application = match checked {
-            Err(reason) => return Ok(self.report(&state, &Application::Rejected(reason))),
-            Ok(subject)
+        let application = match (checked, state.applications.get(&peer)) {
+            (Ok(_), Some(rejected @ Application::Rejected(_))) if self.is_strict => {
+                return Ok(self.report(&state, rejected));
+            }
+            (Err(reason), _) => return Ok(self.report(&state, &Application::Rejected(reason))),
+            (Ok(subject), _)
                 if self.needs_approval
                     && subject.standing != Standing::Provider
-                    && !state.members.contains_key(&peer) =>
+                    && state.member(peer, self.now()).is_none() =>
             {
                 Application::Pending { subject, invitation }
             }
-            Ok(subject) => state.admit(subject, &invitation, self.now()),
+            (Ok(subject), _) => state.admit(subject, &invitation, self.now()),
         };
         let answer = self.report(&state, &application);
         state.applications.insert(peer, application);
@@ -192,9 +165,10 @@ impl Authority {
             router_addresses: state.addresses(now),
             expire_time: Some(last.expires_at.into()),
         };
-        state
-            .members
-            .insert(peer, Record { ends_at: enrollment_end(&subject, now), subject, last });
+        state.members.insert(
+            peer,
+            Record { ends_at: enrollment_end(&subject, now), subject, last, forgotten_at: None },
+        );
         Ok(answer)
     }
 
@@ -204,7 +178,11 @@ impl Authority {
         token: &Token,
         request: pb::TokenRefreshRequest,
     ) -> Result<pb::TokenRefreshResponse, Refusal> {
-        let (peer, now) = (self.holder(token, UNIX_EPOCH)?, self.now());
+        let now = self.now();
+        // Under a retired key, the bytes are compared with those last issued in place of a signature.
+        let claimed = request.peer_id.parse().ok();
+        let recovering = claimed.filter(|peer| self.state.lock().recoverable.contains(peer));
+        let peer = self.holder(token, UNIX_EPOCH).or_else(|refusal| recovering.ok_or(refusal))?;
         if !request.peer_id.is_empty() && parse_peer(&request.peer_id)? != peer {
             return Err(unauthorized("the biscuit belongs to another peer"));
         }
@@ -215,9 +193,10 @@ impl Authority {
         self.check_challenge(peer, &challenge, Domain::Refresh)?;
 
         let mut state = self.state.lock();
-        let record = state.members.get(&peer).filter(|record| record.last.token == *token);
+        let record = state.member(peer, now).filter(|record| record.last.token == *token);
         let record = record
             .ok_or_else(|| unauthorized("this is not the biscuit last issued to the peer"))?;
+        let forgotten_at = record.forgotten_at.map(|_| now + EPHEMERAL_RETENTION);
         let (mut subject, mut ends_at, mut expiry) =
             (record.subject.clone(), record.ends_at, now + state.lifetime);
         if !request.jwt.is_empty() {
@@ -248,7 +227,7 @@ impl Authority {
             state.mint(&subject, ends_at.map_or(expiry, |end| end.min(expiry))).map_err(failed)?;
         let (biscuit_token, expire_time) =
             (last.token.as_bytes().into(), Some(last.expires_at.into()));
-        state.members.insert(peer, Record { subject, last, ends_at });
+        state.members.insert(peer, Record { subject, last, ends_at, forgotten_at });
         Ok(pb::TokenRefreshResponse { biscuit_token, expire_time, error_message: String::new() })
     }
 
@@ -262,7 +241,7 @@ impl Authority {
         let peer = self.holder(token, self.now())?;
         self.check_challenge(peer, challenge, domain)?;
         let state = self.state.lock();
-        if state.members.contains_key(&peer) && !state.banned.contains(&peer) {
+        if state.member(peer, self.now()).is_some() && !state.banned.contains(&peer) {
             Ok(peer)
         } else {
             Err(unauthorized("unknown or banned peer"))
@@ -382,6 +361,10 @@ impl Authority {
 }
 
 impl State {
+    fn member(&self, peer: PeerId, now: SystemTime) -> Option<&Record> {
+        self.members.get(&peer).filter(|record| record.forgotten_at.is_none_or(|at| now < at))
+    }
+
     fn usable_invitation(&self, digest: &[u8], now: SystemTime) -> Result<&Invitation, String> {
         match self.invitations.get(digest) {
             None => Err("the bootstrap token is not known".into()),
@@ -425,8 +408,11 @@ impl State {
                 self.invitations
                     .entry(invitation.into())
                     .and_modify(|invitation| invitation.uses_left -= 1);
-                self.members
-                    .insert(subject.peer, Record { subject, last: last.clone(), ends_at: None });
+                let is_ephemeral =
+                    self.invitations.get(invitation).is_some_and(|used| used.is_ephemeral);
+                let forgotten_at = is_ephemeral.then(|| now + EPHEMERAL_RETENTION);
+                let record = Record { subject, last: last.clone(), ends_at: None, forgotten_at };
+                self.members.insert(record.subject.peer, record);
                 Application::Approved(last)
             }
             Err(reason) => Application::Rejected(reason),

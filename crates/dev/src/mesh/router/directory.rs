@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::Router;
+use crate::mesh::strict::DIRECTORY_LAG;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const RECORD_LIFETIME: Duration = Duration::from_mins(15);
@@ -33,6 +34,8 @@ struct Record {
     addresses: Vec<Multiaddr>,
     ingress: Option<pb::ServiceIngress>,
     until: SystemTime,
+    /// The router that first took it, and when the others have it too.
+    spread: (PeerId, SystemTime),
 }
 
 impl Directory {
@@ -50,12 +53,13 @@ impl Directory {
         self.0.lock().get(&key).filter(|record| record.until > now)?.ingress.clone()
     }
 
-    fn find(&self, key: &[u8], now: SystemTime) -> Vec<(PeerId, Vec<Multiaddr>)> {
+    fn find(&self, key: &[u8], router: PeerId, now: SystemTime) -> Vec<(PeerId, Vec<Multiaddr>)> {
         let mut records = self.0.lock();
         records.retain(|_, record| record.until > now);
         records
             .iter()
             .filter(|((filed, _), _)| filed == key)
+            .filter(|(_, record)| record.spread.0 == router || record.spread.1 <= now)
             .map(|(&(_, peer), record)| (peer, record.addresses.clone()))
             .collect()
     }
@@ -88,10 +92,14 @@ impl Router {
         match request {
             Request::Provide(record) => {
                 let addresses = self.check_record(member, &record)?;
-                directory.0.lock().insert(
-                    (record.key, member.peer_id()),
-                    Record { addresses, ingress: record.ingress, until: now + RECORD_LIFETIME },
-                );
+                let lag =
+                    if self.blueprint.authority.is_strict { DIRECTORY_LAG } else { Duration::ZERO };
+                let key = (record.key, member.peer_id());
+                let mut records = directory.0.lock();
+                let spread =
+                    records.get(&key).map_or((self.peer_id(), now + lag), |known| known.spread);
+                let until = now + RECORD_LIFETIME;
+                records.insert(key, Record { addresses, ingress: record.ingress, until, spread });
             }
             Request::Withdraw(record) => {
                 drop(directory.0.lock().remove(&(record.key, member.peer_id())))
@@ -99,14 +107,17 @@ impl Router {
             Request::FindProviders(query) => {
                 let limit =
                     if query.limit == 0 { DEFAULT_LIMIT } else { query.limit.min(MAX_LIMIT) };
-                let found = directory.find(&query.key, now).into_iter().take(limit as usize);
+                let found = directory
+                    .find(&query.key, self.peer_id(), now)
+                    .into_iter()
+                    .take(limit as usize);
                 answer.providers =
                     found.map(|(peer, addresses)| self.describe(peer, addresses)).collect();
             }
             Request::FindPeer(query) => {
                 let peer = query.peer_id.parse::<PeerId>().map_err(|error| error.to_string())?;
                 let announced = directory
-                    .find(DirectoryKey::peer(peer).as_bytes(), now)
+                    .find(DirectoryKey::peer(peer).as_bytes(), self.peer_id(), now)
                     .into_iter()
                     .flat_map(|(_, addresses)| addresses);
                 answer.peer = Some(self.describe(peer, announced.collect()))

@@ -79,8 +79,12 @@ impl Router {
             let token = bearer(&head.headers).and_then(|token| token.parse::<Token>().ok());
             let token = token
                 .ok_or((StatusCode::UNAUTHORIZED, "Send a task token as a bearer token".into()))?;
-            let action =
-                Action::http(&service.to_string(), head.method.as_str(), route.backend_path());
+            let mut action =
+                Action::http(&service.to_string(), head.method.as_str(), &route.readings().0);
+            // The provider reads the body, and decides on the tool.
+            if route.kind == ServiceType::Mcp {
+                action = action.with_mcp_set_up();
+            }
             let asking = Asking::bearer(
                 &token,
                 self.peer_id(),

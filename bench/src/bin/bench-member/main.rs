@@ -1,8 +1,10 @@
 //! A member that answers and calls. It is a program of its own, since its memory is measured.
 
+mod far;
+
 use std::{convert::Infallible, time::Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use axum::{Json, Router, extract::Path, routing::get};
 use bytes::Bytes;
 use futures::{TryStreamExt, future::try_join_all, stream};
@@ -17,10 +19,11 @@ const IN_FLIGHT: usize = 64;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let mesh = Mesh::from_env()?
-        .tune(|tuning| tuning.limits.requests_per_second = u32::MAX)
-        .join()
-        .await?;
+    let builder = Mesh::from_env()?.tune(|tuning| tuning.limits.requests_per_second = u32::MAX);
+    let mesh = match std::env::var("BENCH_ROUTER") {
+        Ok(router) => far::join(builder, &router).await?,
+        Err(_) => builder.join().await?,
+    };
     mesh.accept_a2a("agent", echo_agent()).await?;
     let bulk = async |Path(mebibytes): Path<usize>| {
         let chunks = std::iter::repeat_n(
@@ -69,19 +72,20 @@ async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
             try_join_all((0..IN_FLIGHT).map(caller)).await?.into_iter().collect::<Result<()>>()?;
             Ok((each * IN_FLIGHT) as f64 / since.elapsed().as_secs_f64())
         }
-        "download" => {
-            let (mebibytes, since) = (command.number("count")?, Instant::now());
-            let response = http
-                .send(Request::get(format!("{plain}/{mebibytes}")).body(Body::default())?)
-                .await?;
-            let chunks = response.into_body().into_stream();
-            let length =
-                chunks.try_fold(0, |sum, chunk| std::future::ready(Ok(sum + chunk.len()))).await?;
-            ensure!(length == mebibytes * MIB);
-            Ok(megabytes_a_second(length, since))
-        }
-        other => bail!("there is no command {other:?}"),
+        "download" => download(&mesh, peer, command.number("count")?).await,
+        _ => far::carry_out(&mesh, peer, &command).await,
     }
+}
+
+/// Returns the megabytes a second.
+async fn download(mesh: &Mesh, peer: PeerId, mebibytes: usize) -> Result<f64> {
+    let url = format!("{}/{mebibytes}", HttpClient::url(peer, "a2a://plain")?);
+    let since = Instant::now();
+    let response = mesh.http().send(Request::get(url).body(Body::default())?).await?;
+    let chunks = response.into_body().into_stream();
+    let length = chunks.try_fold(0, |sum, chunk| std::future::ready(Ok(sum + chunk.len()))).await?;
+    ensure!(length == mebibytes * MIB);
+    Ok(megabytes_a_second(length, since))
 }
 
 async fn fetch(http: &HttpClient, url: &str) -> Result<()> {

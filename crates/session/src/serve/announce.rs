@@ -7,11 +7,17 @@ use std::{
 };
 
 use futures::future::join_all;
+use meshling_enroll::Member;
+use meshling_host::Host;
 use meshling_wire::{DirectoryKey, Service, pb};
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Error, node::Node, serve::Served};
+use super::{Below, Served, Services};
+use crate::{Error, directory::Directory, routers::Routers, status::StatusWriter, sync::Follower};
 
 const DEFAULT_PERIOD: Duration = Duration::from_mins(5);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -19,83 +25,111 @@ const REPORT_PERIOD: Duration = Duration::from_mins(1);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ADDRESSES: usize = 32;
 
-#[derive(Default)]
-pub(crate) struct Announcer {
+pub(super) struct Announcer {
+    member: Member,
+    host: Host,
+    follower: Arc<Follower>,
+    routers: Arc<Routers>,
+    directory: Arc<Directory>,
+    services: Arc<Services>,
+    status: StatusWriter,
+    retry_period: Duration,
     asked: Notify,
-    leaving: tokio_util::sync::CancellationToken,
-    period: Mutex<Option<Duration>>,
+    leaving: CancellationToken,
+    /// The services that have a record by name.
+    announced: watch::Sender<Vec<Service>>,
     /// The keys that may have a record. Its lock keeps writes and withdrawals in order, and it
     /// is `None` once the member is leaving.
-    written: tokio::sync::Mutex<Option<Vec<DirectoryKey>>>,
+    written: Mutex<Option<Vec<DirectoryKey>>>,
 }
 
 impl Announcer {
-    pub(crate) fn ask(&self) {
+    pub(super) fn new(below: &Below, services: Arc<Services>) -> Self {
+        Self {
+            member: below.trust.member().clone(),
+            host: below.host.clone(),
+            follower: below.follower.clone(),
+            routers: below.routers.clone(),
+            directory: below.directory.clone(),
+            services,
+            status: below.status.clone(),
+            retry_period: below.tuning.upkeep_period,
+            asked: Notify::new(),
+            leaving: CancellationToken::new(),
+            announced: watch::Sender::default(),
+            written: Mutex::new(Some(Vec::new())),
+        }
+    }
+
+    pub(super) fn ask(&self) {
         self.asked.notify_one();
     }
 
-    pub(crate) fn follow(&self, parameters: Option<pb::DirectoryParameters>) {
-        let period = parameters
-            .and_then(|parameters| Duration::try_from(parameters.reprovide_interval?).ok());
-        *self.period.lock() = period.filter(|period| !period.is_zero());
-    }
-}
-
-impl Node {
-    /// Announces once before it returns, so that a peer on another router can already find this one.
-    pub(crate) async fn start_announcing(self: &Arc<Self>) {
-        *self.announcer.written.lock().await = Some(Vec::new());
-        // The routers just joined have asked for this very announcement.
-        futures::FutureExt::now_or_never(self.announcer.asked.notified());
+    pub(super) async fn start(self: &Arc<Self>) {
+        let mut routers = self.routers.watch_held();
+        let mut policy = self.follower.watch_policy();
         let mut last = self.announce().await;
         self.host.spawn(self.clone().keep_reporting());
-        let node = self.clone();
+        let announcer = self.clone();
         self.host.spawn(async move {
             loop {
-                let mut wait = node.announcer.period.lock().unwrap_or(DEFAULT_PERIOD);
+                let mut wait = announcer.period();
                 if let Err(error) = last {
                     tracing::warn!(%error, "could not announce this member");
-                    wait = wait.min(node.tuning.upkeep_period);
+                    wait = wait.min(announcer.retry_period);
                 }
-                timeout(wait.max(SHORTEST_PERIOD), node.announcer.asked.notified()).await.ok();
-                last = node.announce().await;
+                tokio::select! {
+                    () = sleep(wait.max(SHORTEST_PERIOD)) => {}
+                    () = announcer.asked.notified() => {}
+                    _ = routers.changed() => {}
+                    // A new policy may grant a record that the router has been refusing.
+                    _ = policy.changed() => {}
+                }
+                last = announcer.announce().await;
             }
         });
     }
 
+    fn period(&self) -> Duration {
+        let asked =
+            self.follower.watch_info().borrow().directory.and_then(|set| set.reprovide_interval);
+        let asked = asked.and_then(|period| Duration::try_from(period).ok());
+        asked.filter(|period| !period.is_zero()).unwrap_or(DEFAULT_PERIOD)
+    }
+
     /// Brings the directory in line with what is served now. One record that is refused does not
     /// keep the others out.
-    pub(crate) async fn announce(&self) -> Result<(), Error> {
+    pub(super) async fn announce(&self) -> Result<(), Error> {
         self.announce_for(|_| true).await
     }
 
-    /// The same, reporting only the failures of the records whose service `matters`.
-    pub(crate) async fn announce_for(
+    /// Announces, and reports only the failures of the records whose service `matters`.
+    pub(super) async fn announce_for(
         &self,
         matters: impl Fn(Option<&Service>) -> bool,
     ) -> Result<(), Error> {
-        self.announcer
-            .leaving
-            .run_until_cancelled(self.write_records(matters))
-            .await
-            .unwrap_or(Ok(()))
+        self.leaving.run_until_cancelled(self.write_records(matters)).await.unwrap_or(Ok(()))
     }
 
     async fn write_records(&self, matters: impl Fn(Option<&Service>) -> bool) -> Result<(), Error> {
-        let mut written = self.announcer.written.lock().await;
+        let mut written = self.written.lock().await;
         let Some(written) = written.as_mut() else { return Ok(()) };
         let services = self.services.announced();
         let records = self.records(&services);
         let mut kept: Vec<_> = records.iter().map(|record| record.key.clone()).collect();
         for key in written.iter() {
-            if !kept.contains(key) && !self.withdraw(key).await {
+            if !kept.contains(key) && !self.directory.withdraw(key).await {
                 kept.push(key.clone());
             }
         }
         *written = kept;
 
-        let addrs: Vec<String> =
-            self.status.borrow().relay_addresses().take(MAX_ADDRESSES).map(Into::into).collect();
+        let held = self.routers.watch_held().borrow().clone();
+        let addrs: Vec<String> = held
+            .into_iter()
+            .flat_map(|router| router.relay_addresses)
+            .take(MAX_ADDRESSES)
+            .collect();
         let (mut outcome, mut announced) = (Ok(()), Vec::new());
         for record in records.iter().filter(|_| !addrs.is_empty()) {
             let (is_filed, provided) = self.file(record, &addrs).await;
@@ -105,17 +139,20 @@ impl Node {
                 outcome = outcome.and(provided);
             }
         }
-        self.status.send_if_modified(|status| {
-            std::mem::replace(&mut status.announced, announced) != status.announced
-        });
+        if self
+            .announced
+            .send_if_modified(|last| std::mem::replace(last, announced.clone()) != announced)
+        {
+            self.status.update(|status| status.announced = announced);
+        }
         outcome
     }
 
-    pub(crate) async fn withdraw_all(&self) {
-        self.announcer.leaving.cancel();
+    pub(super) async fn withdraw_all(&self) {
+        self.leaving.cancel();
         let withdrawal = async {
-            let written = self.announcer.written.lock().await.take().unwrap_or_default();
-            join_all(written.iter().map(|key| self.withdraw(key))).await
+            let written = self.written.lock().await.take().unwrap_or_default();
+            join_all(written.iter().map(|key| self.directory.withdraw(key))).await
         };
         timeout(WITHDRAW_TIMEOUT, withdrawal).await.ok();
     }
@@ -132,7 +169,8 @@ impl Node {
         let by_type = types
             .into_iter()
             .map(|(kind, served)| (DirectoryKey::service_type(kind), Some(served)));
-        let own = (!self.calls_only).then(|| (DirectoryKey::peer(self.member.peer_id()), None));
+        let own =
+            (!self.routers.calls_only()).then(|| (DirectoryKey::peer(self.member.peer_id()), None));
         by_name
             .chain(by_type.chain(own).map(|(key, served)| Record {
                 key,
@@ -156,16 +194,18 @@ impl Node {
             .filter(|_| record.is_by_name)
             .and_then(|served| Some((served, served.info().ingress?)));
         let Some((served, ingress)) = public else {
-            let provided = self.provide(private).await;
+            let provided = self.directory.provide(private).await;
             return (provided.is_ok(), provided);
         };
-        let provided =
-            self.provide(pb::DirectoryProvide { ingress: Some(ingress), ..private.clone() }).await;
+        let provided = self
+            .directory
+            .provide(pb::DirectoryProvide { ingress: Some(ingress), ..private.clone() })
+            .await;
         match provided {
             Ok(()) => served.is_public.store(true, Ordering::Relaxed),
             Err(Error::Directory(_)) => {
                 served.is_public.store(false, Ordering::Relaxed);
-                return (self.provide(private).await.is_ok(), provided);
+                return (self.directory.provide(private).await.is_ok(), provided);
             }
             Err(_) => {}
         }
@@ -174,11 +214,12 @@ impl Node {
 
     /// The control plane shows its operators what each member has announced.
     async fn keep_reporting(self: Arc<Self>) {
-        let (mut status, mut reported) = (self.status.subscribe(), Vec::new());
+        let mut announced = self.announced.subscribe();
+        let mut reported = Vec::new();
         loop {
             let patience = if reported.is_empty() { Duration::MAX } else { REPORT_PERIOD };
-            timeout(patience, status.wait_for(|status| status.announced != reported)).await.ok();
-            reported = status.borrow().announced.clone();
+            timeout(patience, announced.wait_for(|now| *now != reported)).await.ok();
+            reported = announced.borrow().clone();
             let services = self.services.announced().iter().map(|served| served.info()).collect();
             if let Err(error) = self.member.report_catalog(services).await {
                 tracing::debug!(%error, "the catalog was not reported");

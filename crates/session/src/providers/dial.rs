@@ -1,14 +1,28 @@
 //! Getting a connection to a peer.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use meshling_host::{Connection, Multiaddr, address};
+use meshling_host::{Connection, Host, Multiaddr, address};
 use meshling_identity::PeerId;
 
-use crate::{Error, Peer, node::Node};
+use crate::{
+    Error, Peer,
+    directory::Directory,
+    error::{Flights, check_open},
+    routers::Routers,
+    trust::Trust,
+};
 
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const CONCURRENT_DIALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+pub(crate) struct Dialer {
+    host: Host,
+    trust: Arc<Trust>,
+    routers: Arc<Routers>,
+    directory: Arc<Directory>,
+    dials: Flights<PeerId, Connection>,
+}
 
 /// One way to a peer.
 enum Way {
@@ -17,14 +31,23 @@ enum Way {
     Through(Peer),
 }
 
-impl Node {
+impl Dialer {
+    pub(crate) fn new(
+        host: Host,
+        trust: Arc<Trust>,
+        routers: Arc<Routers>,
+        directory: Arc<Directory>,
+    ) -> Self {
+        Self { host, trust, routers, directory, dials: Flights::new(CONCURRENT_DIALS) }
+    }
+
     /// An open connection if there is one, and otherwise a new one that concurrent callers share.
-    pub(crate) async fn connect(&self, peer: &Peer) -> Result<Connection, Error> {
-        self.check_open()?;
+    pub(super) async fn connect(&self, peer: &Peer) -> Result<Connection, Error> {
+        check_open(&self.host)?;
         self.trust
             .check_ban(peer.id)
             .map_err(|denial| Error::Untrusted { peer: peer.id, denial })?;
-        if peer.id == self.member.peer_id() {
+        if peer.id == self.host.peer_id() {
             return Err(Error::Invalid("a member cannot call itself over the mesh".into()));
         }
         match self.host.connection(peer.id) {
@@ -35,7 +58,7 @@ impl Node {
 
     /// Runs `step`, which must be safe to repeat, on a connection to `peer`. A connection that
     /// turns out to have just closed is replaced, once.
-    pub(crate) async fn on_connection<T, F>(
+    pub(super) async fn on_connection<T, F>(
         &self,
         peer: &Peer,
         step: impl Fn(Connection) -> F,
@@ -50,19 +73,6 @@ impl Node {
         step(self.connect(peer).await?).await
     }
 
-    /// Closes the direct connections that have gone silent, routers' included, so that they are
-    /// dialed again. A circuit ends with the connections that carry it.
-    pub(crate) async fn check_connections(&self) {
-        let direct =
-            self.host.connections().into_iter().filter(|connection| !connection.is_relayed());
-        let checks = direct.map(|connection| async move {
-            if !connection.is_alive(PING_TIMEOUT).await {
-                connection.close();
-            }
-        });
-        futures::future::join_all(checks).await;
-    }
-
     async fn dial(&self, peer: &Peer) -> Result<Connection, Error> {
         let mut attempts = Vec::new();
         let (direct, relays) = ways(peer.addresses.iter());
@@ -74,9 +84,11 @@ impl Node {
             )
             .await
         } else {
-            self.search(peer, direct, &mut attempts).await
+            let found = self.search(peer, direct, &mut attempts).await;
+            attempts.iter_mut().for_each(|attempt| self.withhold_foreign_words(attempt));
+            found
         };
-        self.check_open()?;
+        check_open(&self.host)?;
         connection.ok_or(Error::Unreachable { peer: peer.id, attempts })
     }
 
@@ -95,6 +107,7 @@ impl Node {
         }
 
         let found = self
+            .directory
             .find_peer(peer.id)
             .await
             .ok()
@@ -119,6 +132,17 @@ impl Node {
         .await
     }
 
+    /// A record's addresses are its unverified writer's words, and a model may read the error. So
+    /// the failures that quote one are in the log, and not in the error.
+    fn withhold_foreign_words(&self, (way, error): &mut (String, Error)) {
+        let is_listed = |router: &Peer| *way == through(router);
+        if !self.routers.listed().iter().any(is_listed) && !is_ip_address(way) {
+            tracing::debug!(way, %error, "could not reach a peer");
+            *way = "an address in its record".into();
+            *error = Error::Invalid("it could not be reached there".into());
+        }
+    }
+
     /// Tries all at once. Dropping the losers resets their circuits.
     async fn race(
         &self,
@@ -134,9 +158,12 @@ impl Node {
                 }),
                 Way::Through(router) => Box::pin(async move {
                     let circuit = async {
-                        Ok(self.host.dial_through(&self.admit(&router).await?, peer).await?)
+                        Ok(self
+                            .host
+                            .dial_through(&self.routers.admit(&router).await?, peer)
+                            .await?)
                     };
-                    circuit.await.map_err(|error| (format!("through {}", router.id), error))
+                    circuit.await.map_err(|error| (through(&router), error))
                 }),
             });
         }
@@ -148,6 +175,18 @@ impl Node {
         }
         None
     }
+}
+
+fn through(router: &Peer) -> String {
+    format!("through {}", router.id)
+}
+
+/// Whether `text` is such as `/ip4/10.0.0.1/tcp/5001/p2p/<peer ID>`, which has no room for words.
+fn is_ip_address(text: &str) -> bool {
+    text.parse::<Multiaddr>().is_ok_and(|address| {
+        let is_plain = |name| matches!(name, "ip4" | "ip6" | "tcp" | "udp" | "quic-v1" | "p2p");
+        address.protocol_stack().all(is_plain)
+    })
 }
 
 /// The direct addresses, and the routers that the circuit addresses name.

@@ -1,0 +1,118 @@
+//! Who offers what. Records by type carry no names, so each provider's catalog is asked.
+
+use std::time::Duration;
+
+use futures::{StreamExt, future::BoxFuture, stream};
+use meshling_mcp_relay::Error as McpError;
+use meshling_wire::{
+    DirectoryKey, Service, ServiceType,
+    names::{CATALOG_TARGET, CATALOG_TOOL},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::Outbound;
+use crate::{Error, Peer, directory::PROVIDER_LIMIT, error::within};
+
+const AT_ONCE: usize = 32;
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
+const BROWSE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_SERVICES: usize = 256;
+
+/// A service, as its provider's catalog lists it. The provider has been granted publishing it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// What is offered.
+    pub service: Service,
+    /// What its provider says of it, which may be nothing.
+    pub description: String,
+    /// Who offers it.
+    pub provider: Peer,
+}
+
+impl Outbound {
+    pub(crate) async fn discover(&self, key: &DirectoryKey) -> Result<Vec<Peer>, Error> {
+        let found = self.layer.directory.find_providers(key).await?;
+        if found.is_partial {
+            tracing::warn!(
+                "a lookup stopped at the limit of {PROVIDER_LIMIT} providers; there may be more"
+            );
+        }
+        Ok(found.providers)
+    }
+
+    pub(crate) async fn browse(&self, kind: ServiceType) -> Result<Vec<Listing>, Error> {
+        let providers = self.discover(&DirectoryKey::service_type(kind)).await?;
+        let count = providers.len();
+        let catalogs = stream::iter(providers).map(|provider| async move {
+            let peer = provider.id;
+            let catalog = self.services_of(provider).await;
+            catalog
+                .inspect_err(|error| tracing::debug!(%peer, %error, "no catalog"))
+                .unwrap_or_default()
+        });
+        let read: Vec<_> =
+            catalogs.buffer_unordered(AT_ONCE).take_until(sleep(BROWSE_TIMEOUT)).collect().await;
+        if read.len() < count {
+            tracing::warn!(
+                "browsing stopped at its limit of {BROWSE_TIMEOUT:?}, after {} of {count} catalogs",
+                read.len()
+            );
+        }
+        let mut listings = read.concat();
+        listings.retain(|listing| listing.service.kind() == kind);
+        listings.sort_by_cached_key(|listing| (listing.service.clone(), listing.provider.id));
+        Ok(listings)
+    }
+
+    /// Boxed, so that it is compiled once and not in every crate that awaits it.
+    pub(crate) fn services_of(&self, peer: Peer) -> BoxFuture<'_, Result<Vec<Listing>, Error>> {
+        Box::pin(within(CATALOG_TIMEOUT, "read the catalog", async move {
+            let provider = self.layer.providers.verify_for_mcp(&peer, &self.wanted(None)).await?;
+            let mut listings = self.read_catalog(&peer).await?;
+            let services = listings.iter().map(|listing| listing.service.clone()).collect();
+            let granted = self.layer.providers.granted(&provider, services).await?;
+            listings.retain(|listing| granted.contains(&listing.service));
+            Ok(listings)
+        }))
+    }
+
+    async fn read_catalog(&self, peer: &Peer) -> Result<Vec<Listing>, Error> {
+        let reading = async {
+            let catalog = self.mcp_at(peer.clone(), CATALOG_TARGET).await?;
+            Ok(catalog.call(CATALOG_TOOL, json!({})).await?.parse::<Option<Vec<Value>>>()?)
+        };
+        let entries = reading.await.map_err(without_foreign_words)?.unwrap_or_default();
+        let listing = |entry: &Value| {
+            let kind = ServiceType::from_number(entry["type"].as_u64()?)?;
+            Some(Listing {
+                service: Service::new(kind, entry["name"].as_str()?).ok()?,
+                description: entry["description"].as_str().unwrap_or_default().into(),
+                provider: peer.clone(),
+            })
+        };
+        if entries.len() > MAX_SERVICES {
+            tracing::warn!(peer = %peer.id, "a catalog is read only up to the limit of {MAX_SERVICES} services");
+        }
+        Ok(entries.iter().filter_map(listing).take(MAX_SERVICES).collect())
+    }
+}
+
+/// Any member has a catalog, even one that may publish nothing, and a model may read this error.
+fn without_foreign_words(error: Error) -> Error {
+    tracing::debug!(%error, "a catalog could not be read");
+    match error {
+        Error::Refused { peer, .. } => {
+            Error::Refused { peer, reason: "Authorization failed".into() }
+        }
+        Error::Mcp(McpError::Rpc { code, .. }) => {
+            McpError::Rpc { code, message: "the catalog was not given".into(), data: None }.into()
+        }
+        Error::Mcp(
+            error @ (McpError::Carrier(_) | McpError::Interrupted(_) | McpError::Closed),
+        ) => error.into(),
+        Error::Mcp(_) => McpError::BadAnswer("it is not a catalog".into()).into(),
+        own => own,
+    }
+}
