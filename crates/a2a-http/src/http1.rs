@@ -1,17 +1,19 @@
 //! HTTP/1.1 on one byte stream.
 
+mod keep_alive;
 mod late_end;
 
 use std::{convert::Infallible, io, time::Duration};
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body::Body as _;
-use hyper::service::service_fn;
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use meshling_carrier::{CarrierError, Outcome, headers::remove_hop_by_hop, with_causes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::keep_alive::{ClientStream, IdleStreams, serve_with_keep_alive};
 use self::late_end::LateEnd;
 use crate::Body;
 
@@ -22,13 +24,27 @@ const MAX_HEAD: usize = 128 * 1024;
 /// Hyper's own limit.
 const MAX_HEADERS: usize = 100;
 
+/// Whether a stream is closed after a response with this status.
+type ClosesAfter = fn(StatusCode) -> bool;
+
 /// Sends `request`, and returns once the head of the response is in. Dropping this future, or an
 /// unfinished response body, drops the stream without a shutdown.
 pub async fn send<S>(stream: S, mut request: Request<Body>) -> Result<Response<Body>, CarrierError>
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
-    frame(&mut request);
+    frame(&mut request, "close");
+    let (ClientStream { driver, .. }, response) = begin(stream, request).await?;
+    Ok(response.map(|body| Body::new(body).holding(driver)))
+}
+
+async fn begin<S>(
+    stream: S,
+    request: Request<Body>,
+) -> Result<(ClientStream, Response<Incoming>), CarrierError>
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
     check_head(&request)?;
     let handshake = hyper::client::conn::http1::Builder::new()
         .max_buf_size(MAX_HEAD)
@@ -43,7 +59,7 @@ where
         }
     }));
     let response = response.await.map_err(|error| failure(&error))?;
-    Ok(response.map(|body| Body::new(body).holding(driver)))
+    Ok((ClientStream { sender, driver }, response))
 }
 
 /// Reads one request and writes what `answer` makes of it. If the exchange was whole, this
@@ -53,33 +69,40 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    serve_with(server(REQUEST_HEAD_TIMEOUT).keep_alive(false), stream, answer).await
+    serve_with(server(REQUEST_HEAD_TIMEOUT).keep_alive(false), stream, |_| |_| false, answer).await
 }
 
-/// The same for one request after another, until the caller ends the stream or leaves it idle.
+/// Answers one request after another, until the caller ends the stream or leaves it idle.
 pub async fn serve_many<S, F>(stream: S, answer: impl Fn(Request<Body>) -> F) -> Option<S>
 where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    serve_with(&server(IDLE_TIMEOUT), stream, answer).await
+    serve_with(&server(IDLE_TIMEOUT), stream, |_| |_| false, answer).await
 }
 
 async fn serve_with<S, F>(
     server: &hyper::server::conn::http1::Builder,
     stream: S,
+    closes_after: impl Fn(&HeaderMap) -> ClosesAfter,
     answer: impl Fn(Request<Body>) -> F,
 ) -> Option<S>
 where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    let service = service_fn(|request: Request<hyper::body::Incoming>| {
+    let service = service_fn(|request: Request<Incoming>| {
         let is_head = request.method() == Method::HEAD;
+        let closes_after = closes_after(request.headers());
         let response = answer(request.map(Body::new));
         Box::pin(async move {
             let mut response = response.await;
             remove_hop_by_hop(response.headers_mut());
+            if closes_after(response.status()) {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
             *response.version_mut() = Version::HTTP_11;
             // The body's own length frames it, except where the header describes an absent one.
             if !is_head && response.status() != StatusCode::NOT_MODIFIED {
@@ -124,13 +147,13 @@ fn response(status: StatusCode, media_type: &'static str, body: Body) -> Respons
 }
 
 /// Always by length or by chunks, so that the other side can tell a cut from an end.
-fn frame(request: &mut Request<Body>) {
+fn frame(request: &mut Request<Body>, connection: &'static str) {
     *request.version_mut() = Version::HTTP_11;
     let length = request.body().size_hint().exact();
     let headers = request.headers_mut();
     remove_hop_by_hop(headers);
     headers.remove(header::CONTENT_LENGTH);
-    headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    headers.insert(header::CONNECTION, HeaderValue::from_static(connection));
     match length {
         Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
         None => headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),

@@ -139,12 +139,7 @@ impl Authorizer {
         if let Err(error) = world.authorize() {
             return Err(explain(error, request, &identity, &mut world));
         }
-        if let Some(task) = caller.tasks().iter().find(|task| !task.allows(kind, name, action)) {
-            return Err(Denial::OutsideTask {
-                task: task.name().into(),
-                action: action.to_string(),
-            });
-        }
+        caller.check_tasks(action)?;
         if outsiders.is_none() {
             let policy = Period::new(now, caller.expires_at(), self.policy.reads_time());
             self.memory.keep(token, &caller, action, now, period.and(policy));

@@ -9,7 +9,7 @@ use biscuit_auth::{Authorizer, Biscuit, builder::Term};
 use meshling_identity::PeerId;
 use meshling_wire::{Labels, names::ROUTER_ROLE};
 
-use crate::{Denial, Task, datalog, memory::Period, token::Opened};
+use crate::{Action, Denial, Task, datalog, memory::Period, token::Opened};
 
 /// What a peer's credential attests, once its signature, holder and expiry have been checked.
 #[derive(Clone)]
@@ -97,6 +97,17 @@ impl Verified {
     /// and none of its own rules would see another time.
     pub fn holds_at(&self, now: SystemTime) -> bool {
         self.period().has(now)
+    }
+
+    /// Fails unless every task that the token was narrowed to allows `action`. Grants play no part.
+    pub fn check_tasks(&self, action: &Action) -> Result<(), Denial> {
+        let (kind, name) = action.service()?;
+        match self.tasks().iter().find(|task| !task.allows(kind, name, action)) {
+            Some(task) => {
+                Err(Denial::OutsideTask { task: task.name().into(), action: action.to_string() })
+            }
+            None => Ok(()),
+        }
     }
 
     /// Fails unless the credential has `role`.

@@ -222,5 +222,10 @@ async fn resolve<T>(lookup: impl Future<Output = std::io::Result<T>>) -> Result<
 /// With Nagle's algorithm, a small exchange takes a thousand times as long.
 fn without_delay(tcp: TcpStream) -> Result<TcpStream, Error> {
     tcp.set_nodelay(true).map_err(Error::failed("set up the socket"))?;
+    // Otherwise a small call waits behind megabytes that the kernel has taken and not yet sent.
+    #[cfg(target_os = "linux")]
+    if let Err(error) = socket2::SockRef::from(&tcp).set_tcp_notsent_lowat(128 * 1024) {
+        tracing::debug!(%error, "could not bound a socket's unsent bytes");
+    }
     Ok(tcp)
 }

@@ -15,7 +15,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use http::Uri;
@@ -37,7 +37,7 @@ use crate::{
     client::KeptListing,
     endpoint::Tracker,
     handlers::ClientSide,
-    message::{CALL, PING},
+    message::{CALL, PING, SUBSCRIBE},
     revision::{self, META_LOG_LEVEL, TASKS_EXTENSION},
 };
 
@@ -51,8 +51,8 @@ struct Shared {
     agreement: Agreement,
     /// Its calls in flight go on, and new ones find another session.
     is_retired: AtomicBool,
-    /// It has taken another's place, and no caller has been told yet.
-    is_replacement: AtomicBool,
+    /// Set if it has taken another's place. Within is when a caller was first told so.
+    replacement: OnceLock<OnceLock<Instant>>,
     has_served: Arc<AtomicBool>,
     secrets: OnceLock<Vec<String>>,
     listing: KeptListing,
@@ -101,9 +101,10 @@ impl Session {
     }
 
     /// Makes the next request fail with [`Error::SessionReplaced`], for a caller that relied on the
-    /// state of an earlier session. Listings and pings pass, and leave that error for the next.
+    /// state of an earlier session, and so too any that was begun before that one failed. Listings,
+    /// pings and subscriptions, which a client also makes in the background, pass.
     pub fn mark_as_replacement(&self) {
-        self.0.is_replacement.store(true, Ordering::Release);
+        self.0.replacement.get_or_init(OnceLock::new);
     }
 
     /// Whether it can still take calls, as far as is known.
@@ -129,7 +130,7 @@ impl Session {
             connection,
             agreement,
             is_retired: AtomicBool::new(false),
-            is_replacement: AtomicBool::new(false),
+            replacement: OnceLock::new(),
             has_served: Arc::default(),
             secrets: OnceLock::new(),
             listing: KeptListing::default(),
@@ -144,8 +145,11 @@ impl Session {
         params: Object,
         tracker: &Arc<Tracker>,
     ) -> Result<Object, Error> {
-        let is_stateless = method == PING || method.ends_with("/list");
-        if !is_stateless && self.0.is_replacement.swap(false, Ordering::AcqRel) {
+        if let Some(told_at) = self.0.replacement.get()
+            && !matches!(method, PING | SUBSCRIBE)
+            && !method.ends_with("/list")
+            && tracker.began_at <= *told_at.get_or_init(Instant::now)
+        {
             return Err(Error::SessionReplaced);
         }
         match &self.1 {

@@ -33,6 +33,7 @@ pub(crate) struct Calling {
     metrics: Metrics,
     /// The MCP sessions that were opened with the member's own credential.
     sessions: mcp::Sessions,
+    pool_families: mcp::PoolFamilies,
 }
 
 impl Calling {
@@ -43,7 +44,8 @@ impl Calling {
         tuning: Arc<Tuning>,
         metrics: Metrics,
     ) -> Self {
-        Self { trust, directory, providers, tuning, metrics, sessions: mcp::Sessions::default() }
+        let (sessions, pool_families) = Default::default();
+        Self { trust, directory, providers, tuning, metrics, sessions, pool_families }
     }
 
     pub(crate) fn clear(&self) {

@@ -19,7 +19,7 @@ use crate::{
     routers::{Routers, Selection},
     serve::{Below, Inbound},
     status::{self, StatusReader, StatusWriter},
-    sync::{Audience, Follower},
+    sync::{Follower, Readmit},
     trust::Trust,
 };
 
@@ -182,7 +182,7 @@ impl Layers {
         self.host.spawn(async move {
             loop {
                 sleep(layers.tuning.upkeep_period()).await;
-                layers.routers.show_credential().await;
+                layers.routers.readmit().await;
             }
         });
     }

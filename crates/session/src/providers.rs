@@ -6,6 +6,7 @@ mod pacing;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
+use meshling_a2a_http::http1::IdleStreams;
 use meshling_authz::{Token, Verified};
 use meshling_host::{Connection, Host, Stream};
 use meshling_identity::PeerId;
@@ -52,6 +53,7 @@ struct Introduction {
     connection: Connection,
     credential: Token,
     software: Software,
+    idle_streams: IdleStreams,
     at: Instant,
 }
 
@@ -78,6 +80,11 @@ impl Provider {
     /// Whether it is known to take many calls at once on one MCP stream.
     pub(crate) fn shares_streams(&self) -> bool {
         self.0.introduction.software == Software::Meshling
+    }
+
+    /// The HTTP streams that are open to it, if it is known to take one request after another.
+    pub(crate) fn idle_streams(&self) -> Option<&IdleStreams> {
+        self.shares_streams().then_some(&self.0.introduction.idle_streams)
     }
 
     fn route(&self) -> Route {
@@ -272,6 +279,7 @@ impl Providers {
                 connection: connection.clone(),
                 credential,
                 software,
+                idle_streams: IdleStreams::default(),
                 at: Instant::now(),
             })
         };

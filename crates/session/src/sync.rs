@@ -46,9 +46,10 @@ pub struct SyncReport {
     pub errors: Vec<Error>,
 }
 
-/// Those who let this member in only for as long as the credential that they last saw lasts.
-pub(crate) trait Audience: Sync {
-    fn show_credential(&self) -> BoxFuture<'_, ()>;
+/// Shows a new credential to the routers, which admit this member only until the last one that they
+/// saw expires. The layer above does that.
+pub(crate) trait Readmit: Sync {
+    fn readmit(&self) -> BoxFuture<'_, ()>;
 }
 
 pub(crate) struct Follower {
@@ -112,20 +113,20 @@ impl Follower {
 
     /// The pull before joining. Enrolling or resuming has just fetched the keys. Returns the
     /// error if the control plane is out of reach.
-    pub(crate) async fn first_pull(&self, audience: &dyn Audience) -> Option<Error> {
-        let errors = self.pull_after_keys(Vec::new(), audience).await;
+    pub(crate) async fn first_pull(&self, routers: &dyn Readmit) -> Option<Error> {
+        let errors = self.pull_after_keys(Vec::new(), routers).await;
         errors
             .into_iter()
             .find(|error| matches!(error, Error::Enroll(EnrollError::Unreachable { .. })))
     }
 
-    pub(crate) async fn pull(&self, audience: &dyn Audience) -> SyncReport {
+    pub(crate) async fn pull(&self, routers: &dyn Readmit) -> SyncReport {
         let _turn = self.turn.lock().await;
         let before = self.member.credential();
         let errors = match check_open(&self.host) {
             Ok(()) => {
                 let keys = self.member.pull_keys().await;
-                self.pull_after_keys(Vec::from_iter(keys.err().map(Error::from)), audience).await
+                self.pull_after_keys(Vec::from_iter(keys.err().map(Error::from)), routers).await
             }
             Err(closed) => vec![closed],
         };
@@ -155,14 +156,14 @@ impl Follower {
         Ok(())
     }
 
-    pub(crate) async fn keep_pulling(&self, audience: &dyn Audience) {
+    pub(crate) async fn keep_pulling(&self, routers: &dyn Readmit) {
         self.is_following.store(true, Ordering::Relaxed);
         let mut wait = self.tuning.pull_period.map(|_| SECOND_PULL);
         loop {
             if timeout(wait.unwrap_or(Duration::MAX), self.asked.notified()).await.is_ok() {
                 sleep(self.tuning.pull_jitter.mul_f64(rand::random())).await;
             }
-            let errors = self.pull(audience).await.errors;
+            let errors = self.pull(routers).await.errors;
             let period = self.tuning.pull_period.map(|period| {
                 period.saturating_add(period.mul_f64(rand::random::<f64>() * PERIOD_STRETCH))
             });
@@ -172,18 +173,18 @@ impl Follower {
         }
     }
 
-    async fn pull_after_keys(&self, mut errors: Vec<Error>, audience: &dyn Audience) -> Vec<Error> {
+    async fn pull_after_keys(&self, mut errors: Vec<Error>, routers: &dyn Readmit) -> Vec<Error> {
         let may_refresh = !errors.iter().any(is_retired);
         if may_refresh && (self.member.credential().predates_a_key() || self.has_lapsed()) {
             errors.extend(self.refresh().await.err());
         }
-        audience.show_credential().await;
+        routers.readmit().await;
         let mut failures = self.pull_lists().await;
         // A control plane that has forgotten this member refuses the refresh too, which enrolls again.
         if errors.is_empty() && failures.iter().any(is_forgotten) && self.may_recover() {
             match self.refresh().await {
                 Ok(()) => {
-                    audience.show_credential().await;
+                    routers.readmit().await;
                     failures = self.pull_lists().await;
                 }
                 Err(error) => errors.push(error),

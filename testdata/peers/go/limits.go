@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -60,7 +61,9 @@ func (l *limits) openSession(service string) bool {
 	return true
 }
 
+// A node frees the place only once the command has exited.
 func (l *limits) closeSession(service string) {
+	time.Sleep(100 * time.Millisecond)
 	l.Lock()
 	defer l.Unlock()
 	l.sessions[service]--

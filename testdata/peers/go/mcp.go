@@ -75,7 +75,7 @@ func (m *member) answerMCP(stream network.Stream) {
 		return
 	}
 	if m.limits.openSession(service) {
-		defer m.limits.closeSession(service)
+		defer func() { go m.limits.closeSession(service) }()
 		server.Run(background, pipe)
 	}
 }

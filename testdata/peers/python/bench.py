@@ -253,7 +253,8 @@ def on_a_far_path(stage: Stage) -> Iterator[Row]:
         """What the path adds to a start on loopback, which leaves the processor's time out."""
         member, variables = stage.start(sdk, "member"), stage.platform["environment"]
         token_path = variables["AGENTMESH_BOOTSTRAP_TOKEN_PATH"]
-        start = partial(asking, member, "start", addr=member.peer_id, token_path=token_path)
+        provider = stage.platform["provider"]
+        start = partial(asking, member, "start", addr=provider, token_path=token_path)
         near = start(url=variables["AGENTMESH_CONTROL_PLANE_URL"], router=far["near_router"])
         distant = start(url=far["control_plane"], router=far["router"])
         return lambda: (distant() - near()) / 0.2

@@ -81,12 +81,11 @@ async def member() -> None:
 
             return await timed(count, call_held)
 
-    async def start(url: str, token_path: str, router: str, **_: Any) -> float:
+    async def start(url: str, token_path: str, router: str, addr: str, **_: Any) -> float:
         since = time.perf_counter()
         new = AgentMesh.enroll(url, bootstrap_token_path=token_path)
         async with new.join(router_addresses=[router]) as session:
-            [provider] = await session.discover("mcp://calc")
-            assert (await session.call_tool(provider, "mcp://calc", "add", ADD)).text == ["5"]
+            assert (await session.call_tool(addr, "mcp://calc", "add", ADD)).text == ["5"]
             return time.perf_counter() - since
 
     mesh = AgentMesh.enroll(

@@ -28,7 +28,7 @@ pub(crate) async fn join(builder: Builder, router: &str) -> Result<Mesh> {
 
 pub(crate) async fn carry_out(mesh: &Mesh, peer: PeerId, command: &Command) -> Result<f64> {
     if command.text("cmd") == "start" {
-        return start(command).await;
+        return start(peer, command).await;
     }
     let count = command.number("count")?;
     let texts = mesh.stateful().mcp_at(peer, "texts").await?;
@@ -48,12 +48,12 @@ pub(crate) async fn carry_out(mesh: &Mesh, peer: PeerId, command: &Command) -> R
     }
 }
 
-/// The seconds that a new member takes to enroll, join, find a tool and get its answer.
-async fn start(command: &Command) -> Result<f64> {
+/// The seconds that a new member takes to enroll, join, and get a tool's answer.
+async fn start(provider: PeerId, command: &Command) -> Result<f64> {
     let since = Instant::now();
     let builder = Mesh::builder(command.text("url")).token_file(command.text("token_path"));
     let mesh = builder.pin_routers([command.text("router").parse::<Peer>()?]).join().await?;
-    add(&mesh.mcp("mcp://calc").await?).await?;
+    add(&mesh.mcp_at(provider, "mcp://calc").await?).await?;
     let took = since.elapsed();
     mesh.close().await;
     Ok(took.as_secs_f64())

@@ -79,7 +79,10 @@ async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
 
 /// Returns the megabytes a second.
 async fn download(mesh: &Mesh, peer: PeerId, mebibytes: usize) -> Result<f64> {
-    let url = format!("{}/{mebibytes}", HttpClient::url(peer, "a2a://plain")?);
+    let plain = HttpClient::url(peer, "a2a://plain")?;
+    // Connecting is not timed, for any contender.
+    fetch(&mesh.http(), &format!("{plain}/small")).await?;
+    let url = format!("{plain}/{mebibytes}");
     let since = Instant::now();
     let response = mesh.http().send(Request::get(url).body(Body::default())?).await?;
     let chunks = response.into_body().into_stream();

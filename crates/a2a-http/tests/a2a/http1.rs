@@ -81,3 +81,62 @@ async fn a_caller_that_half_closes_gets_a_prompt_answer_and_cancels_a_slow_one()
         assert_eq!(http1::serve(far, answer).await.is_some(), is_answered);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_is_used_again_only_after_a_whole_and_successful_exchange_and_not_for_long() {
+    use std::time::Duration;
+
+    use http1::{ClientStream, IdleStreams};
+    use tokio::time::sleep;
+
+    let idle = IdleStreams::default();
+    let get = |path| Request::get(path).body(Body::default()).unwrap();
+    let start = async |path| {
+        let (near, far) = duplex(4096);
+        let serving =
+            tokio::spawn(http1::serve_with_keep_alive(far, async |request: Request<Body>| {
+                match request.uri().path() {
+                    "/endless" => Response::new(Body::from_stream(futures::stream::pending::<
+                        std::io::Result<_>,
+                    >())),
+                    "/denied" => http1::text_response(http::StatusCode::FORBIDDEN, "no"),
+                    path => Response::new(path.to_owned().into()),
+                }
+            }));
+        (ClientStream::start(near, get(path), &idle).await.unwrap().into_body(), serving)
+    };
+    let settled = || sleep(Duration::from_millis(1));
+
+    let (body, serving) = start("/first").await;
+    assert_eq!(body.bytes(10).await.unwrap(), "/first");
+    settled().await;
+    let second = idle.take().unwrap().send(get("/second"), &idle).await.unwrap();
+    assert_eq!(second.into_body().bytes(10).await.unwrap(), "/second");
+    sleep(Duration::from_secs(5)).await;
+    assert!(serving.is_finished() && idle.take().is_none());
+
+    start("/denied").await.0.bytes(10).await.unwrap();
+    drop(start("/endless").await);
+    settled().await;
+    assert!(idle.take().is_none());
+}
+
+#[tokio::test]
+async fn a_listener_passes_no_dot_segment_to_a_server_at_a_url() {
+    use meshling_a2a_http::Listening;
+
+    let path = |request: Request<Body>| async move {
+        Ok::<_, std::convert::Infallible>(Response::new(Body::from(request.uri().to_string())))
+    };
+    let server = Listening::on("127.0.0.1:0", tower::service_fn(path)).await.unwrap();
+    let root = format!("{}/agent", server.url().trim_end_matches('/'));
+    let front = Listening::on("127.0.0.1:0", root.as_str()).await.unwrap();
+    let address = front.url().trim_start_matches("http://").trim_end_matches('/').to_owned();
+    for (path, status) in
+        [("/a..b", 200), ("/../admin", 400), ("/%2e%2E/admin", 400), ("/..%2fadmin", 400)]
+    {
+        let socket = tokio::net::TcpStream::connect(&address).await.unwrap();
+        let request = Request::get(path).header("host", &address).body(Body::default()).unwrap();
+        assert_eq!(http1::send(socket, request).await.unwrap().status(), status, "{path}");
+    }
+}

@@ -32,7 +32,8 @@ impl Client {
     }
 
     /// Gives an item each time that `list` may have changed, from now until the stream is dropped.
-    /// When the session ends, it opens another, and then gives an item too.
+    /// When the session ends, it opens another, and then gives an item too. A server whose sessions are
+    /// [lent](crate::SerialPool) is heard only while one of them is open.
     pub async fn changes(&self, list: List) -> Result<BoxStream<'static, ()>, Error> {
         let first = (self.clone(), self.watch(list).await?, Backoff::new());
         let changes = stream::unfold(first, move |(client, mut notices, mut backoff)| async move {

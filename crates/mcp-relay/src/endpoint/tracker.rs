@@ -19,6 +19,7 @@ pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 /// What a caller knows of its request while it waits.
 pub(crate) struct Tracker {
     pub(super) has_left: AtomicBool,
+    pub(crate) began_at: std::time::Instant,
     /// Until then, the request may be why the other side is silent.
     pub(crate) busy_until: Instant,
     on_progress: Option<OnProgress>,
@@ -43,6 +44,7 @@ impl Tracker {
         let busy_until = Instant::now() + limit.min(LONGEST_LIMIT);
         Arc::new(Self {
             has_left: AtomicBool::new(false),
+            began_at: std::time::Instant::now(),
             busy_until,
             on_progress,
             origin,

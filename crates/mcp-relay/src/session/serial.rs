@@ -1,12 +1,11 @@
 //! Sessions with a server that takes one request at a time on each, and has room for few of them.
 
 use std::{
-    any::Any,
     collections::HashMap,
     fmt,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -26,6 +25,8 @@ use crate::{
 
 /// How long a session is kept for a task that nobody asks about.
 const TASK_LIMIT: Duration = Duration::from_mins(15);
+/// For a pool and its siblings together, besides those with subscriptions.
+const MAX_IDLE: usize = 4;
 
 /// Lends each session to one request at a time, and closes it soon after its last. One stays open
 /// while it has a subscription, or a task whose result has not been fetched. Clones share the sessions.
@@ -34,14 +35,21 @@ pub struct SerialPool(Arc<Shared>);
 
 struct Shared {
     idle_limit: Duration,
-    is_closed: AtomicBool,
-    /// The most recently used comes last.
-    idle: Mutex<Vec<Kept>>,
+    /// Shared with its siblings. The most recently used comes last.
+    idle: Arc<Mutex<Vec<Idle>>>,
+    /// Each session is marked with the one that was current when it was lent.
+    generation: Mutex<Generation>,
     /// Only the session that started a task knows it.
     tasks: Mutex<HashMap<String, Kept>>,
     /// For each of [`List::ANNOUNCED`]. They outlast the sessions, whose ends are no news.
     changed: [watch::Sender<()>; 3],
 }
+
+/// One pool's sessions between two resets.
+#[derive(Clone, Copy, PartialEq)]
+struct Generation(u64);
+
+struct Idle(Generation, Kept);
 
 struct Kept {
     session: Session,
@@ -51,50 +59,70 @@ struct Kept {
 /// Gives its session back when the last clone of the borrowed handle is dropped.
 pub(super) struct Loan {
     pool: Arc<Shared>,
+    generation: Generation,
     session: Session,
     /// The server may still be busy with a request that was given up.
     unanswered: AtomicUsize,
-    _guard: Box<dyn Any + Send + Sync>,
+    /// `None` once the session has started a task, which it then serves alone.
+    guard: Mutex<Option<Box<dyn Send>>>,
 }
 
 impl SerialPool {
     /// An empty pool, which closes a session that has gone unused for `idle_limit`.
     pub fn new(idle_limit: Duration) -> Self {
-        let (is_closed, idle, tasks, changed) = Default::default();
-        Self(Arc::new(Shared { idle_limit, is_closed, idle, tasks, changed }))
+        Self::with_idle(idle_limit, Arc::default())
+    }
+
+    /// An empty pool for other sessions with the same server. Siblings lend each other nothing, but
+    /// keep only a few idle sessions between them.
+    #[must_use]
+    pub fn sibling(&self) -> Self {
+        Self::with_idle(self.0.idle_limit, self.0.idle.clone())
     }
 
     /// Lends an idle session, or else the one that `open` gives, until every clone of the result has
-    /// been dropped. `guard`, such as a permit that bounds the loans, is dropped after that.
+    /// been dropped. `guard`, such as a permit that bounds the loans, is dropped after that, or as
+    /// soon as the session has started a task.
     pub async fn lend<E>(
         &self,
-        guard: impl Any + Send + Sync,
+        guard: impl Send + 'static,
         open: impl Future<Output = Result<Session, E>>,
     ) -> Result<Session, E> {
-        let session = match self.take_idle() {
+        let generation = *self.0.generation.lock();
+        let session = match self.take_idle(generation) {
             Some(idle) => idle,
             None => open.await.inspect(|new| self.pass_on_changes(new))?,
         };
         let shared = session.0.clone();
         let unanswered = AtomicUsize::new(0);
-        let loan = Loan { pool: self.0.clone(), session, unanswered, _guard: Box::new(guard) };
+        let guard = Mutex::new(Some(Box::new(guard) as _));
+        let loan = Loan { pool: self.0.clone(), generation, session, unanswered, guard };
         Ok(Session(shared, Some(Arc::new(loan))))
     }
 
-    /// Marks it as one that its owner should replace. Its sessions end with its last clone or loan.
-    pub fn close(&self) {
-        self.0.is_closed.store(true, Ordering::Relaxed);
+    /// Lends none of its present sessions again, and tells watchers that every list may have changed.
+    /// Calls in flight and tasks go on.
+    pub fn reset(&self) {
+        self.0.close_idle();
+        self.0.changed.iter().for_each(|changed| changed.send_replace(()));
     }
 
-    /// Whether it has not been [closed](Self::close).
-    pub fn is_open(&self) -> bool {
-        !self.0.is_closed.load(Ordering::Relaxed)
+    fn with_idle(idle_limit: Duration, idle: Arc<Mutex<Vec<Idle>>>) -> Self {
+        let (tasks, changed) = Default::default();
+        Self(Arc::new(Shared {
+            idle_limit,
+            idle,
+            generation: Generation::new().into(),
+            tasks,
+            changed,
+        }))
     }
 
-    fn take_idle(&self) -> Option<Session> {
+    fn take_idle(&self, generation: Generation) -> Option<Session> {
         let mut idle = self.0.idle.lock();
-        idle.retain(|kept| kept.session.is_open());
-        idle.pop().map(|kept| kept.session)
+        idle.retain(|Idle(_, kept)| kept.session.is_open());
+        let newest = idle.iter().rposition(|Idle(its, _)| *its == generation)?;
+        Some(idle.remove(newest).1.session)
     }
 
     fn pass_on_changes(&self, session: &Session) {
@@ -120,21 +148,22 @@ impl Loan {
         tracker: &Arc<Tracker>,
     ) -> Result<Object, Error> {
         let task: Option<String> = params.read("taskId").filter(|_| method.starts_with("tasks/"));
-        let owner =
-            task.as_ref().and_then(|id| Some(self.pool.tasks.lock().get(id)?.session.clone()));
-        let session = owner.as_ref().unwrap_or(&self.session);
+        let owner = |id: String| Some((self.pool.tasks.lock().get(&id)?.session.clone(), id));
+        if let Some((owner, id)) = task.and_then(owner) {
+            let answer = owner.exchange(method, params, tracker).await;
+            match method {
+                TASK_RESULT | "tasks/cancel" => drop(self.pool.tasks.lock().remove(&id)),
+                _ => self.pool.keep_for_task(id, &owner),
+            }
+            return answer;
+        }
 
         self.unanswered.fetch_add(1, Ordering::Relaxed);
-        let answer = session.exchange(method, params, tracker).await;
+        let answer = self.session.exchange(method, params, tracker).await;
         self.unanswered.fetch_sub(1, Ordering::Relaxed);
-
-        let started = || answer.as_ref().ok().filter(|_| method == CALL).and_then(task_id);
-        match task {
-            Some(id) if matches!(method, TASK_RESULT | "tasks/cancel") => {
-                self.pool.tasks.lock().remove(&id);
-            }
-            Some(id) if owner.is_some() => self.pool.keep_for_task(id, session),
-            _ => started().into_iter().for_each(|id| self.pool.keep_for_task(id, session)),
+        if let Some(id) = answer.as_ref().ok().filter(|_| method == CALL).and_then(task_id) {
+            self.pool.keep_for_task(id, &self.session);
+            self.guard.lock().take();
         }
         answer
     }
@@ -146,20 +175,39 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        if *self.unanswered.get_mut() == 0
+        let is_free = *self.unanswered.get_mut() == 0 && self.guard.get_mut().is_some();
+        if is_free
             && self.session.is_open()
             && let Ok(runtime) = Handle::try_current()
         {
-            let expiry =
-                expire(Arc::downgrade(&self.pool), self.session.clone(), self.pool.idle_limit);
-            let mut idle = self.pool.idle.lock();
-            let _expiry = AbortOnDropHandle::new(runtime.spawn(expiry));
-            idle.push(Kept { session: self.session.clone(), _expiry });
+            self.pool.take_back(self.generation, &self.session, &runtime);
         }
     }
 }
 
 impl Shared {
+    fn take_back(&self, generation: Generation, session: &Session, runtime: &Handle) {
+        let mut idle = self.idle.lock();
+        if generation != *self.generation.lock() {
+            return;
+        }
+        let is_spare = |Idle(_, kept): &Idle| !kept.session.has_subscriptions();
+        if idle.iter().filter(|one| is_spare(one)).count() >= MAX_IDLE
+            && let Some(oldest) = idle.iter().position(is_spare)
+        {
+            idle.remove(oldest);
+        }
+        let expiry = expire(Arc::downgrade(&self.idle), session.clone(), self.idle_limit);
+        let _expiry = AbortOnDropHandle::new(runtime.spawn(expiry));
+        idle.push(Idle(generation, Kept { session: session.clone(), _expiry }));
+    }
+
+    fn close_idle(&self) {
+        let mut idle = self.idle.lock();
+        let ended = std::mem::replace(&mut *self.generation.lock(), Generation::new());
+        idle.retain(|Idle(its, _)| *its != ended);
+    }
+
     fn keep_for_task(self: &Arc<Self>, id: String, session: &Session) {
         let (pool, expired) = (Arc::downgrade(self), id.clone());
         let expiry = tokio::spawn(async move {
@@ -173,18 +221,37 @@ impl Shared {
     }
 }
 
-async fn expire(pool: Weak<Shared>, session: Session, idle_limit: Duration) {
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.close_idle();
+    }
+}
+
+impl Generation {
+    fn new() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Session {
+    fn has_subscriptions(&self) -> bool {
+        !self.0.connection.handler.subscriptions.is_empty()
+    }
+}
+
+async fn expire(idle: Weak<Mutex<Vec<Idle>>>, session: Session, idle_limit: Duration) {
     sleep(idle_limit).await;
-    while !session.0.connection.handler.subscriptions.is_empty() {
+    while session.has_subscriptions() {
         sleep(idle_limit).await;
     }
-    if let Some(pool) = pool.upgrade() {
-        pool.idle.lock().retain(|kept| !Arc::ptr_eq(&kept.session.0, &session.0));
+    if let Some(idle) = idle.upgrade() {
+        idle.lock().retain(|Idle(_, kept)| !Arc::ptr_eq(&kept.session.0, &session.0));
     }
 }
 
 impl fmt::Debug for SerialPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SerialPool").field("idle", &self.0.idle.lock().len()).finish()
+        f.debug_struct("SerialPool").finish_non_exhaustive()
     }
 }

@@ -12,6 +12,7 @@ mod odd_messages;
 mod pool;
 mod proxy;
 mod scripted;
+mod serial;
 mod serving;
 mod streamable;
 mod subscriptions;

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use futures::{StreamExt, future::BoxFuture, stream};
+use meshling_authz::{Action, Task, TaskRule, Token};
+use meshling_identity::PeerId;
 use meshling_mcp_relay::Error as McpError;
 use meshling_wire::{
     DirectoryKey, Service, ServiceType,
@@ -76,6 +78,35 @@ impl Outbound {
             listings.retain(|listing| granted.contains(&listing.service));
             Ok(listings)
         }))
+    }
+
+    /// Any member has a catalog, even one that may publish nothing, and a narrowed token is a bearer
+    /// token at an edge ingress. So it is narrowed to the catalog alone or, if it cannot be, checked
+    /// here and left at home.
+    pub(super) async fn token_for_catalog(
+        &self,
+        token: &Token,
+        spelling: &str,
+        peer: PeerId,
+    ) -> Result<Token, Error> {
+        let trust = &self.layer.trust;
+        let member = trust.member();
+        let only_catalog = Task::new("catalog").allow(TaskRule::services([CATALOG_TARGET]));
+        if spelling == CATALOG_TARGET
+            && let Ok(narrowed) = token.attenuate(
+                &only_catalog,
+                member.credential().trusted_keys(),
+                member.clock().now(),
+            )
+        {
+            return Ok(narrowed);
+        }
+        let action = Action::mcp(spelling).with_tool(CATALOG_TOOL);
+        let holder = trust.verify(token.clone(), member.peer_id()).await;
+        match holder.and_then(|holder| holder.check_tasks(&action)) {
+            Ok(()) => Ok(trust.own_token()),
+            Err(denial) => Err(Error::Refused { peer, reason: denial.to_string() }),
+        }
     }
 
     async fn read_catalog(&self, peer: &Peer) -> Result<Vec<Listing>, Error> {

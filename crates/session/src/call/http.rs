@@ -5,9 +5,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, Request, Response, header};
-use meshling_a2a_http::{Body, BoxError, http1};
+use meshling_a2a_http::{
+    Body, BoxError,
+    http1::{self, ClientStream, IdleStreams},
+};
 use meshling_carrier::{CarrierError, HeadTimeout, Outcome, Turn};
 use meshling_identity::PeerId;
 use meshling_wire::{
@@ -15,7 +18,7 @@ use meshling_wire::{
     names::{BISCUIT_HEADER, REQUIRED_LABELS_HEADER},
     path::{PathError, Route, service_url, split_url_path},
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tower::ServiceExt;
 
 use super::{Outbound, card, choice::Choices, named};
@@ -154,9 +157,19 @@ impl HttpClient {
             .map_err(|error| Error::Invalid(format!("the URL is not valid: {error}")))?;
         let limit = request.extensions().get().map_or(HEAD_TIMEOUT, |&HeadTimeout(limit)| limit);
 
-        let opening = self.outbound.layer.providers.open_http(&to.provider);
-        let stream = within(limit.min(HEAD_TIMEOUT), "open a stream", opening).await?;
-        let response = tokio::time::timeout(limit, http1::send(stream, request)).await;
+        let idle = to.provider.idle_streams().filter(|_| IdleStreams::suits(&request));
+        let response = match idle.and_then(|idle| Some((idle.take()?, idle))) {
+            Some((stream, idle)) => timeout(limit, stream.send(request, idle)).await,
+            None => {
+                let opening = self.outbound.layer.providers.open_http(&to.provider);
+                let stream = within(limit.min(HEAD_TIMEOUT), "open a stream", opening).await?;
+                let sending = match idle {
+                    Some(idle) => ClientStream::start(stream, request, idle).boxed(),
+                    None => http1::send(stream, request).boxed(),
+                };
+                timeout(limit, sending).await
+            }
+        };
         let late = || {
             CarrierError::new(
                 Outcome::MayHaveRun,

@@ -10,7 +10,7 @@ use meshling_mcp_relay::{Carrier, Client, Error as McpError, Handlers, Session};
 use meshling_wire::{Service, ServiceType, names::CATALOG_TARGET};
 
 use self::held::HeldSessions;
-pub(super) use self::sessions::Sessions;
+pub(super) use self::sessions::{PoolFamilies, Sessions};
 use super::{Outbound, choice::Choices, service_of};
 use crate::{Error, Peer, providers::Provider};
 

@@ -42,6 +42,8 @@ pub(super) async fn send(
     let (head, body) = request.into_parts();
     let body =
         body.bytes(MAX_BODY).await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
+    // Another provider would not know an MCP session, and its client would lose it over one denied tool.
+    let max_providers = if head.headers.contains_key("mcp-session-id") { 1 } else { MAX_PROVIDERS };
     let (mut tried, mut refusal) = (Vec::new(), None);
     loop {
         let verify = |peer| async move { client.verify(&peer, service).await };
@@ -60,7 +62,7 @@ pub(super) async fn send(
             Err(error) if error.may_have_run() => return Err(error),
             Err(error) => (Err(error), true),
         };
-        if !is_refusal || tried.len() == MAX_PROVIDERS {
+        if !is_refusal || tried.len() == max_providers {
             return answer;
         }
         refusal = Some(answer);

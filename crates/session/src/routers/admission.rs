@@ -9,7 +9,7 @@ use meshling_identity::PeerId;
 use meshling_wire::names::ROUTER_ROLE;
 
 use super::Routers;
-use crate::{Error, Peer, RouterStatus, stagger::first_success, sync::Audience};
+use crate::{Error, Peer, RouterStatus, stagger::first_success, sync::Readmit};
 
 /// A router lists every address that it has, and some lead nowhere from here.
 const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
@@ -54,7 +54,7 @@ impl Routers {
     /// Shows the present credential to each router that has seen only an earlier one. Without
     /// this, circuits would start failing a day later, with every connection still open. A
     /// refusal leaves the earlier admission standing, and is tried again at the next upkeep.
-    async fn readmit(&self) {
+    async fn show_credential(&self) {
         let token = self.trust.own_token();
         let outdated: Vec<_> = {
             let state = self.state.lock();
@@ -127,9 +127,9 @@ impl Routers {
     }
 }
 
-impl Audience for Routers {
-    fn show_credential(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.readmit())
+impl Readmit for Routers {
+    fn readmit(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.show_credential())
     }
 }
 

@@ -62,7 +62,9 @@ impl Inbound {
                 let answer = async |request| {
                     inbound.answer_http(connection.peer(), request).await.unwrap_or_else(Into::into)
                 };
-                if let Some(stream) = http1::serve(stream.detecting_resets(), answer).await {
+                if let Some(stream) =
+                    http1::serve_with_keep_alive(stream.detecting_resets(), answer).await
+                {
                     stream.finish().await;
                 }
             }

@@ -9,12 +9,18 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::BoxFuture};
+use futures::{
+    StreamExt,
+    future::{BoxFuture, ready},
+    stream,
+};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use lru::LruCache;
 use meshling_a2a_http::Body;
 use meshling_authz::{Action, Denial};
+use meshling_carrier::BodyError;
+use meshling_identity::PeerId;
 use meshling_mcp_relay::{
     Client, Gate, Refusal as McpRefusal, Step,
     server::{HttpServer, Proxy, Server},
@@ -36,6 +42,8 @@ use super::{
 };
 
 const MAX_CALLERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// A caller can make any number of tokens, and must not push out the others.
+const MAX_TOKENS_OF_A_CALLER: usize = 128;
 const IDLE_LIMIT: Duration = Duration::from_mins(15);
 /// Clients that are given a base URL add `/mcp` themselves.
 const PATHS: [&str; 3] = ["/", "/mcp", "/mcp/"];
@@ -46,6 +54,7 @@ pub(super) struct HttpCallers(Mutex<LruCache<Claim, Arc<Endpoint>>>);
 /// A response in progress holds a clone.
 struct Endpoint {
     server: HttpServer,
+    holder: PeerId,
     used_at: Mutex<Instant>,
     ended: CancellationToken,
 }
@@ -92,7 +101,12 @@ impl Endpoint {
         if body.size_hint().exact().is_some() {
             return body;
         }
-        Body::from_stream(body.into_stream().take_until(self.ended.clone().cancelled_owned()))
+        let ended = self.ended.clone();
+        let chunks = body.into_stream().take_until(ended.clone().cancelled_owned());
+        let cut = move || BodyError::Cut("the service has stopped, or the grant has lapsed".into());
+        let ending = stream::iter([()])
+            .filter_map(move |()| ready(ended.is_cancelled().then(|| Err(cut()))));
+        Body::from_stream(chunks.chain(ending))
     }
 }
 
@@ -107,6 +121,7 @@ struct HttpGate {
 
 impl HttpGate {
     fn endpoint(&self, caller: Caller) -> Arc<Endpoint> {
+        let holder = caller.peer_id();
         let start = || {
             let sessions =
                 LocalSessions::new(self.inbound.clone(), &self.served, self.claim.peer, caller);
@@ -115,14 +130,23 @@ impl HttpGate {
             let ended = CancellationToken::new();
             let endpoint = Arc::new(Endpoint {
                 server: server.into_http(),
+                holder,
                 used_at: Instant::now().into(),
                 ended,
             });
             self.inbound.host.spawn(self.clone().watch_over(Arc::downgrade(&endpoint)));
             endpoint
         };
-        let endpoint =
-            self.served.http_callers.0.lock().get_or_insert(self.claim.clone(), start).clone();
+        let mut callers = self.served.http_callers.0.lock();
+        if !callers.contains(&self.claim) {
+            let own = callers.iter().filter(|(_, endpoint)| endpoint.holder == holder);
+            if let Some(oldest) =
+                own.map(|(claim, _)| claim.clone()).nth(MAX_TOKENS_OF_A_CALLER - 1)
+            {
+                callers.pop(&oldest);
+            }
+        }
+        let endpoint = callers.get_or_insert(self.claim.clone(), start).clone();
         *endpoint.used_at.lock() = Instant::now();
         endpoint
     }

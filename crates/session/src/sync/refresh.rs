@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Audience, Follower, is_retired};
+use super::{Follower, Readmit, is_retired};
 use crate::Error;
 
 /// Only a new token can help, and someone has to put that in place.
@@ -14,7 +14,7 @@ const LAST_LAPSED_RETRY: Duration = Duration::from_mins(5);
 
 impl Follower {
     /// Goes by the time of day, in short steps, because timers stand still while a machine sleeps.
-    pub(crate) async fn keep_credential_fresh(&self, audience: &dyn Audience) {
+    pub(crate) async fn keep_credential_fresh(&self, routers: &dyn Readmit) {
         let now = || self.member.clock().now();
         loop {
             let credential = self.member.credential();
@@ -31,11 +31,11 @@ impl Follower {
                 if is_current() {
                     let failure = self.refresh().await.err();
                     due = now() + self.wait_before_retry(failure.as_ref(), &mut lapsed_wait);
-                    audience.show_credential().await;
+                    routers.readmit().await;
                     self.report(Vec::from_iter(failure));
                 }
             }
-            audience.show_credential().await;
+            routers.readmit().await;
         }
     }
 

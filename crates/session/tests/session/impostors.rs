@@ -170,3 +170,33 @@ async fn a_lookup_gives_more_providers_than_a_routers_usual_twenty() {
     let _providers = join_all((0..25).map(provide)).await;
     assert_eq!(dev.join().await.unwrap().discover("mcp://calc").await.unwrap().len(), 25);
 }
+
+#[tokio::test]
+async fn a_catalog_is_shown_no_token_that_could_call_a_service_from_outside() {
+    let dev = mesh_with_policy(POLICY).await;
+    let (member, provider) = crate::support::two_members(&dev).await;
+    provider.accept_a2a("own", meshling_dev::echo_agent()).announce().await.unwrap();
+    let idler = RawPeer::join(&dev).await;
+    idler.welcome(AUTH_PROTOCOL, meshling_host::Stream::finish);
+    let (showing, mut shown) = tokio::sync::mpsc::unbounded_channel();
+    idler.host.handle(MCP_PROTOCOL, move |_, mut stream| {
+        let showing = showing.clone();
+        async move { showing.send(frame::read::<AuthFrame>(&mut stream).await.unwrap()).unwrap() }
+    });
+
+    let narrowed =
+        |services| member.attenuate(&Task::new("t").allow(TaskRule::services([services]))).unwrap();
+    for handle in [narrowed("*"), narrowed("*").seal().unwrap()] {
+        handle.services_of(idler.id()).await.unwrap_err();
+        let token = meshling_session::Token::from(shown.recv().await.unwrap().biscuit);
+        let holder =
+            token.verify(member.peer_id(), member.credential().trusted_keys(), dev.clock().now());
+        let call = meshling_authz::Action::http("a2a://own", "POST", "/");
+        assert!(token == member.token() || holder.unwrap().check_tasks(&call).is_err());
+        assert_eq!(handle.services_of(provider.peer_id()).await.unwrap().len(), 1);
+    }
+    for handle in [narrowed("a2a://own"), narrowed("a2a://own").seal().unwrap()] {
+        let error = handle.services_of(provider.peer_id()).await.unwrap_err();
+        assert!(matches!(error, Error::Refused { .. }), "{error}");
+    }
+}

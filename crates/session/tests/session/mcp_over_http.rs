@@ -39,10 +39,13 @@ async fn send(caller: &Mesh, method: &str, url: &str, session: &str, body: &str)
     caller.http().send(request.body(body.to_owned()).unwrap()).await.unwrap()
 }
 
-async fn initialize(caller: &Mesh, url: &str) -> String {
+fn opening() -> String {
     let params = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});
-    let body = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
-    let response = send(caller, "POST", url, "", &body.to_string()).await;
+    json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string()
+}
+
+async fn initialize(caller: &Mesh, url: &str) -> String {
+    let response = send(caller, "POST", url, "", &opening()).await;
     response.headers()["mcp-session-id"].to_str().unwrap().into()
 }
 
@@ -132,5 +135,40 @@ async fn a_handler_knows_its_caller_whose_open_stream_ends_with_its_token() {
     let stream = send(&narrowed, "GET", &url, &initialize(&narrowed, &url).await, "").await;
     assert_eq!(stream.status(), 200);
     dev.advance(Duration::from_mins(6));
-    soon(text(stream)).await;
+    soon(stream.into_body().bytes(usize::MAX)).await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_denied_tool_does_not_move_a_session_to_another_provider() {
+    let dev = bare_mesh().await;
+    let (first, second) = two_members(&dev).await;
+    for provider in [&first, &second] {
+        provider.serve_mcp("calc", Calc).announce().await.unwrap();
+    }
+    let http = only_adding(&dev.join().await.unwrap()).http();
+    let post = async |session: Option<&http::HeaderValue>, body: String| {
+        let mut request = Request::post("http://mesh/mcp/calc").body(body).unwrap();
+        request.headers_mut().extend(
+            session.map(|id| ("mcp-session-id".parse::<http::HeaderName>().unwrap(), id.clone())),
+        );
+        http.send(request).await.unwrap()
+    };
+    let opened = post(None, opening()).await;
+    let session = opened.headers().get("mcp-session-id");
+    assert_eq!(post(session, call(r#"{"name": "echo"}"#)).await.status(), 403);
+    assert_eq!(post(session, call(r#"{"name": "add"}"#)).await.status(), 200);
+}
+
+#[tokio::test]
+async fn sessions_count_toward_their_callers_limit_whatever_their_tokens() {
+    let dev = bare_mesh().await;
+    let few = |tuning: &mut meshling_session::Tuning| tuning.limits.concurrent_requests = 4;
+    let provider = dev.member().tune(few).join().await.unwrap();
+    let url = provider.serve_mcp("calc", Calc).await.unwrap().url();
+    let caller = dev.join().await.unwrap();
+    let mut answers = Vec::new();
+    for _ in 0..5 {
+        answers.push(text(send(&only_adding(&caller), "POST", &url, "", &opening()).await).await);
+    }
+    assert!(answers[0].contains("serverInfo") && answers[4].contains("limit of 4"), "{answers:#?}");
 }

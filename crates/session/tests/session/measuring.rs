@@ -82,7 +82,8 @@ async fn state_calls_denials_and_a_lapse_are_measured() {
         ],
     );
 
-    narrowed.mcp_at(host.peer_id(), "").await.unwrap_err();
+    let only_agents = Task::new("t").allow(TaskRule::services(["a2a://*"]));
+    caller.attenuate(&only_agents).unwrap().mcp_at(host.peer_id(), "calc").await.unwrap_err();
     dev.advance(Duration::from_hours(25));
     drop(dev);
     host.sync().await;

@@ -58,13 +58,19 @@ async fn a_held_session_outlasts_a_rotation_and_its_caller_is_told_once_when_it_
     // The key under which the session was opened retires.
     dev.advance(Duration::from_hours(2));
     tokio::join!(caller.sync(), provider.sync());
-    held.tools().await.unwrap();
-    let error = count(&held).await.unwrap_err();
+    let (error, beside) = tokio::join!(count(&held), count(&held));
+    assert!(matches!(beside, Err(Error::SessionReplaced)), "{beside:?}");
+    let error = error.unwrap_err();
     assert!(
         matches!(error, Error::SessionReplaced) && error.outcome() == Outcome::NeverSent,
         "{error}"
     );
     assert_eq!(count(&held).await.unwrap(), "1");
+
+    // What a client does in the background leaves the news for its next call.
+    other.tools().await.unwrap();
+    assert!(matches!(other.subscribe("x:y").await, Err(Error::Rpc { .. })));
+    assert!(matches!(count(&other).await, Err(Error::SessionReplaced)));
 }
 
 #[tokio::test]

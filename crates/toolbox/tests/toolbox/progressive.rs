@@ -54,6 +54,8 @@ async fn six_tools_search_the_mesh_and_call_what_they_find() {
     assert!(
         call("call_remote_tool", add.clone()).await.text().contains("lacks the required labels")
     );
+    add["peer_id"] = format!("/ip4/127.0.0.1/tcp/1/p2p/{peer}").into();
+    assert!(call("call_remote_tool", add.clone()).await.text().contains("must be a peer ID"));
     add["peer_id"] = own.into();
     assert!(call("call_remote_tool", add).await.text().contains("itself"));
 }

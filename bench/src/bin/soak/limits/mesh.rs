@@ -231,11 +231,14 @@ async fn providers(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<
     let providers = try_join_all((0..101).map(|_| dev.join())).await?;
     for provider in &providers {
         provider.serve_inference("busy", busy.clone()).announce().await?;
+        provider.serve_mcp("idle", Functions::new()).announce().await?;
     }
     let found = caller.discover("inference://busy").await?;
     trials.stopped_at("providers from one lookup", 100, found.len());
 
     let toolbox = Toolbox::builder().source(caller.clone()).build();
+    let failures = format!("{:?}", toolbox.catalog().await.failures());
+    anyhow::ensure!(failures.contains("no more than 100 providers of mcp"), "{failures}");
     let completion = json!({"model": "popular"}).to_string();
     toolbox.models().send(Request::post("/v1/completions").body(completion)?).await;
     trials.stopped_at("providers of a completion", 3, asked.load(Ordering::Relaxed));

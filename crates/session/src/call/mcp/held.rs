@@ -6,8 +6,11 @@ use lru::LruCache;
 use meshling_mcp_relay::{Handlers, HandlersId, Session};
 use parking_lot::Mutex;
 
-use super::{MeshCarrier, sessions::once_there_is_room};
-use crate::{Error, Peer, Token, providers::Provider, trust::Verdict};
+use super::{
+    MeshCarrier,
+    sessions::{Opened, retry_while_busy},
+};
+use crate::{Error, Peer, providers::Provider, trust::Verdict};
 
 const KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// The provider's clock may be ahead of ours.
@@ -18,8 +21,8 @@ pub(super) struct HeldSessions(Mutex<LruCache<HandlersId, Arc<tokio::sync::Mutex
 struct Held {
     session: Session,
     peer: Peer,
-    shown: Token,
-    /// On `shown`, once this member has a newer credential.
+    opened: Opened,
+    /// On the token that opened it, once this member has a newer credential.
     verdict: Option<Verdict>,
 }
 
@@ -33,15 +36,15 @@ impl HeldSessions {
         let slot = self.0.lock().get_or_insert(handlers.id(), Arc::default).clone();
         let mut slot = slot.lock().await;
         if let Some(held) = &mut *slot
-            && held.stands(carrier).await
+            && held.is_usable(carrier).await
         {
             return Ok(held.session.clone());
         }
 
         let open = |provider: Provider| async move {
             let open = || carrier.outbound.open_session(&provider, &carrier.target, handlers);
-            let (session, terms) = once_there_is_room(&provider, open).await?;
-            Ok(Held { session, peer: provider.peer().clone(), shown: terms.shown, verdict: None })
+            let (session, opened) = retry_while_busy(&provider, open).await?;
+            Ok(Held { session, peer: provider.peer().clone(), opened, verdict: None })
         };
         let new = carrier.with_provider(open).await?;
         let session = new.session.clone();
@@ -53,8 +56,9 @@ impl HeldSessions {
 }
 
 impl Held {
-    async fn stands(&mut self, carrier: &MeshCarrier) -> bool {
+    async fn is_usable(&mut self, carrier: &MeshCarrier) -> bool {
         self.session.is_open()
+            && self.opened.route.is_fit()
             && carrier.verify(&self.peer).await.is_ok()
             && self.has_good_token(carrier).await
     }
@@ -62,11 +66,11 @@ impl Held {
     /// A stream goes on with the token that opened it, until that ends or its key retires.
     async fn has_good_token(&mut self, carrier: &MeshCarrier) -> bool {
         let trust = &carrier.outbound.layer.trust;
-        if self.shown == carrier.outbound.token() {
+        if self.opened.token == carrier.outbound.token() {
             return true;
         }
         if !self.verdict.as_ref().is_some_and(|verdict| trust.still_holds(verdict)) {
-            self.verdict = trust.check_earlier_token(self.shown.clone()).await.ok();
+            self.verdict = trust.check_earlier_token(self.opened.token.clone()).await.ok();
         }
         let soon = trust.member().clock().now() + EXPIRY_MARGIN;
         self.verdict.as_ref().is_some_and(|verdict| soon < verdict.expires_at())

@@ -8,7 +8,8 @@ use std::{
 use futures::future::BoxFuture;
 use meshling_identity::PeerId;
 use meshling_mcp_relay::{
-    Carrier, Error, FramedTransport, Handlers, HandlersId, Pool, PoolLimits, Seat, Session,
+    Carrier, CarrierError, Error, FramedTransport, Handlers, HandlersId, Outcome, Pool, PoolLimits,
+    Seat, Session,
 };
 use tokio::io::{DuplexStream, duplex, split};
 
@@ -40,10 +41,16 @@ impl LocalSessions {
     async fn start(&self, handlers: &Handlers) -> Result<(Session, ()), Error> {
         let served = self.served.upgrade().ok_or(Error::Closed)?;
         let Handler::Mcp(serve) = &served.handler else { return Err(Error::Closed) };
+        // It counts toward its caller's limit for as long as it lasts, as an MCP stream does.
+        let permit = self.inbound.limiter.admit_request(self.caller.peer_id());
+        let permit = permit.map_err(|limit| CarrierError::new(Outcome::NeverSent, limit))?;
         let (near, far) = duplex(PIPE);
         let gate = SessionGate::Authorized(self.caller.clone());
         let serving = serve(self.transport(far), gate, describe(self.peer, Some(&self.caller)));
-        self.inbound.host.spawn(served.workload.sessions.track_future(serving));
+        self.inbound.host.spawn(served.workload.sessions.track_future(async move {
+            serving.await;
+            drop(permit);
+        }));
         let builder =
             Session::builder().handlers(handlers).start_limit(self.inbound.tuning.start_limit);
         Ok((builder.over_frames(self.transport(near)).await?, ()))
