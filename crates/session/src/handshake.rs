@@ -102,7 +102,7 @@ pub(crate) fn welcome(trust: &Trust) -> AuthResponse {
 /// What a peer does when it is shown a token.
 pub(crate) enum Reply {
     /// It shows its own credential in turn.
-    Welcome(Token, Stream),
+    Welcome(Token, Box<Stream>),
     /// It says why not.
     Refusal(String),
     HungUp,
@@ -125,7 +125,7 @@ pub(crate) async fn introduce(
         frame::read::<AuthResponse>(&mut stream).await
     };
     match within(HANDSHAKE_TIMEOUT, "exchange credentials", async { Ok(exchange.await) }).await? {
-        Ok(answer) if answer.success => Ok(Reply::Welcome(answer.biscuit.into(), stream)),
+        Ok(answer) if answer.success => Ok(Reply::Welcome(answer.biscuit.into(), stream.into())),
         Ok(answer) => Ok(Reply::Refusal(meshling_carrier::excerpt(&answer.error))),
         Err(FrameError::Io { kind: io::ErrorKind::Unsupported, .. }) => {
             Err(Error::Refused { peer, reason: format!("it does not serve {protocol}") })

@@ -24,6 +24,15 @@ async fn calling_tools(mesh: meshling::Mesh, limit: std::time::Duration) -> crat
     Ok(())
 }
 
+async fn holding_a_session(mesh: meshling::Mesh) -> crate::Result {
+    let browser = mesh.stateful().mcp("mcp://browser").await?;
+    match browser.call("click", meshling::json!({"ref": "e7"})).await {
+        Err(meshling::mcp::Error::SessionReplaced) => println!("the page is gone; open it again"),
+        result => println!("{}", result?.text()),
+    }
+    Ok(())
+}
+
 async fn other_http(mesh: meshling::Mesh) -> crate::Result {
     let reply = mesh.agent("a2a://helper").send("hello").await?; // or mesh.agent(peer)
     let request = http::Request::get("http://mesh/inference/llm/v1/models").body("")?;

@@ -90,5 +90,6 @@ pub(crate) async fn run_plain_tcp() -> Result<()> {
 async fn fetch(stream: &mut TcpStream, length: usize) -> Result<()> {
     stream.write_u64(length as u64).await?;
     let read = tokio::io::copy(&mut stream.take(length as u64), &mut tokio::io::sink()).await?;
-    Ok(ensure!(read == length as u64, "the stream ended early"))
+    ensure!(read == length as u64, "the stream ended early");
+    Ok(())
 }

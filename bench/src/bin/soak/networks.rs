@@ -128,7 +128,10 @@ async fn silent_provider() -> Result<()> {
     let first = Provider::start(member).await?;
     let calc = caller.mcp("mcp://calc").await?;
     let http = caller.http();
-    let fetch = async || Ok(ensure!(http.send(request("/bytes/1", 0)?).await?.status() == 200));
+    let fetch = async || {
+        ensure!(http.send(request("/bytes/1", 0)?).await?.status() == 200);
+        Ok(())
+    };
     fetch().await?;
     let second = Provider::start(dev.join().await?).await?;
 
@@ -193,7 +196,8 @@ async fn slow_link(load: Load) -> Result<()> {
                     if matches!(load, Load::OneUpload) { (LONG, 1) } else { (0, LONG) };
                 let response =
                     caller.http().send(request(&format!("/bytes/{asked}"), sent)?).await?;
-                Ok(ensure!(response.into_body().bytes(LONG).await?.len() == asked))
+                ensure!(response.into_body().bytes(LONG).await?.len() == asked);
+                Ok(())
             }
         }
     };
@@ -209,5 +213,6 @@ async fn slow_link(load: Load) -> Result<()> {
 
 async fn large_result(tools: &Client) -> Result<()> {
     const LENGTH: usize = 500_000;
-    Ok(ensure!(tools.call("text", json!({"length": LENGTH})).await?.text().len() == LENGTH))
+    ensure!(tools.call("text", json!({"length": LENGTH})).await?.text().len() == LENGTH);
+    Ok(())
 }

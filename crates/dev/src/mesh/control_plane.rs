@@ -71,9 +71,7 @@ async fn keep_limit(
 ) -> Result<Request, impl IntoResponse> {
     match limit.is_none_or(|limit| limit.lock().allows()) {
         true => Ok(request),
-        false => {
-            Err((StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "2")], "Too Many Requests"))
-        }
+        false => Err((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")], "Too Many Requests")),
     }
 }
 

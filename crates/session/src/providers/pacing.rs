@@ -40,9 +40,12 @@ impl Software {
     }
 }
 
+/// For the usual calls, and for the further ones.
+type Permits = [Arc<Semaphore>; 2];
+
 pub(super) struct Pacing {
     requests: Mutex<LruCache<PeerId, Arc<Pacer>>>,
-    calls: Mutex<LruCache<(PeerId, Option<Service>), [Arc<Semaphore>; 2]>>,
+    calls: Mutex<LruCache<(PeerId, Option<Service>), Permits>>,
 }
 
 impl Default for Pacing {

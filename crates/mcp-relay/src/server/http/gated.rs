@@ -11,6 +11,9 @@ use crate::{
     message::{Message, Received},
 };
 
+/// A POST's message, and the tool that it calls.
+type Posted = (Option<Received>, Option<String>);
+
 impl HttpServer {
     /// Answers as [`answer_named`](Self::answer_named) does, if `gate` lets the request's message
     /// through. The pass is held until the response's body is dropped.
@@ -38,7 +41,7 @@ impl HttpServer {
         &'a self,
         head: &'a Parts,
         body: Body,
-    ) -> BoxFuture<'a, Result<(Option<Received>, Option<String>), Refusal>> {
+    ) -> BoxFuture<'a, Result<Posted, Refusal>> {
         Box::pin(async move {
             let posted = self.read(head, body).await?;
             let tool = match &posted {
