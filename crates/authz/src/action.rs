@@ -104,6 +104,8 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let McpStep::Tool(tool) = &self.mcp {
             write!(f, "the tool {tool:?} of ")?;
+        } else if self.mcp == McpStep::OtherMethod {
+            write!(f, "resources, prompts and the other methods of ")?;
         } else if let Some(HttpLine { method, path }) = &self.http {
             write!(f, "{} {} on ", method.escape_debug(), path.escape_debug())?;
         }

@@ -7,7 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use meshling::{Toolbox, json, mesh::Service, toolbox::MeshSource};
+use meshling::{
+    Toolbox, json,
+    mesh::{Service, ServiceType},
+    toolbox::MeshSource,
+};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,7 +19,7 @@ use crate::{
     output::Output,
     shutdown,
     sources::{Filters, Options},
-    token,
+    token, usage,
     workspace::Workspace,
 };
 
@@ -62,6 +66,15 @@ pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Re
         builder = builder.only(&sources.narrow_to(server)?);
     }
     for service in &args.stateful {
+        let is_served = args
+            .only
+            .as_ref()
+            .is_none_or(|only| *only == service.to_string() || !only.starts_with("mcp://"));
+        if service.kind() != ServiceType::Mcp || !is_served || sources.mesh.is_none() {
+            return Err(usage(format!(
+                "--stateful {service} names no MCP service of a mesh that is served here"
+            )));
+        }
         sources.mesh = sources.mesh.map(|mesh| mesh.map(|mesh| mesh.stateful(service.clone())));
     }
     if args.progressive {

@@ -140,8 +140,8 @@ impl DevMesh {
 
     /// Drops a member's enrollment, as a control plane does that has lost its store. Its credential
     /// still verifies, but it can neither pull nor refresh until it has enrolled again.
-    pub fn forget(&self, peer: PeerId) {
-        self.authority.forget(peer);
+    pub fn forget(&self, peer: PeerId) -> Result<(), Error> {
+        self.authority.forget(peer)
     }
 
     /// Lets a member refresh a credential whose signing key has retired.

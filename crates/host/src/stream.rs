@@ -81,7 +81,7 @@ impl Stream {
         let cause = self.meter.as_ref().and_then(Meter::limit_reached);
         io::Error::new(
             io::ErrorKind::ConnectionReset,
-            cause.unwrap_or_else(|| "the stream was reset".into()),
+            cause.unwrap_or_else(|| "the stream was reset, or its connection was lost".into()),
         )
     }
 

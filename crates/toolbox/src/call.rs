@@ -86,6 +86,7 @@ impl Call {
         }
         drop(in_flight);
         match result {
+            Err(replaced @ Error::Mcp(mcp::Error::SessionReplaced)) => Err(replaced),
             Err(cause @ (Error::Mcp(_) | Error::Carrier(_)))
                 if was_failing && cause.outcome() == Outcome::NeverSent =>
             {
@@ -211,7 +212,7 @@ impl Deadline {
 fn puts_server_in_doubt(error: &Error) -> bool {
     error.is_denial()
         || (error.outcome() != Outcome::Refused
-            && !matches!(error, Error::Mcp(mcp::Error::Rpc { .. })))
+            && !matches!(error, Error::Mcp(mcp::Error::Rpc { .. } | mcp::Error::SessionReplaced)))
 }
 
 impl IntoFuture for Call {

@@ -106,7 +106,7 @@ impl Operator<'_> {
             ["approve", peer] => self.dev.approve(peer.parse()?)?,
             ["ban", peer] => self.dev.ban(peer.parse()?).await,
             ["unban", peer] => self.dev.unban(peer.parse()?).await,
-            ["forget", peer] => self.dev.forget(peer.parse()?),
+            ["forget", peer] => self.dev.forget(peer.parse()?)?,
             ["rotate"] => self.dev.rotate().await,
             ["drain", router] => self.dev.drain(router_id(router)?).await?,
             ["router-token"] => {

@@ -147,10 +147,10 @@ impl Authority {
         };
     }
 
-    pub(super) fn forget(&self, peer: PeerId) {
+    pub(super) fn forget(&self, peer: PeerId) -> Result<(), Error> {
         let mut state = self.state.lock();
-        state.members.remove(&peer);
         state.applications.remove(&peer);
+        state.members.remove(&peer).map(drop).ok_or(Error::NotEnrolled(peer))
     }
 
     pub(super) fn allow_recovery(&self, peer: PeerId) {

@@ -10,6 +10,9 @@ pub enum Error {
     /// The peer is not waiting for approval.
     #[error("peer {0} has no pending enrollment")]
     NotPending(PeerId),
+    /// The peer has no enrollment.
+    #[error("peer {0} is not enrolled")]
+    NotEnrolled(PeerId),
     /// The peer is not one of this mesh's own routers.
     #[error("{0} is not one of this mesh's routers")]
     NoSuchRouter(PeerId),

@@ -254,7 +254,7 @@ async fn a_member_that_enrolls_again_takes_no_new_key_while_one_that_it_knows_is
     };
     proxy.answer("/enroll", move || Some(answer.encode_to_vec()));
 
-    dev.forget(member.peer_id());
+    dev.forget(member.peer_id()).unwrap();
     let error = member.refresh().await.unwrap_err();
     assert!(matches!(error, Error::BadCredential(meshling_authz::Denial::Untrusted)), "{error}");
     assert_eq!(member.credential(), held);

@@ -216,7 +216,7 @@ async fn a_member_that_the_control_plane_has_forgotten_enrolls_again_but_not_twi
     let report = member.sync().await;
     assert!(report.refreshed && report.errors.is_empty(), "{report:?}");
 
-    dev.forget(member.peer_id());
+    dev.forget(member.peer_id()).unwrap();
     let report = member.sync().await;
     assert!(!report.refreshed && report.errors[0].to_string().contains("401"), "{report:?}");
 }

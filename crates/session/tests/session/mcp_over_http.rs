@@ -172,3 +172,25 @@ async fn sessions_count_toward_their_callers_limit_whatever_their_tokens() {
     }
     assert!(answers[0].contains("serverInfo") && answers[4].contains("limit of 4"), "{answers:#?}");
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_client_is_told_once_that_the_server_behind_its_session_has_ended() {
+    // It answers `initialize`, and ends at its first call.
+    const SERVER: &str = r#"read -r _; echo '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":"2025-06-18","capabilities":{}}}'; read -r _; read -r _"#;
+    let dev = bare_mesh().await;
+    let (caller, provider) = two_members(&dev).await;
+    let command = || {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", SERVER]);
+        command
+    };
+    let upstream = meshling_mcp_relay::Upstream::command(command);
+    let url = provider.forward_mcp("calc", upstream).await.unwrap().url();
+    let session = initialize(&caller, &url).await;
+    for expected in ["outcome unknown", "session was replaced", "outcome unknown"] {
+        let answer =
+            text(send(&caller, "POST", &url, &session, &call(r#"{"name": "add"}"#)).await).await;
+        assert!(answer.contains(expected), "{answer}");
+    }
+}

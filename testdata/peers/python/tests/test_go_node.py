@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -150,6 +151,13 @@ def test_gos_stock_http_client_calls_our_tools_and_each_is_authorized(mesh, go):
     calc["headers"] = {"X-Mesh-Biscuit": go.ok("narrow", body=task)["token"]}
     assert go.ok("call_over_http", **calc, tool="add", args={"a": 2, "b": 3})["text"] == ["5"]
     assert "Forbidden" in go.ask("call_over_http", **calc, tool="echo", args={})["error"]
+
+
+@pytest.mark.parametrize("service", ["mcp://wrok", "a2a://work"])
+def test_holding_a_session_with_what_is_not_served_is_a_mistake(mesh, service):
+    command = meshling("mcp", "--only", "mcp://work", "--stateful", service)
+    ended = subprocess.run(command, env=mesh.environment("x"), capture_output=True, input=b"")
+    assert ended.returncode == 2 and service.encode() in ended.stderr
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -1,6 +1,7 @@
 //! The sessions that stand behind one HTTP caller's, with a handler of this member.
 
 use std::{
+    collections::HashSet,
     fmt,
     sync::{Arc, Weak},
 };
@@ -11,6 +12,7 @@ use meshling_mcp_relay::{
     Carrier, CarrierError, Error, FramedTransport, Handlers, HandlersId, Outcome, Pool, PoolLimits,
     Seat, Session,
 };
+use parking_lot::Mutex;
 use tokio::io::{DuplexStream, duplex, split};
 
 use crate::serve::{Caller, Handler, Inbound, Served, http::describe, mcp::SessionGate};
@@ -24,6 +26,8 @@ pub(super) struct LocalSessions {
     peer: PeerId,
     caller: Caller,
     open: Pool<HandlersId, ()>,
+    /// The clients that have had a session, and must be told if it is replaced.
+    known: Mutex<HashSet<HandlersId>>,
 }
 
 impl LocalSessions {
@@ -35,7 +39,14 @@ impl LocalSessions {
     ) -> Self {
         // The server in front bounds its clients, and each one's session ends with it.
         let open = Pool::new(PoolLimits::of(0));
-        Self { inbound, served: Arc::downgrade(served), peer, caller, open }
+        Self {
+            inbound,
+            served: Arc::downgrade(served),
+            peer,
+            caller,
+            open,
+            known: Mutex::default(),
+        }
     }
 
     async fn start(&self, handlers: &Handlers) -> Result<(Session, ()), Error> {
@@ -53,7 +64,11 @@ impl LocalSessions {
         }));
         let builder =
             Session::builder().handlers(handlers).start_limit(self.inbound.tuning.start_limit);
-        Ok((builder.over_frames(self.transport(near)).await?, ()))
+        let session = builder.over_frames(self.transport(near)).await?;
+        if !self.known.lock().insert(handlers.id()) {
+            session.mark_as_replacement();
+        }
+        Ok((session, ()))
     }
 
     fn transport(&self, pipe: DuplexStream) -> FramedTransport {
