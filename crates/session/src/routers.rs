@@ -121,7 +121,7 @@ impl Routers {
         self.state.lock().listed.clone()
     }
 
-    /// That of a held router, if one has any.
+    /// A public ingress that a router announces, preferring the routers where we hold a reservation.
     pub(crate) fn ingress_url(&self) -> Option<String> {
         let state = self.state.lock();
         let best =

@@ -364,10 +364,11 @@ def test_two_harnesses_get_only_their_own_updates(pair):
     for tour, uri in [(ada, adas), (ada, shared), (bob, bobs), (bob, shared)]:
         tour.do("subscribe", uri=uri)
     bob.provoke_update(shared)
-    # The server goes in order of subscription, so only a leak can come before Ada's own.
     ada.provoke_update(shared)
-    assert ada.heard("updates")[0] == adas
+    ada.hears("updates", adas)
     bob.provoke_update(bobs)
+    # Ada's own come in pairs, in either order, so one of Bob's for `shared` would be left over.
+    assert len(ada.heard("updates", shared)) == len(ada.heard("updates", adas))
     assert set(ada.heard("updates")) == {adas, shared}
     assert set(bob.heard("updates")) == {bobs, shared}
 
