@@ -1,11 +1,17 @@
 //! An A2A agent, made of a card and a function.
 
+mod binding;
+mod cards;
+mod fault;
 mod job;
+mod operations;
+mod rest;
 mod rpc;
-mod store;
+mod settings;
 mod tasks;
 
 use std::{
+    any::Any,
     convert::Infallible,
     fmt,
     sync::Arc,
@@ -14,41 +20,48 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
-use meshling_carrier::urls::base_url;
-use serde_json::json;
+use http::{Method, Request, Response, StatusCode, request::Parts};
+use meshling_carrier::{Http, HttpService, urls::base_url};
 
-use self::tasks::{Handler, Tasks};
+pub(crate) use self::tasks::Tasks;
+use self::{
+    cards::Cards,
+    rest::Route,
+    settings::{Push, Settings, StoreKind},
+};
 pub use self::{
     job::{Answer, Job, TaskTooLarge},
-    store::{MemoryStore, StoredTask, TaskStore},
+    settings::Limits,
 };
 use crate::{
-    AgentCard, Body, BoxError, CARD_PATH, Dialect, Error,
-    card::JSON_RPC,
-    http1::{json_response, text_response},
+    AgentCard, Body, BoxError, CARD_PATH, Dialect, Error, MemoryStore, SigningKey, TaskStore,
+    card::OLD_CARD_PATH,
+    http1::text_response,
+    store::{Exclusive, SharedStore},
 };
 
-/// Where clients older than A2A 0.3 look.
-const OLD_CARD_PATH: &str = "/.well-known/agent.json";
-
 /// An A2A agent, as a [`tower::Service`]. It serves its card, and answers JSON-RPC at `/` in
-/// A2A 1.0 and 0.3: send, stream, get, cancel and resubscribe.
+/// A2A 1.0 and 0.3, and HTTP+JSON below `/` in 1.0.
 ///
 /// Each message starts or continues a task, which runs on even if its caller goes away. Cancelling
 /// a task drops its handler's future, and so does dropping the agent's last clone.
+///
+/// Clones share their tasks. Setting a store, a resume handler, push or limits makes an agent with
+/// tasks of its own, so do that before you clone it.
 #[derive(Clone)]
 pub struct Agent {
-    card: Arc<AgentCard>,
-    public_url: Option<Arc<str>>,
-    tasks: Arc<Tasks>,
+    cards: Arc<Cards>,
+    tasks: Arc<StopOnDrop>,
 }
+
+struct StopOnDrop(Arc<Tasks>);
 
 /// In a request's extensions: who is asking, as verified by whatever stands before the agent. A
 /// task is then visible only to the requester that started it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Requester(pub String);
 
+/// Making one.
 impl Agent {
     /// An agent that gives each message to `handler`. If that fails or panics, so does the task:
     /// the cause is logged, and the caller is not told it.
@@ -58,53 +71,171 @@ impl Agent {
         F: Future<Output = Result<A, BoxError>> + Send + 'static,
         A: Into<Answer>,
     {
-        let handler: Handler = Arc::new(move |job| {
-            let handler = handler.clone();
-            async move { handler(job).await.map(Into::into) }.boxed()
-        });
-        let tasks = Tasks::new(handler, Arc::new(MemoryStore::default()));
-        Self { card: card.into(), public_url: None, tasks }
+        let tasks = Tasks::new(Settings::new(settings::boxed(handler)));
+        Self { cards: Cards::new(card).into(), tasks: StopOnDrop(tasks).into() }
     }
 
-    /// Keeps tasks in `store`, instead of a [`MemoryStore`].
+    /// Keeps tasks in `store`, which no other agent may use unless it is a [`MemoryStore`].
     #[must_use]
     pub fn with_store(self, store: impl TaskStore) -> Self {
-        Self { tasks: Tasks::new(self.tasks.handler(), Arc::new(store)), ..self }
+        match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
+            Some(memory) => self.keeping_in(Arc::new(memory.clone()), StoreKind::Memory),
+            None => self.keeping_in(Arc::new(Exclusive::new(store)), StoreKind::Exclusive),
+        }
+    }
+
+    /// Keeps tasks in a store that outlives this process, and that other replicas of this agent
+    /// may use too. Any of them can then read, stream, continue or cancel any task.
+    #[must_use]
+    pub fn with_shared_store(self, store: impl SharedStore) -> Self {
+        self.keeping_in(Arc::new(store), StoreKind::Shared)
+    }
+
+    /// Has `handler` take up a task whose owner has died or closed. Without one, such a task fails.
+    ///
+    /// Its [`Job`] has the caller's last message, the [last checkpoint](Job::last_checkpoint) and
+    /// every chunk that was stored, but no headers or extensions. It may be the usual handler.
+    #[must_use]
+    pub fn with_resume<H, F, A>(self, handler: H) -> Self
+    where
+        H: FnOnce(Job) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Result<A, BoxError>> + Send + 'static,
+        A: Into<Answer>,
+    {
+        let handler = settings::boxed(handler);
+        self.with_settings(|settings| settings.resume = Some(handler))
+    }
+
+    /// Sends push notifications, to webhooks at public addresses only.
+    #[must_use]
+    pub fn with_push(self) -> Self {
+        self.with_settings(|settings| settings.push = Some(Push::public_only()))
+    }
+
+    /// Sends push notifications through `carrier`. Callers choose the URLs, so it must refuse any
+    /// that they should not reach.
+    #[must_use]
+    pub fn with_push_through(self, carrier: impl HttpService) -> Self {
+        let push = Push { carrier: Http::new(carrier), is_public_only: false };
+        self.with_settings(|settings| settings.push = Some(push))
+    }
+
+    /// Changes its limits: `agent.with_limits(|limits| limits.running = 100)`.
+    #[must_use]
+    pub fn with_limits(self, change: impl FnOnce(&mut Limits)) -> Self {
+        self.with_settings(|settings| {
+            change(&mut settings.limits);
+            settings.limits = settings.limits.clone().clamped();
+        })
     }
 
     /// Where callers reach the agent, for its card. Without this, the card names plain HTTP and
     /// the host that its reader asked for. A carrier that rewrites cards needs neither.
     pub fn with_public_url(self, url: &str) -> Result<Self, Error> {
         let url = base_url(url).ok_or_else(|| Error::invalid_url(url))?;
-        Ok(Self { public_url: Some(url.as_str().into()), ..self })
+        Ok(self.with_cards(|cards| cards.public_url = Some(url.into())))
+    }
+
+    /// Signs its cards with `key`. A signature covers the agent's address, so this also sets its
+    /// [public URL](Self::with_public_url).
+    pub fn with_signed_card(self, public_url: &str, key: SigningKey) -> Result<Self, Error> {
+        Ok(self.with_public_url(public_url)?.with_cards(|cards| cards.key = Some(key)))
+    }
+
+    /// A fuller card, which only a request with a [`Requester`] is given.
+    #[must_use]
+    pub fn with_extended_card(self, card: AgentCard) -> Self {
+        self.with_cards(|cards| cards.extended = Some(card))
+    }
+
+    /// Refuses a message with a part whose media type is not among the card's input modes.
+    #[must_use]
+    pub fn checking_media_types(self) -> Self {
+        self.with_cards(|cards| cards.checks_media_types = true)
+    }
+
+    /// Speaks only A2A 1.0. Its card then never has 0.3's members, which a strict reader refuses.
+    #[must_use]
+    pub fn without_v0_3(self) -> Self {
+        self.with_cards(|cards| cards.speaks_v0_3 = false)
+    }
+
+    fn keeping_in(self, store: Arc<dyn SharedStore>, kind: StoreKind) -> Self {
+        self.with_settings(|settings| {
+            settings.store = store;
+            settings.store_kind = kind;
+        })
+    }
+
+    fn with_settings(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.tasks().settings.clone();
+        change(&mut settings);
+        Self { tasks: StopOnDrop(Tasks::new(settings)).into(), ..self }
+    }
+
+    fn with_cards(mut self, change: impl FnOnce(&mut Cards)) -> Self {
+        change(Arc::make_mut(&mut self.cards));
+        self
+    }
+}
+
+/// Running one.
+impl Agent {
+    /// Starts looking in the store for tasks to resume and notifications to send. An agent that is
+    /// served as it is does so by itself. One behind a router would wait for its first request.
+    pub fn start(&self) {
+        self.tasks().start();
+    }
+
+    /// Whether it takes new tasks: it is not closing, and its store answers.
+    pub fn is_ready(&self) -> bool {
+        self.start();
+        self.tasks().is_ready()
+    }
+
+    /// How many tasks are running in this process.
+    pub fn running(&self) -> usize {
+        self.tasks().running()
+    }
+
+    /// Refuses new tasks from now on, and waits for those that are running, for up to
+    /// [`Limits::drain`]. Meanwhile tasks can still be read, followed and cancelled. Those that are
+    /// late are left for another replica if there is a resume handler, and otherwise fail.
+    ///
+    /// Closing one of our own servers does this for the tasks that came through it.
+    pub async fn drain(&self) {
+        self.tasks().drain(None).await;
+    }
+
+    pub(crate) fn tasks(&self) -> &Arc<Tasks> {
+        &self.tasks.0
     }
 
     async fn answer(self, request: Request<Body>) -> Response<Body> {
-        match (request.uri().path(), request.method()) {
-            ("/", &Method::POST) => rpc::answer(self.tasks, request).await,
+        let (request, body) = request.into_parts();
+        self.tasks().served_by(request.extensions.get());
+        let extensions = self.active_extensions(&request.headers).join(", ");
+        let is_old = request.headers.contains_key(Dialect::V0_3.extensions_header());
+        let mut response = match (request.uri.path(), &request.method) {
+            ("/", &Method::POST) => rpc::answer(&self, request, body).await,
             (CARD_PATH | OLD_CARD_PATH, &Method::GET | &Method::HEAD) => {
-                self.card(request.headers())
+                return self.cards.respond(&request.headers, &self.tasks().settings);
             }
-            _ => text_response(
-                StatusCode::NOT_FOUND,
-                &format!("This A2A agent answers POST / and GET {CARD_PATH}"),
-            ),
+            _ => match Route::of(&request) {
+                Some(route) => Box::pin(rest::answer(&self, route, request, body)).await,
+                None => {
+                    let hint = format!("This A2A agent answers POST / and GET {CARD_PATH}");
+                    return text_response(StatusCode::NOT_FOUND, &hint);
+                }
+            },
+        };
+        if !extensions.is_empty()
+            && let Ok(extensions) = extensions.try_into()
+        {
+            let dialect = if is_old { Dialect::V0_3 } else { Dialect::V1 };
+            response.headers_mut().insert(dialect.extensions_header(), extensions);
         }
-    }
-
-    fn card(&self, headers: &HeaderMap) -> Response<Body> {
-        let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let asked = format!("http://{}/", host.unwrap_or("localhost"));
-        let url = self.public_url.as_deref().unwrap_or(&asked);
-        let interfaces = [Dialect::V1, Dialect::V0_3]
-            .map(|dialect| json!({"url": url, "protocolBinding": JSON_RPC, "protocolVersion": dialect.as_str()}));
-
-        let mut card = json!(*self.card);
-        card["supportedInterfaces"] = interfaces.into_iter().collect();
-        card["url"] = url.into();
-        card["preferredTransport"] = JSON_RPC.into();
-        card["protocolVersion"] = "0.3.0".into();
-        json_response(card.to_string())
+        response
     }
 }
 
@@ -121,12 +252,30 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.clone().answer(request.map(Body::new)).map(Ok).boxed()
+        answer_boxed(self.clone(), request.map(Body::new))
     }
+}
+
+/// Not generic, so that the agent is compiled once and not in each crate that serves one.
+fn answer_boxed(
+    agent: Agent,
+    request: Request<Body>,
+) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
+    agent.answer(request).map(Ok).boxed()
 }
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent").field("name", &self.card.name()).finish_non_exhaustive()
+        f.debug_struct("Agent").field("name", &self.cards.public.name()).finish_non_exhaustive()
     }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop.cancel();
+    }
+}
+
+fn requester(request: &Parts) -> Option<&str> {
+    request.extensions.get().map(|Requester(name)| &**name)
 }

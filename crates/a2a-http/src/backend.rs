@@ -1,4 +1,4 @@
-use std::{fmt, panic::AssertUnwindSafe};
+use std::{any::Any, fmt, panic::AssertUnwindSafe};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -8,13 +8,14 @@ use percent_encoding::percent_decode_str;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use url::Url;
 
-use crate::{Body, BoxError, Error, http1::text_response};
+use crate::{Agent, Body, BoxError, Error, drain::Drain, http1::text_response};
 
 /// What answers requests: a service in this process, or a server at a URL.
 #[derive(Clone)]
 pub struct Backend {
     service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
     root: Option<Url>,
+    drain: Drain,
 }
 
 impl Backend {
@@ -35,6 +36,7 @@ impl Backend {
             return text_response(StatusCode::BAD_REQUEST, "Invalid path");
         };
         *request.uri_mut() = uri;
+        request.extensions_mut().insert(self.drain.clone());
         match host.filter(|_| self.root.is_none()) {
             Some(host) => request.headers_mut().insert(header::HOST, host),
             None => request.headers_mut().remove(header::HOST),
@@ -66,6 +68,13 @@ impl Backend {
         response
     }
 
+    /// For a server that is closing: each [`Agent`] behind this backend takes no new task from it,
+    /// and this waits for those that it has taken, as [`Agent::drain`] does. Other requests are
+    /// still answered. With no agent, it returns at once.
+    pub async fn drain(&self) {
+        self.drain.run().await;
+    }
+
     /// The URL of a server, which can be down while this process is up. A service in this
     /// process has none.
     pub fn url(&self) -> Option<&Url> {
@@ -76,6 +85,7 @@ impl Backend {
     pub async fn probe(&self, path: &str) -> Result<StatusCode, BoxError> {
         let mut request = Request::default();
         *request.uri_mut() = self.target(path, None).ok_or("the path is not valid")?;
+        request.extensions_mut().insert(self.drain.clone());
         Ok(self.service.clone().oneshot(request).await?.status())
     }
 
@@ -125,9 +135,14 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     fn into_backend(self) -> Result<Backend, Error> {
+        // An agent behind a router is found by its first request instead.
+        let drain = Drain::default();
+        if let Some(agent) = (&self as &dyn Any).downcast_ref::<Agent>() {
+            agent.tasks().served_by(Some(&drain));
+        }
         let service =
             self.map_response(|response: Response<B>| response.map(Body::new)).map_err(Into::into);
-        Ok(Backend { service: BoxCloneSyncService::new(service), root: None })
+        Ok(Backend { service: BoxCloneSyncService::new(service), root: None, drain })
     }
 }
 

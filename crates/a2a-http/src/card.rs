@@ -8,6 +8,17 @@ pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 /// The largest card, in bytes.
 pub const MAX_CARD: usize = 1024 * 1024;
 
+/// Where agents older than A2A 0.3 have it.
+pub const OLD_CARD_PATH: &str = "/.well-known/agent.json";
+/// The members that only 0.3 knows.
+pub(crate) const OLD_MEMBERS: [&str; 5] = [
+    "url",
+    "preferredTransport",
+    "additionalInterfaces",
+    "protocolVersion",
+    "supportsAuthenticatedExtendedCard",
+];
+
 pub(crate) const JSON_RPC: &str = "JSONRPC";
 pub(crate) const HTTP_JSON: &str = "HTTP+JSON";
 
@@ -37,6 +48,14 @@ impl AgentCard {
         let skill = json!({"id": id, "name": id, "description": description, "tags": [id]});
         let skills: Vec<_> = self.list("skills").cloned().chain([skill]).collect();
         self.with("skills", skills)
+    }
+
+    /// Declares an extension. The agent refuses a message that does not ask for a required one.
+    #[must_use]
+    pub fn with_extension(self, uri: &str, description: &str, is_required: bool) -> Self {
+        let extension = json!({"uri": uri, "description": description, "required": is_required});
+        let extensions: Vec<_> = self.extension_list().cloned().chain([extension]).collect();
+        self.with_capability("extensions", extensions)
     }
 
     /// Sets any member, such as `version`.
@@ -71,7 +90,17 @@ impl AgentCard {
 
     /// Whether the agent streams its answers.
     pub fn streams(&self) -> bool {
-        self.0.get("capabilities").is_some_and(|capabilities| capabilities["streaming"] == true)
+        self.capability("streaming") == true
+    }
+
+    /// Whether the agent sends push notifications.
+    pub fn pushes(&self) -> bool {
+        self.capability("pushNotifications") == true
+    }
+
+    /// The extensions that the agent declares.
+    pub fn extensions(&self) -> Vec<Extension> {
+        self.extension_list().filter_map(|entry| Extension::deserialize(entry).ok()).collect()
     }
 
     /// Every way to reach the agent, in the card's order: those of 1.0's list, then those of 0.3.
@@ -116,7 +145,23 @@ impl AgentCard {
         })
     }
 
-    fn list(&self, member: &str) -> impl Iterator<Item = &Value> {
+    pub(crate) fn with_capability(mut self, name: &str, value: impl Into<Value>) -> Self {
+        match self.0.get_mut("capabilities") {
+            Some(Value::Object(all)) => drop(all.insert(name.into(), value.into())),
+            _ => return self.with("capabilities", json!({name: value.into()})),
+        }
+        self
+    }
+
+    pub(crate) fn capability(&self, name: &str) -> &Value {
+        self.0.get("capabilities").map_or(&Value::Null, |all| &all[name])
+    }
+
+    fn extension_list(&self) -> impl Iterator<Item = &Value> {
+        self.capability("extensions").as_array().into_iter().flatten()
+    }
+
+    pub(crate) fn list(&self, member: &str) -> impl Iterator<Item = &Value> {
         self.0.get(member).and_then(Value::as_array).into_iter().flatten()
     }
 }
@@ -153,6 +198,21 @@ pub struct Skill {
     pub name: String,
     /// What it is.
     pub description: String,
+}
+
+/// An addition to A2A that an agent supports.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Extension {
+    /// What names it.
+    pub uri: String,
+    /// How the agent uses it.
+    pub description: String,
+    /// Whether a client must ask for it.
+    pub required: bool,
+    /// Its settings, or null.
+    pub params: Value,
 }
 
 pub(crate) fn text(value: Option<&Value>) -> &str {

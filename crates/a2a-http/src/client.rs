@@ -1,22 +1,31 @@
+mod discovery;
 mod endpoint;
 mod events;
+mod group;
+mod operation;
 mod polling;
+mod sending;
+mod webhooks;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use meshling_carrier::{
     CarrierError, Direct, Http, HttpService, Step, Turn, urls::without_secrets,
 };
+use serde::de::DeserializeOwned;
 use tokio::{sync::OnceCell, time::Instant};
 
-pub use self::events::Events;
 use self::{
     endpoint::{Answer, Endpoint},
-    polling::Polling,
+    operation::Operation,
+    polling::{Polling, Reporter},
 };
+pub use self::{events::Events, group::ClientGroup};
 use crate::{
-    AgentCard, Error, Event, Interface, Message, Reply, Task, deprecated, dialect::Operation,
+    AgentCard, ArtifactUpdate, Error, Event, Interface, MAX_MESSAGE, Message, PushConfig, Reply,
+    Task, TaskPage, TaskQuery, TrustedKeys, deprecated,
 };
 
 const TIMEOUT: Duration = Duration::from_mins(10);
@@ -39,6 +48,12 @@ pub struct Client {
     polling: Polling,
     choose_interface: Option<ChooseInterface>,
     is_blocking: bool,
+    group: ClientGroup,
+    headers: Arc<HeaderMap>,
+    extensions: Arc<[String]>,
+    webhook: Option<Arc<PushConfig>>,
+    trusted: Option<Arc<TrustedKeys>>,
+    size_limit: usize,
 }
 
 impl Client {
@@ -61,10 +76,17 @@ impl Client {
                 interval: None,
                 passes_questions: false,
                 observer: None,
+                chunk_observer: None,
                 read_hold: deprecated::hold,
             },
             choose_interface: None,
             is_blocking: false,
+            group: ClientGroup::default(),
+            headers: Arc::default(),
+            extensions: Arc::default(),
+            webhook: None,
+            trusted: None,
+            size_limit: MAX_MESSAGE,
         }
     }
 
@@ -99,6 +121,48 @@ impl Client {
         F: Future<Output = Result<String, CarrierError>> + Send + 'static,
     {
         Self { locate: Some(Arc::new(move || locate().boxed())), endpoint: Arc::default(), ..self }
+    }
+
+    /// For a carrier that reaches several replicas: the client shares what it knows of them with
+    /// the others in `group`, so that any of them can go on with a conversation.
+    #[must_use]
+    pub fn in_group(self, group: ClientGroup) -> Self {
+        Self { group, ..self }
+    }
+
+    /// Sends a header, such as an API key, with each request and for the card. It goes only to the
+    /// origin of the client's own URL, wherever the card points.
+    #[must_use]
+    pub fn with_header(mut self, name: HeaderName, mut value: HeaderValue) -> Self {
+        value.set_sensitive(true);
+        Arc::make_mut(&mut self.headers).insert(name, value);
+        Self { endpoint: Arc::default(), ..self }
+    }
+
+    /// Asks the agent to use an extension, which its card names by `uri`.
+    #[must_use]
+    pub fn with_extension(self, uri: &str) -> Self {
+        let extensions = self.extensions.iter().cloned().chain([uri.to_owned()]).collect();
+        Self { extensions, ..self }
+    }
+
+    /// Has the agent notify a webhook of each task that this client starts or continues.
+    #[must_use]
+    pub fn with_push_config(self, config: PushConfig) -> Self {
+        Self { webhook: Some(config.into()), ..self }
+    }
+
+    /// Sends nothing to an agent whose card is not signed by one of `keys`. A carrier that rewrites
+    /// cards drops their signatures.
+    #[must_use]
+    pub fn trusting(self, keys: TrustedKeys) -> Self {
+        Self { trusted: Some(keys.into()), endpoint: Arc::default(), ..self }
+    }
+
+    /// Bounds a request, an answer and each event of a stream, in bytes. The default is 8 MiB.
+    #[must_use]
+    pub fn with_size_limit(self, size_limit: usize) -> Self {
+        Self { size_limit, ..self }
     }
 
     /// Bounds each request, and each silence in a stream. The default is 10 minutes.
@@ -137,21 +201,18 @@ impl Client {
         self
     }
 
+    /// Shows `observer` each piece of an artifact that [`send`](Self::send) gets from an agent
+    /// that streams, once, as it arrives. It must not block.
+    #[must_use]
+    pub fn on_chunk(mut self, observer: impl Fn(&ArtifactUpdate) + Send + Sync + 'static) -> Self {
+        self.polling.chunk_observer = Some(Arc::new(observer));
+        self
+    }
+
     /// Sends a message, and waits until the answer is whole: the task has ended, or needs
-    /// something from the caller.
+    /// something from the caller. It reads the agent's stream if there is one, and otherwise polls.
     pub async fn send(&self, message: impl Into<Message>) -> Result<Reply, Error> {
-        let (message, since) = (message.into(), Instant::now());
-        // A new task's ID is worth having early, since a lost response then loses nothing. An
-        // early answer about an old task could show the very question that this message answers.
-        let blocking = self.is_blocking || message.task_id.is_some();
-        let exchange = async {
-            match self.deliver(&message, blocking).await? {
-                Reply::Task(task) => self.finish(task, since).await.map(Reply::Task),
-                reply => Ok(reply),
-            }
-        };
-        // Even outside any turn, a message and its polls share one correlation ID.
-        Step::Delegation(&self.url).run(Box::pin(exchange)).await
+        self.sending(message.into()).await
     }
 
     /// Sends a message, and returns as soon as the agent has taken it on.
@@ -162,17 +223,18 @@ impl Client {
     /// Sends a message, and gives the answer piece by piece. From an agent that does not
     /// stream, the whole answer is the one piece.
     pub async fn stream(&self, message: impl Into<Message>) -> Result<Events, Error> {
-        let message = message.into();
-        if self.is_blocking || !self.endpoint().await?.card().streams() {
-            return Ok(Events::once(self.send(message).await?.into()));
-        }
-        match Step::Delegation(&self.url).run(self.ask(Operation::Stream(&message))).await? {
-            Answer::Events(results) => Ok(Events::new(self.clone(), results)),
-            Answer::Whole(result) => Ok(Events::once(match Event::from_result(result)? {
-                Event::Task(task) => Event::Task(self.finish(task, Instant::now()).await?),
-                event => event,
-            })),
-        }
+        self.opening_stream(message.into()).await
+    }
+
+    /// Follows a task that has not ended: the task as it stands, and then each change until it
+    /// ends or next needs the caller.
+    pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
+        Ok(Events::new(self.clone(), self.ask(Operation::Subscribe(task_id)).await?.into_results()))
+    }
+
+    /// One page of this caller's tasks. [`TaskQuery::after`] asks for the next.
+    pub async fn list(&self, query: &TaskQuery) -> Result<TaskPage, Error> {
+        self.ask_about(Operation::List(query)).await
     }
 
     /// A task as it stands.
@@ -187,7 +249,7 @@ impl Client {
 
     /// Waits until a task has ended, or needs something from the caller.
     pub async fn wait(&self, task_id: &str) -> Result<Task, Error> {
-        Turn::current().scope(self.poll(task_id, None, Instant::now())).await
+        Turn::current().scope(self.poll(task_id, None, Instant::now(), self.reporter())).await
     }
 
     /// The agent's card, as it was when this client first read it.
@@ -195,50 +257,116 @@ impl Client {
         Ok(self.endpoint().await?.card().clone())
     }
 
+    /// The fuller card that an agent may give to a caller that it knows.
+    pub async fn extended_card(&self) -> Result<AgentCard, Error> {
+        self.verified(self.ask_about(Operation::ExtendedCard).await?)
+    }
+
+    /// One of this agent's replies as text for a model. It is [`Reply::summary`], but if the agent
+    /// streams, an artifact's text parts are its chunks, and run together.
+    pub fn summary(&self, reply: &Reply) -> String {
+        if self.streams() { reply.shown("") } else { reply.summary() }
+    }
+
     /// Why a gateway in front of this agent is [holding](Self::with_holds) a task back, if it is.
     pub fn hold<'a>(&self, task: &'a Task) -> Option<&'a str> {
         (self.polling.read_hold)(task)
     }
 
+    /// Whether the card has been read, and says that the agent streams.
+    fn streams(&self) -> bool {
+        !self.is_blocking && self.endpoint.get().is_some_and(|endpoint| endpoint.card().streams())
+    }
+
+    /// Not generic, and boxed, so that the future is compiled once.
+    fn sending(&self, message: Message) -> BoxFuture<'_, Result<Reply, Error>> {
+        let since = Instant::now();
+        let exchange = async move {
+            if let Some(reply) = self.send_by_stream(&message, since).await? {
+                return Ok(reply);
+            }
+            // A new task's ID is worth having early, since a lost response then loses nothing. An
+            // early answer about an old task could show the very question that this message answers.
+            let blocking = self.is_blocking || message.task_id.is_some();
+            match self.deliver(&message, blocking).await? {
+                Reply::Task(task) => {
+                    self.finish(task, since, self.reporter()).await.map(Reply::Task)
+                }
+                reply => Ok(reply),
+            }
+        };
+        // Even outside any turn, a message and its polls share one correlation ID.
+        Step::Delegation(&self.url).run(exchange.boxed()).boxed()
+    }
+
+    fn opening_stream(&self, message: Message) -> BoxFuture<'_, Result<Events, Error>> {
+        Box::pin(async move {
+            if self.is_blocking || !self.endpoint().await?.card().streams() {
+                return Ok(Events::once(self.send(message).await?.into()));
+            }
+            match Step::Delegation(&self.url).run(self.ask(self.streaming(&message))).await? {
+                Answer::Whole(result) => Ok(Events::once(match Event::from_result(result)? {
+                    Event::Task(task) => {
+                        Event::Task(self.finish(task, Instant::now(), self.reporter()).await?)
+                    }
+                    event => event,
+                })),
+                events => Ok(Events::new(self.clone(), events.into_results())),
+            }
+        })
+    }
+
     async fn deliver(&self, message: &Message, blocking: bool) -> Result<Reply, Error> {
-        match Event::from_result(self.ask(Operation::Send { message, blocking }).await?.whole()?)? {
+        let send = Operation::Send { message, webhook: self.webhook.as_deref(), blocking };
+        match Event::from_result(self.ask(send).await?.whole()?)? {
             Event::Message(message) => Ok(Reply::Message(message)),
             Event::Task(task) => Ok(Reply::Task(task)),
             _ => Err(Error::bad_answer("it is neither a message nor a task")),
         }
     }
 
-    async fn finish(&self, task: Task, since: Instant) -> Result<Task, Error> {
-        self.polling.report(None, &task);
+    async fn finish(
+        &self,
+        task: Task,
+        since: Instant,
+        mut reporter: Reporter<'_>,
+    ) -> Result<Task, Error> {
+        reporter.report(&task);
         if self.polling.is_over(&task) {
             Ok(task)
         } else {
-            self.poll(&task.id.clone(), Some(task), since).await
+            self.poll(&task.id.clone(), Some(task), since, reporter).await
         }
     }
 
-    async fn ask_about(&self, operation: Operation<'_>) -> Result<Task, Error> {
+    async fn ask_about<T: DeserializeOwned>(&self, operation: Operation<'_>) -> Result<T, Error> {
         serde_json::from_value(self.ask(operation).await?.whole()?).map_err(Error::bad_answer)
     }
 
-    async fn ask(&self, operation: Operation<'_>) -> Result<Answer, Error> {
-        self.bounded(self.endpoint().await?.ask(&self.carrier, operation, self.timeout)).await
+    async fn endpoint(&self) -> Result<&Endpoint, Error> {
+        match self.endpoint.get() {
+            Some(endpoint) => Ok(endpoint),
+            None => Box::pin(self.endpoint.get_or_try_init(|| self.discover())).await,
+        }
     }
 
-    async fn endpoint(&self) -> Result<&Endpoint, Error> {
-        let discover = async || {
-            let fetch = async {
-                let url = match &self.locate {
-                    Some(locate) => locate().await?,
-                    None => self.url.to_string(),
-                };
-                Ok((endpoint::fetch_card(&self.carrier, &url).await?, url))
+    async fn discover(&self) -> Result<Endpoint, Error> {
+        let fetch = async {
+            let url = match &self.locate {
+                Some(locate) => endpoint::http_url(&locate().await?)?,
+                None => endpoint::http_url(&self.url)?,
             };
-            let (card, url) =
-                self.bounded(fetch).await.map_err(|cause| Error::Card(cause.into()))?;
-            Endpoint::choose(card, &url, self.choose_interface)
+            Ok((self.verified(self.fetch_card(&url).await?)?, url))
         };
-        self.endpoint.get_or_try_init(discover).await
+        let (card, url) = self.bounded(fetch).await.map_err(|cause| Error::Card(cause.into()))?;
+        Endpoint::choose(card, url, self.choose_interface)
+    }
+
+    fn verified(&self, card: AgentCard) -> Result<AgentCard, Error> {
+        match &self.trusted {
+            Some(keys) => keys.verify(card),
+            None => Ok(card),
+        }
     }
 
     async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

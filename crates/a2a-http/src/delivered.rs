@@ -36,6 +36,10 @@ impl Delivered {
         }
     }
 
+    pub(crate) fn has_status(&self, status: &TaskStatus) -> bool {
+        self.status.as_ref() == Some(status)
+    }
+
     /// The events that bring the reader up to `task`.
     pub(crate) fn missed(&self, task: &Task) -> Vec<Event> {
         let artifacts = task.artifacts.iter().filter_map(|artifact| {
@@ -50,7 +54,7 @@ impl Delivered {
                 ArtifactUpdate::of(task, artifact, append, task.status.state.is_terminal());
             (!parts.is_empty()).then_some(Event::ArtifactUpdate(update))
         });
-        let is_news = task.status.state.is_settled() || self.status.as_ref() != Some(&task.status);
+        let is_news = task.status.state.is_settled() || !self.has_status(&task.status);
         artifacts.chain(is_news.then(|| Event::StatusUpdate(StatusUpdate::of(task)))).collect()
     }
 

@@ -15,6 +15,9 @@ pub(crate) mod code {
     pub(crate) const TASK_NOT_CANCELABLE: i64 = -32002;
     pub(crate) const NO_PUSH: i64 = -32003;
     pub(crate) const UNSUPPORTED_OPERATION: i64 = -32004;
+    pub(crate) const CONTENT_TYPE_NOT_SUPPORTED: i64 = -32005;
+    pub(crate) const NO_EXTENDED_CARD: i64 = -32007;
+    pub(crate) const EXTENSION_REQUIRED: i64 = -32008;
     pub(crate) const VERSION_NOT_SUPPORTED: i64 = -32009;
     /// Our own, for an agent that is at a limit.
     pub(crate) const BUSY: i64 = 1429;
@@ -34,6 +37,15 @@ pub enum Error {
     /// The card offers nothing that this client speaks.
     #[error("the agent's card offers no JSONRPC interface, and no HTTP+JSON one of A2A 1.x")]
     NoInterface,
+    /// A key that should sign or verify cards cannot be read.
+    #[error("the key is not usable: {0}")]
+    InvalidKey(String),
+    /// The card has no signature by a trusted key.
+    #[error("the card is not signed by a trusted key, or was changed after it was signed")]
+    Unverified,
+    /// A push notification lacks the token that its agent was given.
+    #[error("the notification does not carry the webhook's token")]
+    WrongToken,
     /// The request or its response did not get through.
     #[error(transparent)]
     Carrier(#[from] CarrierError),
@@ -62,7 +74,10 @@ impl Error {
     /// How far the call got.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::InvalidUrl(_) | Self::NoInterface => Outcome::NeverSent,
+            Self::InvalidUrl(_) | Self::NoInterface | Self::InvalidKey(_) | Self::Unverified => {
+                Outcome::NeverSent
+            }
+            Self::WrongToken => Outcome::Refused,
             Self::Card(cause) => match **cause {
                 Self::Status { status: 401 | 403 | 429, .. } => Outcome::Refused,
                 Self::Carrier(ref error) if error.outcome() == Outcome::Refused => Outcome::Refused,
@@ -82,6 +97,15 @@ impl Error {
     /// Whether sending the message again could make the agent act on it twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+
+    /// Whether the agent itself said that it has no such task, on either binding.
+    pub(crate) fn is_task_not_found(&self) -> bool {
+        match self {
+            Self::Rpc { code, .. } => *code == code::TASK_NOT_FOUND,
+            Self::Status { status, text } => *status == 404 && text.starts_with('{'),
+            _ => false,
+        }
     }
 
     pub(crate) fn invalid_url(url: &str) -> Self {

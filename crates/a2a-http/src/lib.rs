@@ -23,25 +23,38 @@ mod client;
 mod delivered;
 mod deprecated;
 mod dialect;
+mod drain;
 mod error;
+mod event;
 pub mod http1;
 mod listening;
+mod listing;
 mod message;
+mod push;
+mod reply;
 pub mod rewrite;
+mod signature;
+pub mod store;
 mod task;
 
-pub use agent::{Agent, Answer, Job, MemoryStore, Requester, StoredTask, TaskStore, TaskTooLarge};
+pub use agent::{Agent, Answer, Job, Limits, Requester, TaskTooLarge};
 pub use backend::{Backend, IntoBackend};
-pub use card::{AgentCard, CARD_PATH, Interface, MAX_CARD, Skill};
-pub use client::{Client, Events};
+pub use card::{AgentCard, CARD_PATH, Extension, Interface, MAX_CARD, OLD_CARD_PATH, Skill};
+pub use client::{Client, ClientGroup, Events};
 pub use dialect::Dialect;
 pub use error::Error;
+pub use event::{ArtifactUpdate, Event, StatusUpdate};
 pub use listening::Listening;
+pub use listing::{TaskPage, TaskQuery};
 pub use meshling_carrier::{
     Body, BodyError, BoxError, CallError, CarrierError, HttpService, Outcome,
 };
 pub use message::{Content, Message, Part, Role};
-pub use task::{Artifact, ArtifactUpdate, Event, Reply, StatusUpdate, Task, TaskState, TaskStatus};
+pub use push::PushConfig;
+pub use reply::Reply;
+pub use signature::{SigningKey, TrustedKeys};
+pub use store::{MemoryStore, StoredTask, TaskStore};
+pub use task::{Artifact, Task, TaskState, TaskStatus};
 
-/// The largest request or answer, and the largest event of a streamed one.
+/// The usual limit for a request, an answer, and one event of a stream.
 const MAX_MESSAGE: usize = 8 * 1024 * 1024;

@@ -23,6 +23,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[must_use = "dropping it closes the port"]
 pub struct Listening {
     address: SocketAddr,
+    backend: Backend,
     stop: DropGuard,
     stopped: CancellationToken,
 }
@@ -36,13 +37,13 @@ impl Listening {
         Self::with(TcpListener::bind(address).await?, service)
     }
 
-    /// The same on a port that is bound already.
+    /// Answers HTTP/1.1 with `service` on a port that is bound already.
     pub fn with<Kind>(listener: TcpListener, service: impl IntoBackend<Kind>) -> io::Result<Self> {
         let backend = service.into_backend().map_err(io::Error::other)?;
         let (address, stop, stopped) =
             (listener.local_addr()?, CancellationToken::new(), CancellationToken::new());
-        tokio::spawn(accept(listener, backend, stop.clone(), stopped.clone().drop_guard()));
-        Ok(Self { address, stop: stop.drop_guard(), stopped })
+        tokio::spawn(accept(listener, backend.clone(), stop.clone(), stopped.clone().drop_guard()));
+        Ok(Self { address, backend, stop: stop.drop_guard(), stopped })
     }
 
     /// The address that was bound.
@@ -55,8 +56,11 @@ impl Listening {
         format!("http://{}", self.address)
     }
 
-    /// Closes the port, and gives the requests in progress 5 s to finish.
+    /// Waits for the tasks that an [`Agent`](crate::Agent) has taken on through this port, as
+    /// [`drain`](crate::Agent::drain) does. Then it closes the port, and gives the requests in
+    /// progress 5 s to finish.
     pub async fn close(&self) {
+        self.backend.drain().await;
         self.stop.token().cancel();
         self.closed().await;
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 #[non_exhaustive]
 pub struct Message {
     /// Chosen by the sender.
-    #[serde(default)]
+    #[serde(default, alias = "message_id")]
     pub message_id: String,
     /// Who speaks.
     #[serde(default)]
@@ -21,14 +21,21 @@ pub struct Message {
     #[serde(default, deserialize_with = "or_default")]
     pub parts: Vec<Part>,
     /// The conversation that it belongs to.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "context_id", skip_serializing_if = "Option::is_none")]
     pub context_id: Option<String>,
     /// The task that it continues.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "task_id", skip_serializing_if = "Option::is_none")]
     pub task_id: Option<String>,
     /// Anything else that the two sides agree on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Map<String, Value>>,
+    /// The URIs of the extensions that it uses.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub extensions: Vec<String>,
+    /// Earlier tasks that it refers to.
+    #[serde(alias = "reference_task_ids")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub reference_task_ids: Vec<String>,
 }
 
 impl Message {
@@ -42,6 +49,8 @@ impl Message {
             context_id: None,
             task_id: None,
             metadata: None,
+            extensions: Vec::new(),
+            reference_task_ids: Vec::new(),
         }
     }
 
@@ -149,7 +158,7 @@ struct WirePart {
     raw: Option<String>,
     #[serde(alias = "uri", skip_serializing_if = "Option::is_none")]
     url: Option<String>,
-    #[serde(alias = "mimeType", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "mimeType", alias = "media_type", skip_serializing_if = "Option::is_none")]
     media_type: Option<String>,
     #[serde(alias = "name", skip_serializing_if = "Option::is_none")]
     filename: Option<String>,

@@ -110,7 +110,7 @@ pub fn rebased(mut card: AgentCard, base: &str) -> Result<AgentCard, Error> {
 /// `original` headers, and gets a tag of its own.
 pub fn respond(card: &AgentCard, original: &HeaderMap, asked: &HeaderMap) -> Response<Body> {
     let json = card.to_json();
-    let tag = format!("\"{}\"", hex::encode(&Sha256::digest(&json)[..16]));
+    let tag = format!("\"{}\"", digest(&json));
     let known = asked
         .get_all(header::IF_NONE_MATCH)
         .iter()
@@ -124,10 +124,15 @@ pub fn respond(card: &AgentCard, original: &HeaderMap, asked: &HeaderMap) -> Res
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.extend(tag.try_into().map(|tag| (header::ETAG, tag)));
-    for name in [header::CACHE_CONTROL, header::LAST_MODIFIED] {
+    for name in [header::CACHE_CONTROL, header::LAST_MODIFIED, header::VARY] {
         headers.extend(original.get(&name).map(|value| (name, value.clone())));
     }
     response
+}
+
+/// A short name for `text`, which no other text has.
+pub(crate) fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 /// Gives an extended card the interfaces of the `public` one, which has been [`rebased`].

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Error, Message, Part, message::or_default};
+use crate::{Message, Part, Role, message::or_default};
 
 /// Work that an agent has taken on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,17 @@ pub struct Task {
 }
 
 impl Task {
+    pub(crate) fn new(id: String, context_id: String) -> Self {
+        Self {
+            id,
+            context_id,
+            status: TaskStatus { state: TaskState::Submitted, message: None, timestamp: None },
+            artifacts: Vec::new(),
+            history: Vec::new(),
+            metadata: None,
+        }
+    }
+
     /// What the agent has to say: the artifacts' text once the task has completed, and otherwise
     /// the status message, such as a question or the reason for a failure. Either stands in for
     /// the other when it is empty.
@@ -39,6 +50,31 @@ impl Task {
         );
         let is_result = self.status.state == TaskState::Completed && !produced.is_empty();
         if is_result || said.is_empty() { produced } else { said }
+    }
+
+    /// Adds an artifact. One that has its ID is continued if `append` is set, and else replaced.
+    pub(crate) fn add_artifact(&mut self, artifact: Artifact, append: bool) {
+        match self.artifacts.iter_mut().find(|known| known.artifact_id == artifact.artifact_id) {
+            Some(known) if append => known.parts.extend(artifact.parts),
+            Some(known) => *known = artifact,
+            None => self.artifacts.push(artifact),
+        }
+    }
+
+    /// Keeps the last `length` messages of the history.
+    pub(crate) fn with_history(mut self, length: Option<usize>) -> Self {
+        self.history.drain(..self.history.len().saturating_sub(length.unwrap_or(usize::MAX)));
+        self
+    }
+
+    /// A status in this task, with a message from the agent unless `parts` is empty.
+    pub(crate) fn status_saying(&self, state: TaskState, parts: Vec<Part>) -> TaskStatus {
+        let message = (!parts.is_empty()).then(|| Message {
+            task_id: Some(self.id.clone()),
+            context_id: Some(self.context_id.clone()),
+            ..Message::new(Role::Agent, parts)
+        });
+        TaskStatus::now(state, message)
     }
 }
 
@@ -60,6 +96,12 @@ pub struct TaskStatus {
 impl TaskStatus {
     pub(crate) fn now(state: TaskState, message: Option<Message>) -> Self {
         Self { state, message, timestamp: Some(format!("{:.3}", jiff::Timestamp::now())) }
+    }
+
+    /// Its timestamp in milliseconds since 1970, or 0 if it has none.
+    pub(crate) fn millis(&self) -> i64 {
+        let time = self.timestamp.as_deref().and_then(|text| text.parse().ok());
+        time.map_or(0, jiff::Timestamp::as_millisecond)
     }
 }
 
@@ -115,22 +157,32 @@ impl TaskState {
     pub fn as_str(self) -> &'static str {
         Self::NAMES[self as usize].1
     }
+
+    /// The name in 1.0, such as `TASK_STATE_INPUT_REQUIRED`.
+    pub(crate) fn long_name(self) -> &'static str {
+        Self::NAMES[self as usize].2
+    }
+
+    /// The state that `name` stands for in either version, if this version knows it.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        // Drafts of 1.0 doubled the L.
+        let name = name.replace("CANCELLED", "CANCELED");
+        let hyphenated = name.replace('_', "-");
+        let known =
+            Self::NAMES.iter().find(|&&(_, short, long)| hyphenated == short || name == long);
+        known.map(|&(state, ..)| state)
+    }
 }
 
 impl Serialize for TaskState {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(Self::NAMES[*self as usize].2)
+        serializer.serialize_str(self.long_name())
     }
 }
 
 impl<'de> Deserialize<'de> for TaskState {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Drafts of 1.0 doubled the L.
-        let name = String::deserialize(deserializer)?.replace("CANCELLED", "CANCELED");
-        let hyphenated = name.replace('_', "-");
-        let known =
-            Self::NAMES.iter().find(|&&(_, short, long)| hyphenated == short || name == long);
-        Ok(known.map_or(Self::Unknown, |&(state, ..)| state))
+        Ok(Self::named(&String::deserialize(deserializer)?).unwrap_or_default())
     }
 }
 
@@ -145,197 +197,40 @@ pub struct Artifact {
     /// A name for people.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// What it is, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     /// Its contents.
     #[serde(default, deserialize_with = "or_default")]
     pub parts: Vec<Part>,
     /// Anything else that the two sides agree on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Map<String, Value>>,
+    /// The URIs of the extensions that it uses.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub extensions: Vec<String>,
 }
 
 impl Artifact {
+    /// An artifact with a new ID.
+    pub fn new(name: &str, parts: impl IntoIterator<Item = impl Into<Part>>) -> Self {
+        let parts = parts.into_iter().map(Into::into).collect();
+        Self { name: Some(name.into()), ..Self::unnamed(uuid::Uuid::new_v4().to_string(), parts) }
+    }
+
+    pub(crate) fn unnamed(artifact_id: String, parts: Vec<Part>) -> Self {
+        Self {
+            artifact_id,
+            name: None,
+            description: None,
+            parts,
+            metadata: None,
+            extensions: Vec::new(),
+        }
+    }
+
     /// Its text parts, run together, since a streamed artifact has one for each chunk.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::text).collect()
-    }
-}
-
-/// An agent's answer: a plain message, or a task.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Reply {
-    /// The whole answer.
-    Message(Message),
-    /// Work, which may have failed or may need more from the caller: see its state.
-    Task(Task),
-}
-
-impl Reply {
-    /// The message's text, or the task's.
-    pub fn text(&self) -> String {
-        match self {
-            Self::Message(message) => message.text(),
-            Self::Task(task) => task.text(),
-        }
-    }
-
-    /// The reply as a toolbox puts it to a model: each text part on a line of its own, or else the
-    /// status message, or else a sentence that names the state.
-    pub fn summary(&self) -> String {
-        let Some(task) = self.task() else { return self.text() };
-        let parts = task.artifacts.iter().flat_map(|artifact| &artifact.parts);
-        let produced: Vec<_> = parts.filter_map(Part::text).collect();
-        let said = task.status.message.as_ref().map(Message::text).unwrap_or_default();
-        let text = [produced.join("\n"), said].into_iter().find(|text| !text.is_empty());
-        text.unwrap_or_else(|| {
-            format!("The task ended as {}, with no text.", task.status.state.as_str())
-        })
-    }
-
-    /// The task's state. A plain message counts as completed.
-    pub fn state(&self) -> TaskState {
-        self.task().map_or(TaskState::Completed, |task| task.status.state)
-    }
-
-    /// The task, if the agent made one.
-    pub fn task(&self) -> Option<&Task> {
-        if let Self::Task(task) = self { Some(task) } else { None }
-    }
-
-    /// Addresses `message` to the same conversation, and to the same task unless that has ended.
-    pub fn follow_up(&self, message: impl Into<Message>) -> Message {
-        let (context_id, task_id) = match self {
-            Self::Message(message) => (message.context_id.clone(), None),
-            Self::Task(task) => (
-                Some(task.context_id.clone()),
-                (!self.state().is_terminal()).then(|| task.id.clone()),
-            ),
-        };
-        Message { context_id: context_id.filter(|id| !id.is_empty()), task_id, ..message.into() }
-    }
-}
-
-/// One item of a streamed answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Event {
-    /// The whole answer, from an agent that makes no task.
-    Message(Message),
-    /// The task as it stands.
-    Task(Task),
-    /// A change of the task's state.
-    StatusUpdate(StatusUpdate),
-    /// An artifact, or a chunk of one.
-    ArtifactUpdate(ArtifactUpdate),
-}
-
-impl Event {
-    /// The task that it is about.
-    pub fn task_id(&self) -> Option<&str> {
-        match self {
-            Self::Message(message) => message.task_id.as_deref(),
-            Self::Task(task) => Some(&task.id),
-            Self::StatusUpdate(StatusUpdate { task_id, .. })
-            | Self::ArtifactUpdate(ArtifactUpdate { task_id, .. }) => Some(task_id),
-        }
-    }
-
-    /// The state that it shows its task in.
-    pub fn state(&self) -> Option<TaskState> {
-        match self {
-            Self::Task(Task { status, .. }) | Self::StatusUpdate(StatusUpdate { status, .. }) => {
-                Some(status.state)
-            }
-            Self::Message(_) | Self::ArtifactUpdate(_) => None,
-        }
-    }
-
-    /// 1.0 wraps a result in an object that names its kind, and 0.3 names it inside.
-    pub(crate) fn from_result(mut result: Value) -> Result<Self, Error> {
-        let kind = match result.get("kind").and_then(Value::as_str) {
-            Some("status-update") => "statusUpdate",
-            Some("artifact-update") => "artifactUpdate",
-            Some("message") => "message",
-            Some("task") => "task",
-            None if result["id"].is_string() && result["status"].is_object() => "task",
-            _ => {
-                let kinds = ["task", "message", "statusUpdate", "artifactUpdate"];
-                let kind =
-                    kinds.into_iter().find(|kind| result.get(kind).is_some_and(Value::is_object));
-                let kind =
-                    kind.ok_or_else(|| Error::bad_answer("it is neither a message nor a task"))?;
-                result = result[kind].take();
-                kind
-            }
-        };
-        serde_json::from_value(Map::from_iter([(kind.into(), result)]).into())
-            .map_err(Error::bad_answer)
-    }
-}
-
-impl From<Reply> for Event {
-    fn from(reply: Reply) -> Self {
-        match reply {
-            Reply::Message(message) => Self::Message(message),
-            Reply::Task(task) => Self::Task(task),
-        }
-    }
-}
-
-/// A change of a task's state.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct StatusUpdate {
-    /// The task.
-    pub task_id: String,
-    /// Its conversation.
-    #[serde(default)]
-    pub context_id: String,
-    /// Where it stands now.
-    pub status: TaskStatus,
-}
-
-impl StatusUpdate {
-    pub(crate) fn of(task: &Task) -> Self {
-        Self {
-            task_id: task.id.clone(),
-            context_id: task.context_id.clone(),
-            status: task.status.clone(),
-        }
-    }
-}
-
-/// An artifact of a task, or a chunk of one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct ArtifactUpdate {
-    /// The task.
-    pub task_id: String,
-    /// Its conversation.
-    #[serde(default)]
-    pub context_id: String,
-    /// The artifact, with only the parts that are new if `append` is set.
-    pub artifact: Artifact,
-    /// Whether it continues the artifact of the same ID, instead of replacing it.
-    #[serde(default, deserialize_with = "or_default")]
-    pub append: bool,
-    /// Whether the artifact is now whole.
-    #[serde(default, deserialize_with = "or_default")]
-    pub last_chunk: bool,
-}
-
-impl ArtifactUpdate {
-    pub(crate) fn of(task: &Task, artifact: Artifact, append: bool, last_chunk: bool) -> Self {
-        Self {
-            task_id: task.id.clone(),
-            context_id: task.context_id.clone(),
-            artifact,
-            append,
-            last_chunk,
-        }
     }
 }

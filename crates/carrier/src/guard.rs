@@ -25,6 +25,12 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 pub struct PrivateAddress(String);
 
 impl PrivateAddress {
+    /// Fails if `url` has an address written out that is not public. It looks no name up, so only
+    /// [`Direct::public_only`](crate::Direct::public_only) makes a URL safe to dial.
+    pub fn check(url: &Url) -> Result<(), Self> {
+        check_literal(url)
+    }
+
     pub(crate) fn carried(self) -> CarrierError {
         CarrierError::new(Outcome::NeverSent, self).lasting()
     }

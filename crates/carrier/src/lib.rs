@@ -10,6 +10,7 @@ mod direct;
 mod guard;
 pub mod headers;
 pub mod retry;
+mod routing;
 mod service;
 pub mod sse;
 pub mod urls;
@@ -23,4 +24,5 @@ pub use meshling_outcome::{
     text::{excerpt, redacted, with_causes},
 };
 pub use meshling_turn::{CORRELATION_ID, Step, Turn};
+pub use routing::{Replica, Routing};
 pub use service::{HeadTimeout, Http, HttpService};

@@ -35,12 +35,25 @@ pub fn read(body: Body, limit: usize) -> impl Stream<Item = Result<Sse, BodyErro
 pub fn respond(lines: impl Stream<Item = String> + Send + 'static) -> Response<Body> {
     let chunks = stream::unfold(lines.boxed(), async |mut lines| {
         let chunk = match tokio::time::timeout(KEEP_ALIVE, lines.next()).await {
-            Ok(line) => format!("data: {}\n\n", line?),
+            Ok(line) => event(&line?),
             Err(_) => ":\n\n".into(),
         };
         Some((Ok::<_, Infallible>(chunk.into()), lines))
     });
-    let mut response = Response::new(Body::from_stream(chunks));
+    announced(Body::from_stream(chunks))
+}
+
+/// A response with one event for each of `lines`, in a body of known length. They must hold no newline.
+pub fn respond_whole(lines: impl Iterator<Item = String>) -> Response<Body> {
+    announced(lines.map(|line| event(&line)).collect::<String>().into())
+}
+
+fn event(line: &str) -> String {
+    format!("data: {line}\n\n")
+}
+
+fn announced(body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
     response.headers_mut().insert(header::CONTENT_TYPE, MEDIA_TYPE);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response

@@ -1,6 +1,9 @@
 //! `meshling ask`.
 
+mod printed;
+
 use std::{
+    io::{self, IsTerminal},
     process::ExitCode,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -14,10 +17,12 @@ use meshling::{
     swarmd::Subscription,
 };
 use meshling_mcp_relay::names::{LONGEST, cleaned};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use self::printed::Printed;
 use crate::{
-    output::{Output, call_failure, printable, with_patience},
+    output::{Output, call_failure, printable, with_patience, with_patience_until},
     shutdown,
     sources::{Options, Sources},
     token,
@@ -48,38 +53,53 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, workspace: &Workspace, output: Output) -> Result<ExitCode> {
     let (sources, mut message) = (args.sources.open(workspace).await, Message::from(args.text));
     (message.task_id, message.context_id) = (args.task, args.context);
+    let printed = Arc::new(Mutex::new(Printed::default()));
     let reply = async {
-        let agent = with_patience("the agent's address", find(&sources, args.agent.trim())).await?;
+        let mut agent =
+            with_patience("the agent's address", find(&sources, args.agent.trim())).await?;
+        if !output.json {
+            let printed = printed.clone();
+            agent = agent.on_chunk(move |chunk| printed.lock().print(chunk));
+        }
         let limited =
             args.timeout.map(|limit| agent.clone().with_timeout(limit).with_wait_limit(limit));
-        converse(limited.unwrap_or(agent), message).await
+        converse(limited.unwrap_or(agent), message, printed.clone()).await
     };
     let reply = reply.await;
+    printed.lock().end_line();
     sources.close().await;
     let reply = reply?;
 
-    output.result(
-        &json!({"text": reply.text(), "state": reply.state().as_str(), "reply": reply}),
-        reply.summary(),
-    )?;
-    if let Some(task) = reply.task().filter(|task| task.status.state == TaskState::InputRequired) {
+    if printed.lock().is_empty() {
+        let json = json!({"text": reply.text(), "state": reply.state().as_str(), "reply": reply});
+        output.result(&json, reply.summary())?;
+    } else if let Some(task) = reply.task().filter(|_| reply.state() != TaskState::Completed) {
+        task.status.message.iter().try_for_each(|said| output.narrate(said.text()))?;
+    }
+    let is_waiting = matches!(reply.state(), TaskState::InputRequired | TaskState::AuthRequired);
+    if let Some(task) = reply.task().filter(|_| is_waiting) {
         eprintln!("to answer, ask again with --task {}", printable(&task.id));
     }
     Ok(if reply.state() == TaskState::Completed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Ctrl-C cancels the task.
-async fn converse(agent: Client, message: Message) -> Result<Reply> {
+async fn converse(agent: Client, message: Message, printed: Arc<Mutex<Printed>>) -> Result<Reply> {
     let started = Arc::new(OnceLock::new());
     let task_id = started.clone();
+    let begun = printed.clone();
     let agent = agent.clone().waiting_through_questions(false).on_change(move |task| {
         task_id.get_or_init(|| task.id.clone());
         let state = agent.hold(task).unwrap_or(task.status.state.as_str());
+        // On a terminal, the two streams share a line.
+        if io::stdout().is_terminal() {
+            printed.lock().end_line();
+        }
         eprintln!("{}", printable(&format!("task {}: {state}", task.id)));
     });
-    if let Some(reply) =
-        shutdown::unless_requested(with_patience("the answer", agent.send(message))).await?
-    {
+    let answer =
+        with_patience_until("the answer", || !begun.lock().is_empty(), agent.send(message));
+    if let Some(reply) = shutdown::unless_requested(answer).await? {
         return reply.map_err(|error| call_failure(error.outcome(), error));
     }
     let is_cancelled = match started.get() {

@@ -56,6 +56,15 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// Tells a person, now and then, that `work` is still going on.
 pub(crate) async fn with_patience<T>(awaited: &str, work: impl Future<Output = T>) -> T {
+    with_patience_until(awaited, || false, work).await
+}
+
+/// Tells a person, now and then, that `work` is still going on, until it shows that by itself.
+pub(crate) async fn with_patience_until<T>(
+    awaited: &str,
+    is_showing: impl Fn() -> bool,
+    work: impl Future<Output = T>,
+) -> T {
     let (mut work, mut waited) = (std::pin::pin!(work), Duration::ZERO);
     loop {
         let pause = waited.clamp(FIRST_NOTICE, LONGEST_SILENCE);
@@ -63,7 +72,9 @@ pub(crate) async fn with_patience<T>(awaited: &str, work: impl Future<Output = T
             Ok(done) => return done,
             Err(_) => waited += pause,
         }
-        eprintln!("waiting for {awaited} ({} s)", waited.as_secs());
+        if !is_showing() {
+            eprintln!("waiting for {awaited} ({} s)", waited.as_secs());
+        }
     }
 }
 

@@ -4,9 +4,9 @@ mod credential;
 
 use std::{sync::OnceLock, time::Duration};
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use meshling_a2a_http::{AgentCard, CARD_PATH, Client};
-use meshling_carrier::{Body, CarrierError, urls};
+use meshling_carrier::{Body, CarrierError, headers, urls};
 use meshling_tokens::{buffered, send_authorized};
 use serde_json::{Value, json};
 
@@ -14,8 +14,8 @@ use self::credential::AgentCredential;
 use crate::{Connections, Error, servers};
 
 impl Connections {
-    /// The remote agent of a skill. Its card is fetched without its credential, which goes only to
-    /// the card's origin. An ID that is not declared is the error of every call.
+    /// The remote agent of a skill. Its credential goes only to the card's origin, and with the
+    /// request for the card only if that is refused without. An ID that is not declared is the error of every call.
     pub fn agent(&self, id: &str) -> Client {
         let skill = self.credentials().workspace().config().agent(id).cloned();
         let (connections, own_id) = (self.clone(), id.to_owned());
@@ -34,8 +34,7 @@ impl Connections {
         }
     }
 
-    /// Everything but the card is asked for with the agent's credential, which is renewed once
-    /// after a 401.
+    /// The agent's credential is renewed once after a 401.
     async fn ask_agent(
         self,
         id: String,
@@ -46,36 +45,40 @@ impl Connections {
         let skill = config.agent(&id).map_err(Error::from)?;
         let urls = urls::http_url(&skill.card_url).zip(urls::http_url(&request.uri().to_string()));
         let (card, url) = urls.ok_or_else(|| Error::unusable(&id, "its card_url is not a URL"))?;
-        let is_for_card = request.method().is_safe() && url.path().ends_with(".json");
+        let is_for_card =
+            request.method().is_safe() && (url == card || url.path().ends_with(".json"));
         if !is_for_card {
             servers::check(skill.permission, skill.effects, format_args!("the agent {id}"))?;
         }
         let http = credentials.web().trusting(&card).to(&url).clone();
-        let credential = skill.credentials_ref.as_ref().filter(|_| !is_for_card);
-        let response = match credential {
-            None => http.send(request).await?,
-            Some(_) if url.origin() != card.origin() => {
-                let reason =
-                    "its card sends calls to another origin, where its credential may not go";
-                return Err(Error::unusable(&id, reason).into());
-            }
-            Some(name) => {
-                let source = AgentCredential {
-                    connections: &self,
-                    id: &id,
-                    skill,
-                    name,
-                    url: &url,
-                    refused: OnceLock::new(),
-                };
-                send_authorized(&source, &buffered(request).await?, |request| http.send(request))
-                    .await?
-            }
+        let Some(name) = &skill.credentials_ref else {
+            return unless_unauthorized(http.send(request).await?, &id, false);
         };
-        if response.status() == StatusCode::UNAUTHORIZED {
-            return Err(unauthorized(&id, credential.is_some()));
+        let request = buffered(request).await?;
+        if is_for_card {
+            let response = http.send(request.clone().map(Body::from)).await?;
+            if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                return Ok(response);
+            }
         }
-        Ok(response)
+        if url.origin() != card.origin() {
+            let reason = "its card sends calls to another origin, where its credential may not go";
+            return Err(Error::unusable(&id, reason).into());
+        }
+        let header =
+            skill.credentials_header.as_deref().map(|name| HeaderName::try_from(name.trim()));
+        let wrong = |_| Error::unusable(&id, "its credentials_header is not the name of a header");
+        let header = header.transpose().map_err(wrong)?;
+        let source = AgentCredential {
+            connections: &self,
+            id: &id,
+            skill,
+            name,
+            url: &url,
+            refused: OnceLock::new(),
+        };
+        let send = |request| http.send(with_credential_in(header.as_ref(), request));
+        unless_unauthorized(send_authorized(&source, &request, send).await?, &id, true)
     }
 
     /// What the card at `card_url` says, or why there is none.
@@ -137,6 +140,30 @@ impl Connections {
             "swarmkit": swarmkit.map(|extension| &extension["params"]),
             "skills": skills.collect::<Value>(),
         }))
+    }
+}
+
+/// Moves a request's bearer token into `header`, if there is one.
+fn with_credential_in(header: Option<&HeaderName>, mut request: Request<Body>) -> Request<Body> {
+    let secret =
+        headers::bearer(request.headers()).and_then(|token| HeaderValue::try_from(token).ok());
+    if let Some((header, mut secret)) = header.zip(secret) {
+        secret.set_sensitive(true);
+        request.headers_mut().remove(http::header::AUTHORIZATION);
+        request.headers_mut().insert(header, secret);
+    }
+    request
+}
+
+fn unless_unauthorized(
+    response: Response<Body>,
+    id: &str,
+    had_secret: bool,
+) -> Result<Response<Body>, CarrierError> {
+    if response.status() == StatusCode::UNAUTHORIZED {
+        Err(unauthorized(id, had_secret))
+    } else {
+        Ok(response)
     }
 }
 

@@ -45,15 +45,23 @@ pub use toolbox::Toolbox;
 /// Talking to A2A agents and being one, in version 1.0 or 0.3.
 pub mod a2a {
     pub use meshling_a2a_http::{
-        Agent, AgentCard, Answer, Artifact, ArtifactUpdate, Client, Content, Dialect, Error, Event,
-        Events, Interface, Job, MemoryStore, Message, Part, Reply, Requester, Role, Skill,
-        StatusUpdate, StoredTask, Task, TaskState, TaskStatus, TaskStore, TaskTooLarge,
+        Agent, AgentCard, Answer, Artifact, ArtifactUpdate, Client, ClientGroup, Content, Dialect,
+        Error, Event, Events, Extension, Interface, Job, Limits, MemoryStore, Message, Part,
+        PushConfig, Reply, Requester, Role, SigningKey, Skill, StatusUpdate, StoredTask, Task,
+        TaskPage, TaskQuery, TaskState, TaskStatus, TaskStore, TaskTooLarge, TrustedKeys, store,
     };
+    #[cfg(any(feature = "tasks-postgres", feature = "tasks-sqlite"))]
+    pub use meshling_task_store::OpenError;
+    #[cfg(feature = "tasks-postgres")]
+    pub use meshling_task_store::PostgresStore;
+    #[cfg(feature = "tasks-sqlite")]
+    pub use meshling_task_store::SqliteStore;
 }
 
 /// Bodies, backends and ports, to go with the `http` and `tower` crates.
 pub mod http {
     pub use meshling_a2a_http::{Backend, IntoBackend, Listening};
+    pub use meshling_carrier::Direct;
     pub use meshling_carrier::{Body, BodyError, BoxError, HeadTimeout, HttpService};
 }
 

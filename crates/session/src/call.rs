@@ -7,6 +7,7 @@ mod choice;
 mod http;
 mod mcp;
 mod named;
+mod spread;
 
 use std::{fmt, sync::Arc};
 
@@ -34,6 +35,8 @@ pub(crate) struct Calling {
     /// The MCP sessions that were opened with the member's own credential.
     sessions: mcp::Sessions,
     pool_families: mcp::PoolFamilies,
+    spread: spread::Spread,
+    agent_clients: meshling_a2a_http::ClientGroup,
 }
 
 impl Calling {
@@ -44,8 +47,18 @@ impl Calling {
         tuning: Arc<Tuning>,
         metrics: Metrics,
     ) -> Self {
-        let (sessions, pool_families) = Default::default();
-        Self { trust, directory, providers, tuning, metrics, sessions, pool_families }
+        let (sessions, pool_families, spread, agent_clients) = Default::default();
+        Self {
+            trust,
+            directory,
+            providers,
+            tuning,
+            metrics,
+            sessions,
+            pool_families,
+            spread,
+            agent_clients,
+        }
     }
 
     pub(crate) fn clear(&self) {

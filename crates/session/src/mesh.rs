@@ -216,9 +216,9 @@ impl Mesh {
         self.layers.pull().await
     }
 
-    /// Withdraws what this member has announced, gives the requests that it is answering 5 s,
-    /// closes its connections and gives up its state directory. Every handle is closed, and
-    /// closing twice does no harm.
+    /// Withdraws what this member has announced, [drains](meshling_a2a_http::Agent::drain) its
+    /// agents, gives the requests that it is answering 5 s, closes its connections and gives up its
+    /// state directory. Every handle is closed, and closing twice does no harm.
     pub async fn close(&self) {
         self.layers.close().await;
     }

@@ -71,6 +71,7 @@ impl Server {
         if let Some(refresh) = is_configured.then(|| admin.start_refresh()).flatten() {
             tokio::time::timeout(FIRST_REFRESH, refresh).await.ok();
         }
+        agent.start();
         let listening = Listening::with(listener, admin.into_router().fallback_service(agent))
             .map_err(unable)?;
         if is_configured {

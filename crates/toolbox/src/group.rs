@@ -163,7 +163,11 @@ impl Group {
         match &self.kind {
             Kind::Functions(functions) => Some(Listed::local(functions.tools())),
             Kind::Agent { description, .. } => {
-                Some(Listed::local(vec![agent_tool::describe(description)]))
+                let digest = digest::of(&agent_tool::as_pinned(description));
+                Some(
+                    [Listed { digest, definition: agent_tool::describe(description).into() }]
+                        .into(),
+                )
             }
             Kind::Mcp(_) => None,
         }

@@ -1,225 +1,154 @@
-//! Starting, following and ending an agent's tasks.
+//! An agent's tasks, wherever they run.
+//!
+//! The store holds the truth. Nothing is shown to a caller before it is stored, and each write
+//! names the revision that it replaces, so no replica can take back what another has shown.
 
+mod accept;
+mod cancel;
+mod draining;
+mod follow;
+mod list;
+mod recovery;
+mod run;
 mod running;
+mod slots;
+mod upkeep;
+mod watchers;
+mod webhooks;
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
-use futures::{FutureExt, future::BoxFuture};
-use http::request::Parts;
-use meshling_carrier::{Step, Turn};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
-pub(super) use self::running::{MAX_TASK, Running};
-use super::{Answer, Job, Requester, StoredTask, rpc::Refusal, store::AnyStore};
-use crate::{BoxError, Message, Role, Task, TaskState, TaskStatus, error::code};
+pub(super) use self::{accept::Submission, running::Running};
+use self::{
+    draining::Servers, slots::Slots, upkeep::Upkeep, watchers::Watchers, webhooks::Deliveries,
+};
+use super::{fault::Fault, settings::Settings};
+use crate::{
+    BoxError, Task,
+    store::{Append, Entry, StoredTask, Versioned, Write},
+};
 
-const MAX_RUNNING: usize = 4096;
+/// A write is tried again when another got in first, but not for ever.
+const MAX_CONFLICTS: usize = 32;
 
-pub(super) type Handler =
-    Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Answer, BoxError>> + Send + Sync>;
-
-pub(super) struct Tasks {
-    shared: Arc<Shared>,
-    stop: DropGuard,
-}
-
-struct Shared {
-    handler: Handler,
-    store: Arc<dyn AnyStore>,
-    running: Mutex<HashMap<String, Arc<Running>>>,
-    /// Held from reading a stored task to acting on it, so that two requests cannot both do so.
-    resuming: tokio::sync::Mutex<()>,
-}
-
-pub(super) enum Found {
-    Running(Arc<Running>),
-    Stored(Box<StoredTask>),
-}
-
-/// A task that has been accepted. Its handler starts when `go` is dropped, so that a stream can
-/// listen first.
-pub(super) struct Accepted {
-    pub(super) running: Arc<Running>,
-    pub(super) go: oneshot::Sender<()>,
+pub(crate) struct Tasks {
+    pub(super) settings: Settings,
+    /// Cancelled when the agent's last handle is dropped.
+    pub(super) stop: CancellationToken,
+    slots: Slots,
+    servers: Mutex<Servers>,
+    watchers: Watchers,
+    deliveries: Deliveries,
+    upkeep: Upkeep,
+    /// Cancelled when `Agent::drain` has ended.
+    pub(super) drained: CancellationToken,
 }
 
 impl Tasks {
-    pub(super) fn new(handler: Handler, store: Arc<dyn AnyStore>) -> Arc<Self> {
-        let shared =
-            Shared { handler, store, running: Mutex::default(), resuming: Default::default() };
-        Arc::new(Self { shared: shared.into(), stop: CancellationToken::new().drop_guard() })
+    pub(super) fn new(settings: Settings) -> Arc<Self> {
+        let (stop, slots, servers, watchers, deliveries, upkeep, drained) = Default::default();
+        Arc::new(Self { settings, stop, slots, servers, watchers, deliveries, upkeep, drained })
     }
 
-    pub(super) fn handler(&self) -> Handler {
-        self.shared.handler.clone()
+    pub(super) fn running(&self) -> usize {
+        self.slots.all().len()
     }
 
-    pub(super) async fn accept(
-        &self,
-        mut message: Message,
-        request: Parts,
-    ) -> Result<Accepted, Refusal> {
-        let (mut task, _resuming) = match message.task_id.as_deref().filter(|id| !id.is_empty()) {
-            None => (new_task(&message), None),
-            Some(id) => {
-                let resuming = self.shared.resuming.lock().await;
-                (awaiting(self.find(id, &request).await?, &message)?, Some(resuming))
-            }
+    /// Always from the store, since a run in this process may not know yet that it is outdated.
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        id: &str,
+        caller: Option<&str>,
+    ) -> Result<Task, Fault> {
+        Ok(self.find(id, caller).await?.stored.task)
+    }
+
+    /// A task from the store. Another caller's is as good as absent.
+    async fn find(self: &Arc<Self>, id: &str, caller: Option<&str>) -> Result<Versioned, Fault> {
+        let read = async || {
+            let found = self.load(id).await.map_err(Fault::of_store)?;
+            found
+                .filter(|found| found.stored.owner.as_deref() == caller)
+                .ok_or_else(Fault::no_such_task)
         };
-        (message.task_id, message.context_id) =
-            (Some(task.id.clone()), Some(task.context_id.clone()));
-        task.history.extend(task.status.message.take().into_iter().chain([message.clone()]));
-        task.status = TaskStatus::now(TaskState::Working, None);
-        let turn = Turn::inbound(&request.headers)
-            .with_context_id(&task.context_id)
-            .with_task_id(&task.id);
-
-        let id = task.id.clone();
-        let running = Running::new(task, owner(&request), self.stop.token().child_token())
-            .map_err(|error| Refusal::new(code::INVALID_PARAMS, error))?;
-        {
-            let mut all = self.shared.running.lock();
-            if all.len() >= MAX_RUNNING {
-                return Err(Refusal::new(
-                    code::BUSY,
-                    format!("the agent is at its limit of {MAX_RUNNING} running tasks"),
-                ));
-            }
-            all.insert(id, running.clone());
+        let found = read().await?;
+        if !found.is_due || !self.may_step_in(&found.stored) {
+            return Ok(found);
         }
-        let (go, gone) = oneshot::channel();
-        let job = Job { message, request, running: running.clone() };
-        tokio::spawn(turn.scope(Step::Invocation("").run(self.shared.clone().run(job, gone))));
-        Ok(Accepted { running, go })
+        // A store that cannot be searched is only ever put right in this way.
+        self.attend_to(found).await.map_err(Fault::of_store)?;
+        read().await
     }
 
-    /// Another requester's task is as good as absent.
-    pub(super) async fn find(&self, id: &str, request: &Parts) -> Result<Found, Refusal> {
-        let found = self.shared.find(id).await.map_err(store_failure)?.filter(|found| {
-            let started_by = match found {
-                Found::Running(running) => &running.owner,
-                Found::Stored(stored) => &stored.owner,
-            };
-            *started_by == owner(request)
-        });
-        found.ok_or_else(|| Refusal::new(code::TASK_NOT_FOUND, "there is no such task"))
+    async fn load(&self, id: &str) -> Result<Option<Versioned>, BoxError> {
+        if !is_storable(id) {
+            return Ok(None);
+        }
+        let record = self.settings.store.read(id, 0).await?;
+        record.map(|record| Versioned::read(record, None)).transpose()
     }
 
-    pub(super) async fn cancel(&self, id: &str, request: &Parts) -> Result<Task, Refusal> {
-        if let Found::Running(running) = self.find(id, request).await? {
-            running.cancel.cancel();
-            let task = running.settled().await;
-            if task.status.state == TaskState::Canceled {
-                return Ok(task);
-            }
+    /// The write that replaces `revision` with `stored`, with its lease or its expiry.
+    fn to_write(&self, stored: &StoredTask, revision: u64) -> Write {
+        let mut write = stored.to_write(revision);
+        if stored.run.is_some() {
+            write.due_in = Some(self.settings.limits.lease);
         }
-        let _resuming = self.shared.resuming.lock().await;
-        match self.find(id, request).await? {
-            Found::Stored(mut stored) if !stored.task.status.state.is_terminal() => {
-                stored.task.status = TaskStatus::now(TaskState::Canceled, None);
-                self.shared.store.put((*stored).clone()).await.map_err(store_failure)?;
-                Ok(stored.task)
-            }
-            _ => Err(Refusal::new(code::TASK_NOT_CANCELABLE, "the task has ended")),
+        if stored.task.status.state.is_terminal() && !stored.owes_push() {
+            write.expires_in = Some(self.settings.limits.retention);
         }
-    }
-}
-
-impl Shared {
-    async fn find(&self, id: &str) -> Result<Option<Found>, BoxError> {
-        let mut stored = None;
-        // Twice, since a task may begin or end between the two looks.
-        for _ in 0..2 {
-            if let Some(running) = self.running.lock().get(id) {
-                return Ok(Some(Found::Running(running.clone())));
-            }
-            stored = self.store.get(id).await?.map(Box::new);
-            if stored.as_ref().is_none_or(|stored| stored.task.status.state.is_settled()) {
-                return Ok(stored.map(Found::Stored));
-            }
-        }
-        Ok(stored.map(|mut orphan| {
-            let why = Message::new(Role::Agent, ["The agent stopped before the task had ended."]);
-            orphan.task.status = TaskStatus::now(TaskState::Failed, Some(why));
-            Found::Stored(orphan)
-        }))
-    }
-    async fn run(self: Arc<Self>, job: Job, go: oneshot::Receiver<()>) {
-        let running = job.running.clone();
-        go.await.ok();
-        let work = async {
-            self.save(&running, running.snapshot()).await?;
-            (self.handler)(job).await
-        };
-        let answer =
-            match running.cancel.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await {
-                None => Answer::canceled(),
-                Some(ended) => {
-                    ended.unwrap_or_else(|_| Err("it panicked".into())).unwrap_or_else(|error| {
-                        tracing::warn!(%error, "an agent's handler failed");
-                        Answer::failed("The agent failed.")
-                    })
-                }
-            };
-        // Saved before it is told, so that a caller's next request finds what it has just heard.
-        let task = running.conclude(answer);
-        if let Err(error) = self.save(&running, task.clone()).await {
-            tracing::error!(%error, task = task.id, "could not save a task");
-        }
-        self.running.lock().remove(&task.id);
-        running.settle(task.status);
+        write
     }
 
-    async fn save(&self, running: &Running, task: Task) -> Result<(), BoxError> {
-        let saving =
-            async { self.store.put(StoredTask { task, owner: running.owner.clone() }).await };
-        AssertUnwindSafe(saving)
-            .catch_unwind()
-            .await
-            .unwrap_or_else(|_| Err("the store panicked".into()))
+    /// Returns whether the write was made.
+    async fn write(&self, write: Write) -> Result<bool, BoxError> {
+        let (id, revision) = (write.id.clone(), write.revision + 1);
+        let is_made = self.settings.store.write(write).await?;
+        if is_made {
+            self.watchers.tell(&id, revision);
+        }
+        Ok(is_made)
+    }
+
+    /// Makes a change that is not the handler's, such as a new webhook. A running task gets it in
+    /// its journal, so that a busy handler cannot keep it out. Returns whether it was made.
+    async fn amend(self: &Arc<Self>, found: Versioned, entry: Entry) -> Result<bool, BoxError> {
+        let Versioned { mut stored, revision, .. } = found;
+        if let Some(run) = stored.run {
+            let entry = serde_json::to_string(&[entry])?;
+            let append = Append { id: stored.task.id, run, entry, ..Append::default() };
+            return self.settings.store.append(append).await;
+        }
+        stored.apply(entry);
+        self.write_and_notify(&stored, self.to_write(&stored, revision)).await
+    }
+
+    /// Makes `write`, and then sends the notifications that `stored` owes.
+    async fn write_and_notify(
+        self: &Arc<Self>,
+        stored: &StoredTask,
+        write: Write,
+    ) -> Result<bool, BoxError> {
+        let is_made = self.write(write).await?;
+        if is_made && stored.owes_push() {
+            self.notify(&stored.task.id);
+        }
+        Ok(is_made)
     }
 }
 
-fn new_task(message: &Message) -> Task {
-    let new_id = || uuid::Uuid::new_v4().to_string();
-    Task {
-        id: new_id(),
-        context_id: message.context_id.clone().filter(|id| !id.is_empty()).unwrap_or_else(new_id),
-        status: TaskStatus::now(TaskState::Submitted, None),
-        artifacts: Vec::new(),
-        history: Vec::new(),
-        metadata: None,
-    }
+/// PostgreSQL's text has no room for a NUL.
+fn is_storable(id: &str) -> bool {
+    !id.contains('\0')
 }
 
-/// The task, if it is waiting for `message`.
-fn awaiting(found: Found, message: &Message) -> Result<Task, Refusal> {
-    let task = match found {
-        Found::Stored(stored) if stored.task.status.state == TaskState::InputRequired => {
-            stored.task
-        }
-        _ => {
-            return Err(Refusal::new(
-                code::UNSUPPORTED_OPERATION,
-                "the task is not waiting for a message",
-            ));
-        }
-    };
-    match &message.context_id {
-        Some(id) if !id.is_empty() && *id != task.context_id => {
-            Err(Refusal::new(code::INVALID_PARAMS, "the task belongs to another context"))
-        }
-        _ => Ok(task),
-    }
+fn too_many_conflicts() -> Fault {
+    Fault::unavailable("the task is being changed by too many requests at once")
 }
 
-fn owner(request: &Parts) -> Option<String> {
-    request.extensions.get().map(|Requester(name)| name.clone())
-}
-
-fn store_failure(error: BoxError) -> Refusal {
-    tracing::error!(%error, "the task store failed");
-    Refusal::new(code::INTERNAL, "the task store failed")
+fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }

@@ -1,25 +1,27 @@
 //! The interface that a client has picked from a card, and one exchange on it.
 
-use std::time::Duration;
-
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use http::{Method, Request, Response, header};
-use meshling_carrier::{HeadTimeout, Http, Turn, excerpt, retry::Harmless, sse, urls};
+use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use http::{Method, Request, Response, StatusCode, header};
+use meshling_carrier::{HeadTimeout, Replica, Routing, Turn, excerpt, retry::Harmless, sse, urls};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::ChooseInterface;
+use super::{ChooseInterface, Client, discovery::interface_url, operation::Operation};
 use crate::{
-    AgentCard, Body, CARD_PATH, Dialect, Error, MAX_CARD, MAX_MESSAGE,
+    AgentCard, Body, Dialect, Error,
     card::{HTTP_JSON, JSON_RPC, text},
-    dialect::{Operation, VERSION_HEADER, to_json},
+    dialect::{VERSION_HEADER, to_json},
     error::code,
     http1::too_large,
 };
 
+pub(super) type Results = BoxStream<'static, Result<Value, Error>>;
+
 pub(super) struct Endpoint {
     card: AgentCard,
+    /// The URL that the card was looked for under.
+    agent_url: Url,
     url: Url,
     is_json_rpc: bool,
     may_change_dialect: bool,
@@ -30,33 +32,37 @@ pub(super) struct Endpoint {
 
 pub(super) enum Answer {
     Whole(Value),
-    Events(BoxStream<'static, Result<Value, Error>>),
+    /// The first, and the rest.
+    Events(Option<Value>, Results),
 }
 
 impl Answer {
     pub(super) fn whole(self) -> Result<Value, Error> {
-        if let Self::Whole(result) = self {
-            Ok(result)
-        } else {
-            Err(Error::bad_answer("it is a stream"))
+        match self {
+            Self::Whole(result) => Ok(result),
+            Self::Events(..) => Err(Error::bad_answer("it is a stream")),
         }
     }
-}
 
-pub(super) async fn fetch_card(carrier: &Http, agent_url: &str) -> Result<AgentCard, Error> {
-    let mut url = http_url(agent_url)?;
-    if !url.path().ends_with(".json") {
-        url.set_path(&format!("{}{CARD_PATH}", url.path().trim_end_matches('/')));
+    pub(super) fn first(&self) -> Option<&Value> {
+        match self {
+            Self::Whole(result) => Some(result),
+            Self::Events(first, _) => first.as_ref(),
+        }
     }
-    let response = carrier.send(request(Method::GET, &url, Dialect::V1, None)?).await?;
-    let (status, body) = (response.status(), response.into_body().bytes(MAX_CARD).await?);
-    if status.is_success() { AgentCard::from_json(&body) } else { Err(status_error(status, &body)) }
+
+    pub(super) fn into_results(self) -> Results {
+        match self {
+            Self::Whole(result) => stream::iter([Ok(result)]).boxed(),
+            Self::Events(first, rest) => stream::iter(first.map(Ok)).chain(rest).boxed(),
+        }
+    }
 }
 
 impl Endpoint {
     pub(super) fn choose(
         card: AgentCard,
-        agent_url: &str,
+        agent_url: Url,
         choose: Option<ChooseInterface>,
     ) -> Result<Self, Error> {
         let chosen = choose.and_then(|choose| choose(&card));
@@ -68,16 +74,11 @@ impl Endpoint {
         let best = usable
             .min_by_key(|interface| std::cmp::Reverse(interface.dialect))
             .ok_or(Error::NoInterface)?;
-
-        let mut base = http_url(agent_url)?;
-        let root = base.path().strip_suffix(CARD_PATH).unwrap_or(base.path()).trim_end_matches('/');
-        base.set_path(&format!("{root}/"));
-        let url = base.join(&best.url).map_err(|_| Error::invalid_url(&best.url))?;
-        let is_json_rpc = best.binding == JSON_RPC;
         Ok(Self {
             card,
-            url: http_url(url.as_str())?,
-            is_json_rpc,
+            url: interface_url(&agent_url, &best.url)?,
+            agent_url,
+            is_json_rpc: best.binding == JSON_RPC,
             may_change_dialect: choose.is_none(),
             tenant: best.tenant,
             dialect: Mutex::new(best.dialect),
@@ -88,13 +89,27 @@ impl Endpoint {
         &self.card
     }
 
+    /// Whether `error` says that the agent, against its card, does not stream and has done nothing.
+    pub(super) fn has_refused_to_stream(&self, error: &Error) -> bool {
+        match error {
+            Error::Rpc { code: code::UNSUPPORTED_OPERATION, .. } => true,
+            Error::Rpc { code: code::METHOD_NOT_FOUND, .. } => self.may_change_dialect,
+            Error::Status { status: 405 | 406, .. } => true,
+            Error::Status { status: 400 | 404, .. } => !self.is_json_rpc,
+            _ => false,
+        }
+    }
+
     /// Cards often claim the wrong version. A method that was not found has not run, so the
     /// other dialect gets one try, and is kept if the agent understands it.
+    ///
+    /// `replica` is set to the one that answered, if the carrier says.
     pub(super) async fn ask(
         &self,
-        carrier: &Http,
+        client: &Client,
         operation: Operation<'_>,
-        patience: Duration,
+        routing: Option<Routing>,
+        replica: &mut Option<Replica>,
     ) -> Result<Answer, Error> {
         let is_foreign = |answer: &Result<Answer, Error>| {
             self.is_json_rpc
@@ -108,11 +123,12 @@ impl Endpoint {
                 )
         };
         let dialect = *self.dialect.lock();
-        let first = self.exchange(carrier, operation, dialect, patience).await;
+        let first = self.exchange(client, operation, dialect, routing.clone(), replica).await;
         if !is_foreign(&first) {
             return first;
         }
-        let second = self.exchange(carrier, operation, dialect.other(), patience).await;
+        let second =
+            Box::pin(self.exchange(client, operation, dialect.other(), routing, replica)).await;
         if is_foreign(&second) {
             return first;
         }
@@ -124,29 +140,37 @@ impl Endpoint {
 
     async fn exchange(
         &self,
-        carrier: &Http,
+        client: &Client,
         operation: Operation<'_>,
         dialect: Dialect,
-        patience: Duration,
+        routing: Option<Routing>,
+        replica: &mut Option<Replica>,
     ) -> Result<Answer, Error> {
-        let mut request = if self.is_json_rpc {
+        let (method, url, body) = if self.is_json_rpc {
             self.json_rpc(operation, dialect)
         } else {
-            self.rest(operation)
-        }?;
+            self.rest(operation)?
+        };
+        let mut request = client.request(&self.agent_url, method, &url, dialect, body)?;
         match operation {
-            Operation::Stream(_) | Operation::Subscribe(_) => {
+            Operation::Stream { .. } | Operation::Subscribe(_) => {
                 request.headers_mut().insert(header::ACCEPT, sse::MEDIA_TYPE);
             }
-            Operation::Get(_) => drop(request.extensions_mut().insert(Harmless)),
-            Operation::Send { .. } | Operation::Cancel(_) => {}
+            Operation::Send { .. } => {}
+            _ if operation.only_reads() => drop(request.extensions_mut().insert(Harmless)),
+            _ => {}
         }
-        request.extensions_mut().insert(HeadTimeout(patience));
-        self.read(carrier.send(request).await?).await
+        request.extensions_mut().insert(HeadTimeout(client.timeout));
+        if let Some(routing) = routing {
+            request.extensions_mut().insert(routing);
+        }
+        let mut response = client.carrier.send(request).await?;
+        *replica = response.extensions_mut().remove();
+        self.read(response, client.size_limit).await
     }
 
-    fn json_rpc(&self, operation: Operation<'_>, dialect: Dialect) -> Result<Request<Body>, Error> {
-        let mut params = dialect.params(operation);
+    fn json_rpc(&self, operation: Operation<'_>, dialect: Dialect) -> (Method, Url, Option<Value>) {
+        let mut params = operation.params(dialect);
         if let (Some(tenant), Dialect::V1) = (&self.tenant, dialect) {
             params["tenant"] = tenant.as_str().into();
         }
@@ -154,51 +178,43 @@ impl Endpoint {
         let mut call =
             json!({"jsonrpc": "2.0", "id": id, "method": operation.method().name(dialect)});
         call["params"] = params;
-        request(Method::POST, &self.url, dialect, Some(call))
+        (Method::POST, self.url.clone(), Some(call))
     }
 
-    fn rest(&self, operation: Operation<'_>) -> Result<Request<Body>, Error> {
-        let (method, segments) = match operation {
-            Operation::Send { .. } => (Method::POST, vec!["message:send".to_owned()]),
-            Operation::Stream(_) => (Method::POST, vec!["message:stream".to_owned()]),
-            Operation::Get(id) => (Method::GET, vec!["tasks".to_owned(), id.to_owned()]),
-            Operation::Subscribe(id) => {
-                (Method::POST, vec!["tasks".to_owned(), format!("{id}:subscribe")])
-            }
-            Operation::Cancel(id) => {
-                (Method::POST, vec!["tasks".to_owned(), format!("{id}:cancel")])
-            }
-        };
+    fn rest(&self, operation: Operation<'_>) -> Result<(Method, Url, Option<Value>), Error> {
+        let (method, segments) = operation.route();
         let mut url = self.url.clone();
         url.path_segments_mut()
             .map_err(|()| Error::NoInterface)?
             .pop_if_empty()
             .extend(&self.tenant)
             .extend(segments);
-        let body = (method == Method::POST).then(|| Dialect::V1.params(operation));
-        request(method, &url, Dialect::V1, body)
+        let params = operation.params(Dialect::V1);
+        if let (Operation::List(_), Value::Object(query)) = (operation, &params) {
+            for (name, value) in query {
+                let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+                url.query_pairs_mut().append_pair(name, &text);
+            }
+        }
+        let body = (method == Method::POST).then_some(params);
+        Ok((method, url, body))
     }
 
-    async fn read(&self, response: Response<Body>) -> Result<Answer, Error> {
+    async fn read(&self, response: Response<Body>, limit: usize) -> Result<Answer, Error> {
         let (status, is_json_rpc) = (response.status(), self.is_json_rpc);
         if status.is_success() && sse::is_announced(response.headers()) {
-            let mut results = json_events(response.into_body())
-                .map(move |json| result_of(json?, is_json_rpc))
-                .boxed();
+            let events = json_events(response.into_body(), limit);
+            let mut results = events.map(move |json| result_of(json?, is_json_rpc)).fuse().boxed();
             // Some servers send a refusal as the first event.
-            let first = results.try_next().await?;
-            return Ok(Answer::Events(futures::stream::iter(first.map(Ok)).chain(results).boxed()));
+            return Ok(Answer::Events(results.try_next().await?, results));
         }
-        let body = response.into_body().bytes(MAX_MESSAGE).await?;
+        let body = response.into_body().bytes(limit).await?;
         match serde_json::from_slice::<Value>(&body) {
-            // Any other status says more about what happened than its body can.
-            Ok(json)
-                if status.is_success()
-                    || (matches!(status.as_u16(), 400 | 404)
-                        && json["jsonrpc"].is_string()
-                        && json["error"].is_object()) =>
-            {
+            Ok(json) if status.is_success() || is_said_in_json_rpc(status, &json) => {
                 result_of(json, is_json_rpc).map(Answer::Whole)
+            }
+            Err(_) if status.is_success() && body.is_empty() && !is_json_rpc => {
+                Ok(Answer::Whole(Value::Null))
             }
             Err(error) if status.is_success() => {
                 Err(Error::bad_answer(format!("it is not JSON: {error}")))
@@ -208,36 +224,57 @@ impl Endpoint {
     }
 }
 
-fn request(
-    method: Method,
-    url: &Url,
-    dialect: Dialect,
-    body: Option<Value>,
-) -> Result<Request<Body>, Error> {
-    let mut request = Request::builder()
-        .method(method)
-        .uri(url.as_str())
-        .header(header::ACCEPT, "application/json")
-        .header(VERSION_HEADER, dialect.as_str());
-    if let Some(headers) = request.headers_mut() {
-        Turn::current().mark_trace(headers);
+impl Client {
+    /// The client's own headers go only to the origin of `agent_url`, wherever a card points.
+    pub(super) fn request(
+        &self,
+        agent_url: &Url,
+        method: Method,
+        url: &Url,
+        dialect: Dialect,
+        body: Option<Value>,
+    ) -> Result<Request<Body>, Error> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url.as_str())
+            .header(header::ACCEPT, "application/json")
+            .header(VERSION_HEADER, dialect.as_str());
+        if let Some(headers) = request.headers_mut() {
+            Turn::current().mark_trace(headers);
+            if !self.headers.is_empty() && url.origin() == agent_url.origin() {
+                headers.extend(http::HeaderMap::clone(&self.headers));
+            }
+        }
+        if !self.extensions.is_empty() {
+            request = request.header(dialect.extensions_header(), self.extensions.join(", "));
+        }
+        if body.is_some() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        let json = body.as_ref().map(to_json).unwrap_or_default();
+        if json.len() > self.size_limit {
+            return Err(too_large("the request", &format!("{} bytes", self.size_limit)).into());
+        }
+        request.body(json.into()).map_err(|_| Error::invalid_url(url.as_str()))
     }
-    if body.is_some() {
-        request = request.header(header::CONTENT_TYPE, "application/json");
-    }
-    let json = body.as_ref().map(to_json).unwrap_or_default();
-    if json.len() > MAX_MESSAGE {
-        return Err(too_large("the request", &format!("{MAX_MESSAGE} bytes")).into());
-    }
-    request.body(json.into()).map_err(|_| Error::invalid_url(url.as_str()))
 }
 
 pub(super) fn http_url(text: &str) -> Result<Url, Error> {
     urls::http_url(text).ok_or_else(|| Error::invalid_url(text))
 }
 
-fn json_events(body: Body) -> impl Stream<Item = Result<Value, Error>> {
-    sse::read(body, MAX_MESSAGE).err_into().try_filter_map(async |event| {
+/// Any other status says more about what happened than its body can.
+fn is_said_in_json_rpc(status: StatusCode, json: &Value) -> bool {
+    let is_error = json["jsonrpc"].is_string() && json["error"].is_object();
+    match status.as_u16() {
+        400 | 404 => is_error,
+        503 => is_error && json["error"]["code"] == code::BUSY,
+        _ => false,
+    }
+}
+
+fn json_events(body: Body, limit: usize) -> impl Stream<Item = Result<Value, Error>> {
+    sse::read(body, limit).err_into().try_filter_map(async |event| {
         let data = event.data.filter(|data| !data.trim().is_empty());
         data.map(|data| serde_json::from_str(&data).map_err(Error::bad_answer)).transpose()
     })
@@ -249,13 +286,16 @@ fn result_of(mut json: Value, is_json_rpc: bool) -> Result<Value, Error> {
         let code = error["code"].as_i64().unwrap_or(code::INTERNAL);
         return Err(Error::Rpc { code, message, data: error.get("data").cloned() });
     }
+    let is_envelope = json["jsonrpc"].is_string();
     match json.get_mut("result") {
+        // The official 0.3 server leaves out a result that is null.
+        None if is_json_rpc && is_envelope => Ok(Value::Null),
         Some(result) if is_json_rpc => Ok(result.take()),
         None if is_json_rpc => Err(Error::bad_answer("it has neither a result nor an error")),
         _ => Ok(json),
     }
 }
 
-fn status_error(status: http::StatusCode, body: &[u8]) -> Error {
+pub(super) fn status_error(status: StatusCode, body: &[u8]) -> Error {
     Error::Status { status: status.as_u16(), text: excerpt(body) }
 }

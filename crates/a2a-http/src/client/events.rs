@@ -8,15 +8,16 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
-use serde_json::Value;
 
-use super::{Client, endpoint::Answer};
-use crate::{BodyError, Error, Event, Task, delivered::Delivered, dialect::Operation};
+use super::{
+    Client,
+    endpoint::{Answer, Results},
+    operation::Operation,
+};
+use crate::{BodyError, Error, Event, Task, delivered::Delivered};
 
-/// After this many cuts, the task is polled instead.
+/// After this many cuts with no event between them, the task is polled instead.
 const MAX_RESUBSCRIPTIONS: u32 = 3;
-
-type Results = BoxStream<'static, Result<Value, Error>>;
 
 /// The pieces of a streamed answer, as a [`Stream`] or through [`next`](Self::next). It ends when
 /// the task has ended or needs the caller. If it is cut before that, what was missed is fetched
@@ -103,7 +104,11 @@ impl Reading {
                 Ok(None) if !self.is_whole => {
                     BodyError::Cut("the stream ended before the task did".into()).into()
                 }
-                Ok(event) => return Ok(event),
+                Ok(event) => {
+                    // Work that takes hours may see many deploys.
+                    self.resubscriptions = 0;
+                    return Ok(event);
+                }
                 Err(cause) => cause,
             };
             let Some(task_id) = self.task_id.clone() else { return Err(cause) };
@@ -129,11 +134,8 @@ impl Reading {
         if self.resubscriptions > MAX_RESUBSCRIPTIONS {
             return None;
         }
-        let Ok(Answer::Events(results)) = self.client.ask(Operation::Subscribe(task_id)).await
-        else {
-            return None;
-        };
-        self.results = results;
+        let answer = self.client.ask(Operation::Subscribe(task_id)).await.ok();
+        self.results = answer.filter(|answer| matches!(answer, Answer::Events(..)))?.into_results();
         if let Ok(Some(Event::Task(task))) = self.read().await { Some(task) } else { None }
     }
 

@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Client;
-use crate::{Error, Task, TaskState, error::code};
+use crate::{ArtifactUpdate, Error, Event, Task, TaskState, delivered::Delivered, error::code};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) type Observer = Arc<dyn Fn(&Task) + Send + Sync>;
+pub(super) type ChunkObserver = Arc<dyn Fn(&ArtifactUpdate) + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Polling {
@@ -18,6 +19,7 @@ pub(super) struct Polling {
     pub(super) interval: Option<Duration>,
     pub(super) passes_questions: bool,
     pub(super) observer: Option<Observer>,
+    pub(super) chunk_observer: Option<ChunkObserver>,
     pub(super) read_hold: fn(&Task) -> Option<&str>,
 }
 
@@ -27,25 +29,47 @@ impl Polling {
         state == TaskState::Unknown
             || if self.passes_questions { state.is_terminal() } else { state.is_settled() }
     }
+}
 
-    pub(super) fn report(&self, before: Option<&Task>, task: &Task) {
-        let is_news = before.is_none_or(|before| {
-            before.status.state != task.status.state
-                || (self.read_hold)(before) != (self.read_hold)(task)
-        });
-        if let Some(observer) = self.observer.as_ref().filter(|_| is_news) {
+/// Tells the observers what is new in one task.
+pub(super) struct Reporter<'a> {
+    client: &'a Client,
+    reported: Option<(TaskState, Option<String>)>,
+    delivered: Delivered,
+}
+
+impl Reporter<'_> {
+    pub(super) fn report(&mut self, task: &Task) {
+        let polling = &self.client.polling;
+        if let Some(observer) = polling.chunk_observer.as_ref().filter(|_| self.client.streams()) {
+            for event in self.delivered.missed(task) {
+                self.delivered.note(&event);
+                if let Event::ArtifactUpdate(update) = &event {
+                    observer(update);
+                }
+            }
+        }
+        let Some(observer) = &polling.observer else { return };
+        let now = Some((task.status.state, (polling.read_hold)(task).map(Into::into)));
+        if self.reported != now {
+            self.reported = now;
             observer(task);
         }
     }
 }
 
 impl Client {
+    pub(super) fn reporter(&self) -> Reporter<'_> {
+        Reporter { client: self, reported: None, delivered: Delivered::default() }
+    }
+
     /// Polls until the task is over. `latest` is the task as it was seen a moment ago, if it was.
     pub(super) async fn poll(
         &self,
         id: &str,
         mut latest: Option<Task>,
         since: Instant,
+        mut reporter: Reporter<'_>,
     ) -> Result<Task, Error> {
         let Polling { limit, interval, .. } = self.polling;
         let mut failure = None;
@@ -58,7 +82,7 @@ impl Client {
                 }
                 match self.get(id).await {
                     Ok(task) => {
-                        self.polling.report(latest.as_ref(), &task);
+                        reporter.report(&task);
                         if self.polling.is_over(&task) {
                             return Ok(task);
                         }
@@ -85,7 +109,10 @@ fn is_passing(error: &Error) -> bool {
     match error {
         Error::Carrier(error) => !error.is_lasting(),
         Error::Body(crate::BodyError::Cut(_)) | Error::TimedOut(_) => true,
-        Error::Status { status: 429 | 500.., .. } | Error::Rpc { code: code::INTERNAL, .. } => true,
+        Error::Status { status: 429 | 500.., .. }
+        | Error::Rpc { code: code::INTERNAL | code::BUSY, .. } => true,
+        // Not the agent's word, but that of a host or proxy where it has yet to start again.
+        Error::Status { status: 404, .. } => !error.is_task_not_found(),
         _ => false,
     }
 }

@@ -40,7 +40,13 @@ fn agent(
 }
 
 fn new_card() -> Value {
-    json!({"capabilities": {"streaming": true}, "supportedInterfaces": [{"url": URL, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]})
+    json!({"supportedInterfaces": [{"url": URL, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]})
+}
+
+fn streaming_card() -> Value {
+    let mut card = new_card();
+    card["capabilities"] = json!({"streaming": true});
+    card
 }
 
 fn old_card() -> Value {
@@ -205,7 +211,7 @@ async fn a_stream_ends_with_its_task_and_an_earlier_end_that_cannot_be_mended_is
         json!({"statusUpdate": {"taskId": "t1", "status": {"state": "TASK_STATE_COMPLETED"}}}),
     );
     let stream = async |body: String| {
-        agent(new_card(), move |_| events(body.clone()))
+        agent(streaming_card(), move |_| events(body.clone()))
             .0
             .stream("go")
             .await?
@@ -246,7 +252,7 @@ async fn a_cut_stream_is_completed_from_its_task_with_no_chunk_lost_or_repeated(
         (event(json!({"task": up_to(4, "working")})) + &chunk(5) + &done, false),
     ] {
         let (client, calls) =
-            agent(new_card(), move |call| match call["method"].as_str().unwrap() {
+            agent(streaming_card(), move |call| match call["method"].as_str().unwrap() {
                 "SendStreamingMessage" => events(chunk(1) + &chunk(2)),
                 "SubscribeToTask" if resubscribed.starts_with("data") => {
                     events(resubscribed.clone())
@@ -304,5 +310,53 @@ async fn a_hold_is_reported_once_as_the_clients_reader_sees_it_or_else_as_releas
             .on_change(move |task| log.lock().unwrap().push(reader.hold(task).map(String::from)));
         client.wait("t1").await.unwrap();
         assert_eq!(*holds.lock().unwrap(), [None, Some("review".into()), None]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sending_reads_the_stream_and_falls_back_on_polls_or_a_plain_send_but_never_sends_twice() {
+    let event = |value| format!("data: {}\n\n", envelope("result", value));
+    let working = event(json!({"task": task("working")}));
+    let status = json!({"taskId": "t1", "status": {"state": "completed"}, "metadata": {"cost": 1}});
+    let refusal = |code: i64| envelope("error", json!({"code": code, "message": "no"}));
+    let stream = "1.0 SendStreamingMessage";
+    for (streamed, expected, is_answered) in [
+        (working.clone() + &event(json!({"statusUpdate": status})), &[stream][..], true),
+        (working.clone(), &[stream, "1.0 GetTask"], true),
+        (format!("{working}data: {}\n\n", refusal(-32603)), &[stream, "1.0 GetTask"], true),
+        (refusal(-32004), &[stream, "1.0 SendMessage"], true),
+        (refusal(-32603), &[stream], false),
+        ("data: \n\n".into(), &[stream], false),
+    ] {
+        let (client, calls) =
+            agent(streaming_card(), move |call| match call["method"].as_str().unwrap() {
+                "SendStreamingMessage" if streamed.starts_with("data") => events(streamed.clone()),
+                "SendStreamingMessage" => Ok(Response::new(streamed.clone().into())),
+                _ => result(task("completed")),
+            });
+        let chunks = Arc::new(Mutex::new(String::new()));
+        let log = chunks.clone();
+        let client =
+            client.on_chunk(move |chunk| log.lock().unwrap().push_str(&chunk.artifact.text()));
+        match client.send("go").await {
+            Ok(reply) => {
+                assert!(is_answered && reply.text() == "done" && *chunks.lock().unwrap() == "done")
+            }
+            Err(error) => assert!(!is_answered && error.may_have_run()),
+        }
+        assert_eq!(methods(&calls), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_outlasts_a_host_that_has_no_agent_for_a_while_but_not_the_agents_own_word() {
+    for (body, outlasts) in [("Service not found\n", true), (r#"{"error": {"code": 404}}"#, false)]
+    {
+        let polls = Mutex::new(0..);
+        let (client, _) = agent(new_card(), move |_| match polls.lock().unwrap().next() {
+            Some(0..5) => Ok(Response::builder().status(404).body(body.to_owned().into()).unwrap()),
+            _ => result(task("completed")),
+        });
+        assert_eq!(client.wait("t1").await.is_ok(), outlasts);
     }
 }

@@ -127,3 +127,27 @@ async fn ask_finds_an_agent_by_any_of_its_addresses_and_can_answer_its_question(
     let task = log.trim().rsplit(' ').next().unwrap();
     assert_eq!(world.run(&format!("ask agent today --task {task}"), "").await.1, "heard today\n");
 }
+
+#[tokio::test]
+async fn ask_prints_each_chunk_before_the_next_is_written_with_nothing_between_them() {
+    use tokio::io::AsyncReadExt;
+
+    let gate = std::sync::Arc::new(tokio::sync::Notify::new());
+    let waited_for = gate.clone();
+    let slow = Agent::new(AgentCard::new("Slow", ""), async move |job: Job| {
+        job.write("Hel")?;
+        waited_for.notified().await;
+        job.write("lo")?;
+        Ok(serde_json::json!({"total": 731}))
+    });
+    let server = meshling::http::Listening::on("127.0.0.1:0", slow).await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let mut child =
+        meshling(&format!("ask {} go", server.url())).current_dir(&folder).spawn().unwrap();
+    let (mut stdout, mut first, mut rest) = (child.stdout.take().unwrap(), [0; 3], String::new());
+    stdout.read_exact(&mut first).await.unwrap();
+    gate.notify_one();
+    stdout.read_to_string(&mut rest).await.unwrap();
+    assert_eq!((&first, rest.as_str()), (b"Hel", "lo\n{\"total\":731}\n"));
+    assert!(child.wait().await.unwrap().success());
+}

@@ -64,6 +64,7 @@ impl BearerSource for AgentCredential<'_> {
 fn grants_the_same(one: &AgentSkill, other: &AgentSkill) -> bool {
     one.card_url == other.card_url
         && one.credentials_ref == other.credentials_ref
+        && one.credentials_header == other.credentials_header
         && one.permission == other.permission
         && one.effects == other.effects
 }

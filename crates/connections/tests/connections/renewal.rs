@@ -1,4 +1,4 @@
-//! An agent's token that is refused before it was due to expire.
+//! An agent's credential: where it goes, and what happens when it is refused.
 
 use std::sync::Arc;
 
@@ -73,4 +73,31 @@ async fn a_secret_for_an_agents_new_address_never_goes_to_its_old_one() {
     let error = connections.agent("helper").send("hi").await.unwrap_err();
     assert!(!error.may_have_run() && error.to_string().contains("entry changed"), "{error}");
     assert_eq!(*shown.lock(), ["Bearer SECRET-key"]);
+}
+
+#[tokio::test]
+async fn a_key_goes_in_its_own_header_and_with_the_card_only_once_that_is_refused() {
+    let office = Office::new("").await;
+    let connections = office.open(&[]).await;
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let guarded = Router::new().fallback(async move |request: Request| {
+        assert!(!request.headers().contains_key("authorization"));
+        let key = request.headers().get("x-api-key").cloned();
+        assert!(key.iter().all(|key| !key.as_bytes().starts_with(b"Bearer")));
+        log.lock().push(format!("{} {}", request.method(), key.is_some()));
+        key.ok_or(StatusCode::UNAUTHORIZED)?;
+        let answer = json!({"kind": "message", "parts": [{"text": "hi"}]});
+        Ok::<_, StatusCode>(Json(json!({"url": "/", "jsonrpc": "2.0", "result": answer})))
+    });
+    let agent = Listening::on("127.0.0.1:0", guarded).await.unwrap();
+    let implementation = json!({
+        "type": "agent", "card_url": agent.url(), "credentials_ref": "key", "credentials_header": "X-API-Key",
+    });
+    let entry = skill("helper", implementation);
+    let workspace = connections.credentials().workspace();
+    workspace.put_skill("helper", entry["yaml"].as_str().unwrap()).await.unwrap();
+
+    assert_eq!(connections.agent("helper").send("hello").await.unwrap().text(), "hi");
+    assert_eq!(*seen.lock(), ["GET false", "GET true", "POST true"]);
 }

@@ -1,18 +1,12 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use deadpool_postgres::{Manager, Pool};
 use futures::future::BoxFuture;
-use rustls_platform_verifier::BuilderVerifierExt;
+use meshling_postgres::Pool;
 use secrecy::{ExposeSecret, SecretString};
-use tokio_postgres::{
-    Config, NoTls,
-    config::SslMode,
-    types::{ToSql, Type},
-};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::types::{ToSql, Type};
 
 use super::database::{Cell, Row, Table};
-use crate::{Error, blocking};
+use crate::Error;
 
 const CONNECTIONS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,19 +17,11 @@ pub(crate) struct Postgres(Pool);
 
 /// The futures are boxed, so that the driver is compiled once and not in every crate that awaits them.
 impl Postgres {
-    /// `sslmode=require` also verifies the server against the system's roots. Without it, there is no TLS.
     pub(super) fn connect(url: &SecretString) -> BoxFuture<'_, Result<Self, Error>> {
         Box::pin(async move {
-            let wrong = |_| {
-                Error::Store("its URL must be like postgresql://user:password@host/database".into())
-            };
-            let config: Config = url.expose_secret().parse().map_err(wrong)?;
-            let manager = match config.get_ssl_mode() {
-                SslMode::Require => Manager::new(config, blocking(tls).await?),
-                _ => Manager::new(config, NoTls),
-            };
-            let pool =
-                Pool::builder(manager).max_size(CONNECTIONS).build().map_err(Error::store)?;
+            let pool = meshling_postgres::pool(url.expose_secret(), CONNECTIONS)
+                .await
+                .map_err(Error::store)?;
 
             let tables = [Table::Tokens, Table::Clients, Table::Audit].map(Table::schema).concat();
             let tables =
@@ -85,16 +71,6 @@ async fn bounded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, E
     tokio::time::timeout(TIMEOUT, work)
         .await
         .map_err(|_| Error::Store(format!("no answer within {TIMEOUT:?}")))?
-}
-
-fn tls() -> Result<MakeRustlsConnect, Error> {
-    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ));
-    let builder = builder
-        .with_safe_default_protocol_versions()
-        .and_then(BuilderVerifierExt::with_platform_verifier);
-    Ok(MakeRustlsConnect::new(builder.map_err(Error::store)?.with_no_client_auth()))
 }
 
 fn parameter(cell: &Cell) -> &(dyn ToSql + Sync) {

@@ -44,6 +44,9 @@ pub struct AgentSkill {
     pub card_url: String,
     pub skill_id: Option<String>,
     pub credentials_ref: Option<String>,
+    /// The header that the credential goes in as it is, such as `X-API-Key`, in place of a bearer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_header: Option<String>,
     #[serde(default = "ten_minutes")]
     pub timeout_s: NonZeroU64,
     #[serde(default)]

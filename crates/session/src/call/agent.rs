@@ -24,7 +24,9 @@ impl Addressee {
 
     /// A mistake in the address is the error of every call.
     pub(crate) fn client(self, outbound: &Outbound) -> Client {
-        let carried = |http: HttpClient, url: String| Client::new(http.into_carrier(), &url);
+        let carried = |http: HttpClient, url: String| {
+            Client::new(http.into_carrier(), &url).in_group(outbound.layer.agent_clients.clone())
+        };
         match self.0 {
             Ok((Some(peer), service)) => carried(
                 HttpClient::new(outbound.clone()).knowing(&peer),

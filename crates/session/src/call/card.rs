@@ -6,7 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body::Body as _;
-use meshling_a2a_http::{AgentCard, Body, CARD_PATH, MAX_CARD, http1::text_response, rewrite};
+use meshling_a2a_http::{
+    AgentCard, Body, CARD_PATH, MAX_CARD, OLD_CARD_PATH, http1::text_response, rewrite,
+};
 use meshling_carrier::{CarrierError, Outcome};
 use meshling_wire::{ServiceType, path::Route};
 use serde_json::Value;
@@ -23,7 +25,7 @@ const EXTENDED_METHODS: [&str; 2] = ["GetExtendedAgentCard", "agent/getAuthentic
 pub(super) fn is_asked_for(method: &Method, route: &Route) -> bool {
     method == Method::GET
         && route.kind == ServiceType::A2a
-        && matches!(route.backend_path(), "/" | CARD_PATH)
+        && matches!(route.backend_path(), "/" | CARD_PATH | OLD_CARD_PATH)
 }
 
 pub(super) async fn is_extended(request: &mut Request<Body>, route: &Route) -> Result<bool, Error> {
@@ -50,10 +52,12 @@ pub(super) async fn fetch(
     client: &HttpClient,
     to: &Destination,
     base: &str,
+    route: &Route,
     request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
     let asked = request.headers().clone();
-    Ok(match public(client, to, base, request).await? {
+    let path = if route.backend_path() == OLD_CARD_PATH { OLD_CARD_PATH } else { CARD_PATH };
+    Ok(match public(client, to, base, path, request).await? {
         Ok((card, headers)) => rewrite::respond(&card, &headers, &asked),
         Err(response) => response,
     })
@@ -70,7 +74,7 @@ pub(super) async fn fetch_extended(
     ask_for_plain_bytes(request.headers_mut());
     let mut for_public = Request::default();
     *for_public.headers_mut() = request.headers().clone();
-    let public = match public(client, to, base, for_public).await? {
+    let public = match public(client, to, base, CARD_PATH, for_public).await? {
         Ok((card, _)) => card,
         Err(response) => return Ok(response),
     };
@@ -99,11 +103,11 @@ async fn public(
     client: &HttpClient,
     to: &Destination,
     base: &str,
+    path: &str,
     mut request: Request<Body>,
 ) -> Result<Result<(AgentCard, HeaderMap), Response<Body>>, Error> {
     ask_for_plain_bytes(request.headers_mut());
-    let (head, body) = match client.exchange(to, CARD_PATH, request.map(|_| Body::default())).await
-    {
+    let (head, body) = match client.exchange(to, path, request.map(|_| Body::default())).await {
         Ok(response) if response.status() != StatusCode::OK => return Ok(Err(response)),
         Ok(response) => response.into_parts(),
         Err(Error::Http(error)) if error.outcome().may_have_run() => {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use meshling_identity::PeerId;
-use meshling_wire::{DirectoryKey, Service};
+use meshling_wire::{DirectoryKey, Service, ServiceType};
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 
@@ -19,6 +19,10 @@ const STAGGER: Duration = Duration::from_secs(1);
 pub(super) struct Choices(Mutex<HashMap<Service, Peer>>);
 
 impl Choices {
+    pub(super) fn starting_with(service: &Service, peer: Peer) -> Self {
+        Self(HashMap::from([(service.clone(), peer)]).into())
+    }
+
     pub(super) fn get(&self, service: &Service) -> Option<Peer> {
         self.0.lock().get(service).cloned()
     }
@@ -89,6 +93,9 @@ impl Outbound {
     ) -> Result<Vec<Peer>, Error> {
         let key = DirectoryKey::service(service);
         let mut found = self.layer.directory.find_providers(&key).await?.providers;
+        if service.kind() == ServiceType::A2a {
+            self.layer.spread.note(service, &found);
+        }
         found.retain(|peer| !passed_over(peer.id));
         found.shuffle(&mut rand::rng());
         found.sort_by_key(|peer| self.layer.providers.is_at_hand(peer.id));

@@ -121,7 +121,7 @@ impl HttpClient {
     ) -> Result<Response<Body>, Error> {
         self.set_headers(request.headers_mut(), to.provider.id())?;
         if card::is_asked_for(request.method(), route) {
-            return Box::pin(card::fetch(self, to, base, request)).await;
+            return Box::pin(card::fetch(self, to, base, route, request)).await;
         }
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let below = format!("{}{query}", route.rest);

@@ -3,13 +3,14 @@
 use http::{Request, Response, header};
 use http_body::Body as _;
 use meshling_a2a_http::Body;
-use meshling_carrier::{CarrierError, Outcome, retry::Harmless};
+use meshling_carrier::{CarrierError, Outcome, Replica, Routing, retry::Harmless};
+use meshling_identity::PeerId;
 use meshling_wire::{
-    Service,
+    Service, ServiceType,
     path::{Route, named_url},
 };
 
-use super::http::HttpClient;
+use super::{choice::Choices, http::HttpClient};
 use crate::{
     Error,
     headers::{BACKEND_UNREACHED, PROXY_STATUS},
@@ -24,7 +25,8 @@ const MAX_REFUSAL: u64 = 256;
 /// fail over, since that provider holds the caller's tasks.
 const REFUSALS: [(u16, &str); 2] = [(403, "Authorization failed\n"), (404, "Service not found\n")];
 
-/// Moves to another provider only if the last one is known not to have acted.
+/// Moves to another provider only if the last one is known not to have acted, or the request is
+/// marked as harmless.
 pub(super) async fn send(
     client: &HttpClient,
     service: &Service,
@@ -32,37 +34,66 @@ pub(super) async fn send(
     request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
     let base = named_url(service);
-    // A poll is about a task, which no other provider has.
-    if let Some(peer) =
-        client.chosen.get(service).filter(|_| request.extensions().get::<Harmless>().is_some())
-    {
-        let to = client.verify(&peer, service).await?;
-        return client.send_to(&to, &base, route, request).await;
+    let spread = &client.outbound.layer.spread;
+    let id_of = |Replica(name): &Replica| name.parse::<PeerId>().ok();
+    let (mut preferred, mut in_turn, mut tried) = (None, None, Vec::new());
+    match request.extensions().get() {
+        Some(Routing::Prefer(replica)) => {
+            preferred =
+                id_of(replica).map(|id| spread.listed(service, id).unwrap_or_else(|| id.into()));
+        }
+        Some(Routing::Spread) => in_turn = spread.next(service, &client.outbound.layer.directory),
+        Some(Routing::Except(replicas)) => tried.extend(replicas.iter().filter_map(id_of)),
+        None => {}
     }
+    // A turn is this request's alone, and must not move the client's other calls.
+    let own_choice = in_turn.clone().map(|peer| Choices::starting_with(service, peer));
+    let chosen = own_choice.as_ref().unwrap_or(&client.chosen);
+
     let (head, body) = request.into_parts();
     let body =
         body.bytes(MAX_BODY).await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
     // Another provider would not know an MCP session, and its client would lose it over one denied tool.
     let max_providers = if head.headers.contains_key("mcp-session-id") { 1 } else { MAX_PROVIDERS };
-    let (mut tried, mut refusal) = (Vec::new(), None);
+    let is_harmless = head.extensions.get::<Harmless>().is_some();
+    let (mut attempts, mut refusal) = (0, None);
     loop {
         let verify = |peer| async move { client.verify(&peer, service).await };
-        let verified = client.outbound.choose(&client.chosen, service, &tried, verify);
-        let to = match verified.await {
+        // No other provider races it, since only this one is known to have the caller's task.
+        let verified = match preferred.take() {
+            Some(peer) => match verify(peer.clone()).await {
+                Ok(to) => Ok(to),
+                Err(error) => {
+                    tried.push(peer.id);
+                    refusal = Some(Err(error));
+                    continue;
+                }
+            },
+            None => client.outbound.choose(chosen, service, &tried, verify).await,
+        };
+        let winner = verified.as_ref().ok().map(|to| to.provider.id());
+        if let Some(passed_over) = in_turn.take_if(|peer| Some(peer.id) != winner) {
+            spread.skip(service, passed_over.id);
+        }
+        let to = match verified {
             Ok(to) => to,
             Err(error) => return refusal.unwrap_or(Err(error)),
         };
+        attempts += 1;
         tried.push(to.provider.id());
         let request = Request::from_parts(head.clone(), body.clone().into());
         let (answer, is_refusal) = match client.send_to(&to, &base, route, request).await {
             Ok(response) => {
-                let (response, is_refusal) = peek(response).await?;
+                let (mut response, is_refusal) = peek(response).await?;
+                if service.kind() == ServiceType::A2a {
+                    response.extensions_mut().insert(Replica(to.provider.id().to_string().into()));
+                }
                 (Ok(response), is_refusal)
             }
-            Err(error) if error.may_have_run() => return Err(error),
+            Err(error) if error.may_have_run() && !is_harmless => return Err(error),
             Err(error) => (Err(error), true),
         };
-        if !is_refusal || tried.len() == max_providers {
+        if !is_refusal || attempts == max_providers {
             return answer;
         }
         refusal = Some(answer);

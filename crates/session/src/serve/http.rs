@@ -137,6 +137,7 @@ impl Inbound {
         let is_card = is_card(request.method(), route);
         let query = request.uri().query().map(ToOwned::to_owned);
         let turn = meshling_carrier::Turn::inbound(request.headers());
+        request.extensions_mut().insert(turn.clone());
         let mut response =
             turn.scope(backend.answer(None, request, &route.rest, query.as_deref())).await;
         if response.status().as_u16() >= 400 {

@@ -171,13 +171,14 @@ impl Offer {
     }
 }
 
-/// Takes back an offer that fails or is dropped, which would otherwise serve on with no handle.
+/// Takes a service away when it is dropped, so that a start or a close that is cut short leaves none.
 struct Unfinished<'a>(Option<&'a Serving>);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         if let Some(Serving { handle, served }) = self.0 {
             handle.inbound.services.remove(served);
+            handle.inbound.count_services();
             handle.inbound.announcer.ask();
         }
     }
@@ -240,13 +241,19 @@ impl Serving {
         self.served.stopped.cancelled().await;
     }
 
-    /// Takes no more requests, withdraws its records, and waits up to 5 s for the requests in
-    /// progress, which may go on after that.
+    /// Withdraws its records, and [drains](meshling_a2a_http::Agent::drain) the agent behind it, if
+    /// there is one. Then it takes no more requests, and waits up to 5 s for those in progress,
+    /// which may go on after that.
     pub async fn close(&self) {
         let _stopped = self.served.stopped.drop_guard_ref();
         let inbound = &self.handle.inbound;
-        inbound.services.remove(&self.served);
-        inbound.count_services();
+        let draining = self.served.drain();
+        let unfinished = Unfinished(Some(self));
+        let stopping = async {
+            draining.await;
+            drop(unfinished);
+            self.served.wind_down().await;
+        };
         // A record that outlasts this leads to a refusal, until the announcer has withdrawn it.
         let withdrawal = async {
             if self.served.is_announced
@@ -255,7 +262,7 @@ impl Serving {
                 inbound.announcer.ask();
             }
         };
-        tokio::join!(withdrawal, self.served.wind_down());
+        tokio::join!(biased; stopping, withdrawal);
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Served {
     pub(super) is_up: AtomicBool,
     pub(super) http_callers: mcp_http::HttpCallers,
     pub(super) workload: work::Workload,
+    /// It is no longer announced, and waits for its agent's tasks.
+    is_draining: AtomicBool,
     /// It takes no more requests.
     pub(super) stopping: CancellationToken,
     pub(super) stopped: CancellationToken,
@@ -63,8 +65,20 @@ impl Served {
             is_up: AtomicBool::new(true),
             http_callers: mcp_http::HttpCallers::default(),
             workload: work::Workload::default(),
+            is_draining: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
+        }
+    }
+
+    /// Takes it off the list at once. The future waits for the tasks that its agent is running,
+    /// which callers can still ask about.
+    pub(super) fn drain(&self) -> impl Future<Output = ()> {
+        self.is_draining.store(true, Ordering::Relaxed);
+        async {
+            if let Handler::Http(backend) = &self.handler {
+                backend.drain().await;
+            }
         }
     }
 
@@ -84,6 +98,7 @@ impl Services {
         let is_listed = |served: &&Arc<Served>| {
             served.is_announced
                 && served.is_up.load(Ordering::Relaxed)
+                && !served.is_draining.load(Ordering::Relaxed)
                 && !served.stopping.is_cancelled()
         };
         self.0.lock().values().filter(is_listed).cloned().collect()
@@ -93,10 +108,14 @@ impl Services {
         self.0.lock().len()
     }
 
-    /// Takes no more requests, and gives those in progress a moment to finish.
+    /// Waits for agents' tasks. Then takes no more requests, and gives those in progress a moment.
     pub(super) async fn wind_down(&self) {
         let all: Vec<_> = self.0.lock().values().cloned().collect();
-        join_all(all.iter().map(|served| served.wind_down())).await;
+        join_all(all.iter().map(async |served| {
+            served.drain().await;
+            served.wind_down().await;
+        }))
+        .await;
     }
 
     pub(super) fn clear(&self) {

@@ -14,6 +14,7 @@ mod mcp_over_http;
 mod measuring;
 mod naming;
 mod outside;
+mod replicas;
 mod routers;
 mod serving;
 mod stateful;

@@ -1,6 +1,6 @@
 use std::{fs, time::Duration};
 
-use meshling_a2a_http::{Agent, AgentCard, Job, Listening};
+use meshling_a2a_http::{Agent, AgentCard, Answer, Content, Job, Listening, Part};
 use meshling_connections::Connections;
 use meshling_dev::{Calc, DevMesh, DevSwarmd, PolicyConfig, echo_agent};
 use meshling_toolbox::{MeshSource, Toolbox};
@@ -112,4 +112,56 @@ async fn it_follows_workspace_edits_and_a_dropped_call_cancels_the_agents_task()
         step = reports.recv() => assert_eq!(step.unwrap().message.unwrap(), "working"),
     }
     ended.cancelled().await;
+}
+
+#[tokio::test]
+async fn an_agent_as_a_tool_can_be_answered_and_gives_its_chunks_data_and_files() {
+    let dev = DevMesh::builder().without_provider().start().await.unwrap();
+    let booking = Agent::new(AgentCard::new("Booker", ""), async |job: Job| {
+        if job.task().history.len() == 1 {
+            return Ok(Answer::question("Which day?"));
+        }
+        let file = |name: &str, media_type: &str, content: Content| {
+            let mut file = Part::from(content);
+            (file.filename, file.media_type) = (Some(name.into()), Some(media_type.into()));
+            file
+        };
+        job.write("Booked for ")?;
+        job.write(job.text())?;
+        job.attach("price", [json!({"total": 731})])?;
+        let files = [
+            file("map.png", "image/png", Content::Raw(vec![1].into())),
+            file("the rules.txt", "text/plain", Content::Raw("No pets.".into())),
+            file("bill.pdf", "application/pdf", Content::Url("https://files.test/bill".into())),
+        ];
+        job.attach("papers", files)?;
+        Ok(().into())
+    });
+    let _serving =
+        dev.join().await.unwrap().accept_a2a("booker", booking).announce().await.unwrap();
+    let toolbox = Toolbox::builder().source(dev.join().await.unwrap()).build();
+    let catalog = toolbox.catalog().await;
+
+    let asked =
+        catalog.call("mesh_booker__ask", json!({"prompt": "A room", "task_id": ""})).await.unwrap();
+    let text = asked.text();
+    let task_id = text.split('"').nth(1).unwrap();
+    assert!(text.starts_with("Which day?"), "{text}");
+    let done = catalog
+        .call("mesh_booker__ask", json!({"prompt": "Monday", "task_id": task_id}))
+        .await
+        .unwrap();
+    let content = json!(done)["content"].take();
+    assert!(
+        content[0]["text"]
+            .as_str()
+            .unwrap()
+            .starts_with("Booked for Monday\n{\"total\":731}\n[file map.png")
+    );
+    assert_eq!((&content[1]["type"], &content[1]["data"]), (&json!("image"), &json!("AQ==")));
+    assert_eq!(content[2]["resource"]["text"], "No pets.");
+    assert_eq!(
+        (&content[3]["type"], &content[3]["uri"]),
+        (&json!("resource_link"), &json!("https://files.test/bill"))
+    );
 }
