@@ -3,6 +3,8 @@
 
 #[path = "../../testdata/link.rs"]
 pub mod link;
+#[path = "../../testdata/postgres.rs"]
+pub mod postgres;
 
 use std::time::Instant;
 

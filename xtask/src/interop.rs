@@ -27,7 +27,8 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
         shell::run(&mut in_peers(check))?;
     }
     shell::run(
-        in_peers("-m mypy a2a_agent_v03.py a2a_client_v03.py --python-executable").arg(&old_a2a),
+        in_peers("-m mypy a2a_agent_v03.py a2a_client_v03.py a2a_push_v03.py --python-executable")
+            .arg(&old_a2a),
     )?;
 
     let go_peer = build_go_peer()?;
@@ -42,12 +43,17 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     }
 
     // With the tests, so that this is the build that `cargo test --workspace` left.
-    let programs = "--examples --bin meshling --bin swarmd-runner --bin toolbox-fixture";
+    let programs =
+        "--examples --bin meshling --bin swarmd-runner --bin toolbox-fixture --bin agent-fixture";
     shell::run(&mut cargo(&format!("build --locked --workspace --tests {programs}")))?;
+    if pytest_arguments.is_empty() {
+        shell::run(&mut cargo("test --locked --workspace --test stores -- --ignored"))?;
+    }
     let peers = [
         ("MESHLING", target_dir().join("debug/meshling")),
         ("SWARMD_RUNNER", target_dir().join("debug/swarmd-runner")),
         ("TOOLBOX_FIXTURE", target_dir().join("debug/toolbox-fixture")),
+        ("AGENT_FIXTURE", target_dir().join("debug/agent-fixture")),
         ("PYTHON_A2A_0_3", old_a2a),
         ("GO_PEER", go_peer),
         ("PYTHON_SWARMKIT", swarmkit),

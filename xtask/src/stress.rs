@@ -9,7 +9,7 @@ use crate::{
     shell::{self, cargo, command, root, target_dir},
 };
 
-const SCENES: [&str; 4] = ["limits", "load", "networks", "faults"];
+const SCENES: [&str; 5] = ["limits", "load", "networks", "replicas", "faults"];
 const FUZZ_TARGETS: [&str; 7] =
     ["frames", "messages", "tasks", "paths", "cards", "templates", "state"];
 const FUZZ_SECONDS: u32 = 600;

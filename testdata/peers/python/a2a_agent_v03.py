@@ -1,10 +1,16 @@
 """The same agent on the official A2A SDK 0.3."""
 
+import httpx
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.apps import A2AStarletteApplication
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCapabilities, AgentCard, Part, TextPart
 from a2a.utils import new_task
 from starlette.applications import Starlette
@@ -32,12 +38,18 @@ def build_app(url: str) -> Starlette:
         description="Answers word by word.",
         version="1.0.0",
         url=url,
-        capabilities=AgentCapabilities(streaming=True),
+        capabilities=AgentCapabilities(streaming=True, push_notifications=True),
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
         skills=[],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore())
+    webhooks = InMemoryPushNotificationConfigStore()
+    handler = DefaultRequestHandler(
+        Executor(),
+        InMemoryTaskStore(),
+        push_config_store=webhooks,
+        push_sender=BasePushNotificationSender(httpx.AsyncClient(), webhooks),
+    )
     return Starlette(routes=[Mount(PREFIX, app=A2AStarletteApplication(card, handler).build())])
 
 

@@ -30,10 +30,10 @@ async def act(text: str, updater: Any, part: Callable[[str], Any]) -> None:
     await updater.complete()
 
 
-def serve(build_app: Callable[[str], Any]) -> None:
-    """Prints the agent's URL once connections to it will be accepted."""
+def serve(build_app: Callable[[str], Any], **about: str) -> None:
+    """Prints the agent's URL and `about`, once connections to it will be accepted."""
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}{PREFIX}/"
     server = uvicorn.Server(uvicorn.Config(build_app(url), log_level="error"))
-    print(json.dumps({"url": url}), flush=True)
+    print(json.dumps({"url": url, **about}), flush=True)
     server.run([listener])

@@ -194,6 +194,8 @@ def on_the_mesh(stage: Stage) -> Iterator[Row]:
     )
     yield Row("A2A message", "µs", rust("a2a", 1000), "agentmesh-p2p", python("a2a", 50))
     yield Row("A2A message", "µs", rust("a2a", 1000), "a bare relayed stream", bare("a2a", 1000))
+    late, bare_stream = rust("late_answer", 3), bare("a2a", 1000)
+    yield Row("A2A answer, after 500 ms of work", "µs", late, "a bare relayed stream", bare_stream)
     yield Row("HTTP request", "µs", rust("get", 1000), "a bare relayed stream", bare("get", 1000))
     yield Row(
         "Requests at 64 in flight", "/s", rust("load", 12800), "the Go test peer", go("load", 12800)
@@ -320,6 +322,27 @@ def off_the_mesh(stage: Stage) -> Iterator[Row]:
     yield Row("Listing 1,000 tools", "µs", few, "Meshling, 10,000 tools", many)
 
 
+def with_a_task_store(stage: Stage) -> Iterator[Row]:
+    database = stage.start("rust", "database")
+    # It must end by itself, or its server would outlive it.
+    assert database.child.stdin
+    stage.stack.callback(database.child.wait)
+    stage.stack.callback(database.child.stdin.close)
+    callers = stage.start("rust", "callers")
+
+    def rate(agent: Process) -> Figure:
+        return asking(callers, "load", url=agent.ready["url"], count=1000)
+
+    def places(side: str) -> list[str]:
+        return ["", str(stage.folder / f"{side}.db"), database.ready["url"]]
+
+    stores = ["memory", "SQLite", "PostgreSQL"]
+    for store, ours, theirs in zip(stores, places("ours"), places("theirs"), strict=True):
+        rust = stage.start("rust", "agent", BENCH_STORE=ours)
+        python = stage.launch([sys.executable, str(HERE / "bench_agent.py")], BENCH_STORE=theirs)
+        yield Row(f"A2A tasks, in {store}", "/s", rate(rust), "a2a-sdk", rate(python))
+
+
 def as_a_gateway(stage: Stage) -> Iterator[Row]:
     def harness(command: list[str], prefix: str = "") -> Harness:
         started = Harness(command, prefix)
@@ -343,7 +366,7 @@ def as_a_gateway(stage: Stage) -> Iterator[Row]:
 def main(wanted: list[str]) -> None:
     with ExitStack() as stack:
         stage = Stage(stack)
-        groups = [start_up, on_the_mesh, on_a_far_path, off_the_mesh, as_a_gateway]
+        groups = [start_up, on_the_mesh, on_a_far_path, off_the_mesh, with_a_task_store, as_a_gateway]
         rows = [row for group in groups for row in group(stage)]
         titles = sorted({row.title for row in rows})
         for word in wanted:

@@ -2,20 +2,30 @@
 
 mod far;
 
-use std::{convert::Infallible, time::Instant};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant, UNIX_EPOCH},
+};
 
 use anyhow::{Result, ensure};
 use axum::{Json, Router, extract::Path, routing::get};
 use bytes::Bytes;
 use futures::{TryStreamExt, future::try_join_all, stream};
 use http::Request;
-use meshling::{Mesh, PeerId, http::Body, json, mesh::HttpClient};
+use meshling::{
+    Mesh, PeerId,
+    a2a::{Agent, AgentCard, Job},
+    http::Body,
+    json,
+    mesh::HttpClient,
+};
 use meshling_dev::echo_agent;
 
 use meshling_bench::{Command, MIB, add, as_task, megabytes_a_second, obey};
 
 const CHUNK: usize = 64 * 1024;
 const IN_FLIGHT: usize = 64;
+const SLOW_WORK: Duration = Duration::from_millis(500);
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -25,6 +35,12 @@ async fn main() -> Result<()> {
         Err(_) => builder.join().await?,
     };
     mesh.accept_a2a("agent", echo_agent()).await?;
+    let slow = async |_: Job| {
+        tokio::time::sleep(SLOW_WORK).await;
+        Ok(UNIX_EPOCH.elapsed()?.as_micros().to_string())
+    };
+    mesh.accept_a2a("slow", Agent::new(AgentCard::new("Slow", "Says when it was done."), slow))
+        .await?;
     let bulk = async |Path(mebibytes): Path<usize>| {
         let chunks = std::iter::repeat_n(
             Ok::<_, Infallible>(Bytes::from(vec![0; CHUNK])),
@@ -56,6 +72,15 @@ async fn carry_out(mesh: Mesh, command: Command) -> Result<f64> {
                 Ok(())
             };
             command.time(send).await
+        }
+        "late_answer" => {
+            let (agent, mut delays) = (mesh.agent_at(peer, "a2a://slow"), Vec::new());
+            for _ in 0..command.number("count")? {
+                let ready_at: u128 = agent.send("go").await?.text().parse()?;
+                delays.push(UNIX_EPOCH.elapsed()?.as_micros() - ready_at);
+            }
+            delays.sort_unstable();
+            Ok(delays[delays.len() / 2] as f64)
         }
         "get" => command.time(|| fetch(&http, &small)).await,
         "load" => {

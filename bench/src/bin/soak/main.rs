@@ -1,11 +1,12 @@
 //! Faults, load and limits, on loopback and under a memory cap. Each argument is a scene to run
-//! (`limits`, `load`, `networks` or `faults`), or the seconds that the faults last.
+//! (`limits`, `load`, `networks`, `replicas` or `faults`), or the seconds that the faults last.
 
 mod faults;
 mod level;
 mod limits;
 mod load;
 mod networks;
+mod replicas;
 
 use std::{alloc::System, time::Duration};
 
@@ -15,7 +16,7 @@ use cap::Cap;
 use crate::level::Level;
 
 const MEMORY_CAP: usize = 1024 * 1024 * 1024;
-const SCENES: [&str; 4] = ["limits", "load", "networks", "faults"];
+const SCENES: [&str; 5] = ["limits", "load", "networks", "replicas", "faults"];
 const FAULT_SECONDS: u64 = 600;
 /// A scene that takes this much longer than planned has hung.
 const OVERTIME: Duration = Duration::from_mins(5);
@@ -25,6 +26,9 @@ static HEAP: Cap<System> = Cap::new(System, MEMORY_CAP);
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    if std::env::args().nth(1).is_some_and(|role| role == replicas::replica::ROLE) {
+        return replicas::replica::serve().await;
+    }
     let (seconds, named): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|word| word.parse::<u64>().is_ok());
     ensure!(named.iter().all(|name| SCENES.contains(&name.as_str())), "the scenes are {SCENES:?}");
@@ -41,6 +45,7 @@ async fn main() -> Result<()> {
                 "limits" => Box::pin(limits::run()).await,
                 "load" => Box::pin(load::run()).await,
                 "networks" => Box::pin(networks::run()).await,
+                "replicas" => Box::pin(replicas::run()).await,
                 _ => Box::pin(faults::run(length)).await,
             }
         };

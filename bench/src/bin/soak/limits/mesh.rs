@@ -50,9 +50,9 @@ async fn joining(trials: &mut Trials, dev: &DevMesh) -> Result<()> {
     file("credential.json", MIB + 1)?;
     trials.past("a state file", MIB, dev.member().state_dir(folder.path()).join()).await;
     let wordy =
-        Listening::on("127.0.0.1:0", Router::new().fallback(async || filler(MIB + 1))).await?;
+        Listening::on("127.0.0.1:0", Router::new().fallback(async || filler(8 * MIB + 1))).await?;
     trials
-        .past("a control-plane answer", MIB, Mesh::builder(wordy.url()).token("token").join())
+        .past("a control-plane answer", 8 * MIB, Mesh::builder(wordy.url()).token("token").join())
         .await;
 
     let labels = |count: usize, key: usize, value: usize| {
