@@ -21,17 +21,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Options, Stream, address,
-    error::within,
-    liveness,
-    relay::Meter,
-    upgrade::{Upgraded, YAMUX_MAX_STREAMS},
+    Error, Options, Stream, address, error::within, liveness, relay::Meter, upgrade::Upgraded,
 };
 
 /// The most streams that one side may have open.
 pub(crate) const MAX_STREAMS: usize = 2000;
-/// What both sides may have open together. The rest of yamux's own cap is for pings.
-const MAX_STREAMS_OF_BOTH: usize = YAMUX_MAX_STREAMS - 32;
 /// As many as a router allows one peer.
 const MAX_CIRCUITS: usize = 1024;
 const CIRCUIT_ROOM: &str = "find room under the limit of 1024 circuits through one router";
@@ -191,15 +185,13 @@ impl Connection {
     {
         // The slots bound this queue.
         let (openings, mut requested) = mpsc::unbounded_channel();
-        let max_outbound = options.max_streams.clamp(1, MAX_STREAMS);
-        let max_inbound = MAX_STREAMS.min(MAX_STREAMS_OF_BOTH - max_outbound);
         let silence_limit = options.silence_limit;
         let connection = Self(Arc::new(Shared {
             peer,
             is_relayed: address::relay_of(&address).is_some(),
             address,
             openings,
-            slots: Arc::new(Semaphore::new(max_outbound)),
+            slots: Arc::new(Semaphore::new(options.max_outbound())),
             circuit_slots: Arc::new(Semaphore::new(MAX_CIRCUITS)),
             in_use: watch::Sender::new(()),
             meter,
@@ -209,11 +201,11 @@ impl Connection {
 
         let this = connection.clone();
         let task = async move {
-            let inbound_slots = Arc::new(Semaphore::new(max_inbound));
+            let inbound_slots = Arc::new(Semaphore::new(MAX_STREAMS));
             let inbound = |raw| match inbound_slots.clone().try_acquire_owned() {
                 Ok(slot) => accept(&this, raw, slot),
                 Err(_) => {
-                    tracing::warn!(%peer, "reset a stream past the limit of {max_inbound} on one connection")
+                    tracing::warn!(%peer, "reset a stream past the limit of {MAX_STREAMS} on one connection")
                 }
             };
             let silence = async {

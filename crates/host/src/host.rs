@@ -60,7 +60,7 @@ impl Host {
         let host = Self(Arc::new(Shared {
             identity: identity.clone(),
             dialer: Dialer::new(&options),
-            upgrader: Upgrader::new(&keypair, options.noise_only)?,
+            upgrader: Upgrader::new(&keypair, &options)?,
             #[cfg(feature = "quic")]
             quic: crate::quic::Quic::new(&keypair, options.hole_punching)?,
             hooks: RwLock::default(),

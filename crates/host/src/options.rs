@@ -26,6 +26,12 @@ pub struct Options {
     pub resolver: Arc<dyn Resolver>,
 }
 
+impl Options {
+    pub(crate) fn max_outbound(&self) -> usize {
+        self.max_streams.clamp(1, crate::connection::MAX_STREAMS)
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {

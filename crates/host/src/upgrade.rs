@@ -15,7 +15,7 @@ use multistream_select::{Negotiated, Version, dialer_select_proto, listener_sele
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use self::batch::Batch;
-use crate::{Error, address, liveness::Traffic, transport::Pipe};
+use crate::{Error, Options, address, connection::MAX_STREAMS, liveness::Traffic, transport::Pipe};
 
 const TLS: &str = "/tls/1.0.0";
 const NOISE: &str = "/noise";
@@ -25,10 +25,11 @@ const YAMUX: &str = "/yamux/1.0.0";
 const YAMUX_WINDOWS: usize = 1024 * 1024 * 1024;
 /// What those windows may grow by in all. It is two round trips of 160 MB/s at 200 ms.
 const WINDOW_GROWTH: usize = 64 * 1024 * 1024;
-/// yamux sets a first window aside for each of these, and lets windows grow by what is left. One
-/// stream past this closes the whole connection, so both sides' own limits stay below it.
-pub(crate) const YAMUX_MAX_STREAMS: usize =
+/// yamux sets a first window aside for each stream that it allows, and lets windows grow by what
+/// is left.
+const STREAMS_BESIDE_GROWTH: usize =
     (YAMUX_WINDOWS - WINDOW_GROWTH) / yamux::DEFAULT_CREDIT as usize;
+const PING_STREAMS: usize = 32;
 
 /// A connection whose peer has proved who it is.
 pub(crate) struct Upgraded {
@@ -48,15 +49,19 @@ pub(crate) struct Upgrader {
     tls: libp2p_tls::Config,
     noise: libp2p_noise::Config,
     offered: &'static [&'static str],
+    /// One stream past this closes the whole connection, so it is above both sides' limits together.
+    yamux_max_streams: usize,
 }
 
 impl Upgrader {
-    pub(crate) fn new(keypair: &Keypair, noise_only: bool) -> Result<Self, Error> {
+    pub(crate) fn new(keypair: &Keypair, options: &Options) -> Result<Self, Error> {
         Ok(Self {
             tls: libp2p_tls::Config::new(keypair)
                 .map_err(Error::failed("make a TLS certificate"))?,
             noise: libp2p_noise::Config::new(keypair).map_err(Error::failed("make a Noise key"))?,
-            offered: if noise_only { &[NOISE] } else { &[TLS, NOISE] },
+            offered: if options.noise_only { &[NOISE] } else { &[TLS, NOISE] },
+            yamux_max_streams: STREAMS_BESIDE_GROWTH
+                .max(options.max_outbound() + MAX_STREAMS + PING_STREAMS),
         })
     }
 
@@ -84,7 +89,7 @@ impl Upgrader {
         let batch = Batch::default();
         let buffered = batch.pipe(traffic.watch(secured));
         let mut yamux = libp2p_yamux::Config::default();
-        yamux.set_max_num_streams(YAMUX_MAX_STREAMS);
+        yamux.set_max_num_streams(self.yamux_max_streams);
         let muxer = match side {
             Side::Dialer => yamux.upgrade_outbound(buffered, YAMUX).await,
             Side::Listener => yamux.upgrade_inbound(buffered, YAMUX).await,
