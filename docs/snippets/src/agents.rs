@@ -27,3 +27,19 @@ async fn being_one(mesh: meshling::Mesh, swarmd: meshling::Swarmd) -> crate::Res
     let server = Listening::on("127.0.0.1:8080", agent).await?; // on a port, for anyone
     Ok(())
 }
+
+async fn being_told(
+    agent: meshling::a2a::Client,
+    secret: &str,
+    request: http::Request<Vec<u8>>,
+) -> crate::Result {
+    use meshling::a2a::PushConfig;
+
+    let webhook = PushConfig::new("https://hooks.example.com/a2a").with_token(secret);
+    agent.with_push_config(webhook.clone()).start("Write the report.").await?;
+
+    // In the webhook's handler. It fails unless the request carries the token.
+    let event = webhook.read(request.headers(), request.body())?;
+    println!("{:?} is {:?}", event.task_id(), event.state());
+    Ok(())
+}

@@ -366,7 +366,14 @@ def as_a_gateway(stage: Stage) -> Iterator[Row]:
 def main(wanted: list[str]) -> None:
     with ExitStack() as stack:
         stage = Stage(stack)
-        groups = [start_up, on_the_mesh, on_a_far_path, off_the_mesh, with_a_task_store, as_a_gateway]
+        groups = [
+            start_up,
+            on_the_mesh,
+            on_a_far_path,
+            off_the_mesh,
+            with_a_task_store,
+            as_a_gateway,
+        ]
         rows = [row for group in groups for row in group(stage)]
         titles = sorted({row.title for row in rows})
         for word in wanted:

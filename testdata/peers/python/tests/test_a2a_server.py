@@ -4,10 +4,13 @@ import asyncio
 import json
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
+import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import jwt
 import pytest
@@ -18,7 +21,7 @@ from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from google.protobuf import json_format
 
 from a2a_client import request, summary
-from processes import HERE
+from processes import HERE, meshling
 
 FIXTURE = os.environ["AGENT_FIXTURE"]
 OLD_PYTHON = os.environ["PYTHON_A2A_0_3"]
@@ -86,7 +89,9 @@ def test_the_official_client_lists_our_tasks_and_gets_our_push(ours, webhook, bi
         assert [task.id for task in [*first.tasks, *rest.tasks]] == [waiting.id, question.id]
         assert (first.total_size, rest.next_page_token) == (2, "")
         done = pb.ListTasksRequest(status=pb.TASK_STATE_COMPLETED, include_artifacts=True)
-        assert list(map(summary, (await client.list_tasks(done)).tasks)) == [["completed", "<blue>"]]
+        assert list(map(summary, (await client.list_tasks(done)).tasks)) == [
+            ["completed", "<blue>"]
+        ]
         with pytest.raises(TaskNotCancelableError):
             await client.cancel_task(pb.CancelTaskRequest(id=question.id))
 
@@ -122,7 +127,10 @@ def test_the_old_client_sets_a_webhook_and_reads_our_push(ours):
 @pytest.mark.parametrize("kind", [*BINDINGS, "0.3"])
 def test_we_list_the_official_servers_tasks_get_its_push_and_verify_its_card(start, kind):
     is_old = kind == "0.3"
-    new, old = [sys.executable, str(HERE / "a2a_agent.py"), kind], [OLD_PYTHON, str(HERE / "a2a_agent_v03.py")]
+    new, old = (
+        [sys.executable, str(HERE / "a2a_agent.py"), kind],
+        [OLD_PYTHON, str(HERE / "a2a_agent_v03.py")],
+    )
     agent = start(old if is_old else new).ready
     command = [FIXTURE, "call", agent["url"], *([] if is_old else [agent["keys"]])]
     assert json.loads(subprocess.check_output(command, timeout=60)) == {
@@ -132,3 +140,32 @@ def test_we_list_the_official_servers_tasks_get_its_push_and_verify_its_card(sta
         # 0.3 has no list.
         "listed": [] if is_old else ["<one><two>", "which one?"],
     }
+
+
+def test_the_guides_agent_resumes_after_a_kill_and_finishes_before_it_stops(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as vacant:
+        address = f"127.0.0.1:{vacant.getsockname()[1]}"
+    example = Path(FIXTURE).parent / "examples/production_agent"
+    piped = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+
+    def launch():
+        agent = subprocess.Popen([example], env={"LISTEN": address}, **piped)
+        assert agent.stdout.readline() == f"http://{address}\n"
+        return agent
+
+    agent = launch()
+    asking = subprocess.Popen(meshling("ask", f"http://{address}", "8"), **piped)
+    try:
+        assert asking.stdout.readline() == "Chapter 1\n"
+        agent.kill()
+        agent.wait()
+        agent = launch()
+        assert [asking.stdout.readline() for _ in range(3)][-1] == "Chapter 4\n"
+        assert b"tasks_running 1" in urllib.request.urlopen(f"http://{address}/metrics").read()
+        agent.terminate()
+        rest = "".join(f"Chapter {number}\n" for number in range(5, 9))
+        assert asking.stdout.read() == rest + "The end\n"
+        assert (asking.wait(30), agent.wait(30)) == (0, 0)
+    finally:
+        agent.kill()
+        asking.kill()
