@@ -8,16 +8,14 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
+use tokio::time::Instant;
 
 use super::{
     Client,
-    endpoint::{Answer, Results},
-    operation::Operation,
+    endpoint::Results,
+    sending::{HEALTHY_STREAM, MAX_RESUBSCRIPTIONS},
 };
 use crate::{BodyError, Error, Event, Task, delivered::Delivered};
-
-/// After this many cuts with no event between them, the task is polled instead.
-const MAX_RESUBSCRIPTIONS: u32 = 3;
 
 /// The pieces of a streamed answer, as a [`Stream`] or through [`next`](Self::next). It ends when
 /// the task has ended or needs the caller. If it is cut before that, what was missed is fetched
@@ -42,7 +40,8 @@ impl Events {
             missed: VecDeque::new(),
             delivered: Delivered::default(),
             task_id: None,
-            resubscriptions: 0,
+            cuts: 0,
+            opened_at: Instant::now(),
             is_whole: false,
         };
         Self(stream::unfold(Some(reading), async |reading| reading?.step().await).fuse().boxed())
@@ -69,7 +68,8 @@ struct Reading {
     missed: VecDeque<Event>,
     delivered: Delivered,
     task_id: Option<String>,
-    resubscriptions: u32,
+    cuts: u32,
+    opened_at: Instant,
     /// Whether the stream may end here.
     is_whole: bool,
 }
@@ -104,21 +104,14 @@ impl Reading {
                 Ok(None) if !self.is_whole => {
                     BodyError::Cut("the stream ended before the task did".into()).into()
                 }
-                Ok(event) => {
-                    // Work that takes hours may see many deploys.
-                    self.resubscriptions = 0;
-                    return Ok(event);
-                }
+                Ok(event) => return Ok(event),
                 Err(cause) => cause,
             };
             let Some(task_id) = self.task_id.clone() else { return Err(cause) };
             if !matches!(cause, Error::Body(BodyError::Cut(_))) {
                 return Err(Error::Unfinished { task_id, latest: None, cause: cause.into() });
             }
-            let task = match self.resubscribe(&task_id).await {
-                Some(task) => task,
-                None => self.fetch_end(&task_id).await?,
-            };
+            let task = self.reconnect(&task_id).await?;
             self.missed = self.delivered.missed(&task).into();
         }
     }
@@ -128,19 +121,27 @@ impl Reading {
         result.map(Event::from_result).transpose()
     }
 
-    /// Only a stream that starts with the task as it stands can show what was missed.
-    async fn resubscribe(&mut self, task_id: &str) -> Option<Task> {
-        self.resubscriptions += 1;
-        if self.resubscriptions > MAX_RESUBSCRIPTIONS {
-            return None;
+    /// The task as it stands, with a new stream if the agent gives one.
+    async fn reconnect(&mut self, task_id: &str) -> Result<Task, Error> {
+        self.results = stream::empty().boxed();
+        self.cuts = if self.opened_at.elapsed() < HEALTHY_STREAM { self.cuts + 1 } else { 1 };
+        if self.cuts > MAX_RESUBSCRIPTIONS {
+            return self.fetch_end(task_id).await;
         }
-        let answer = self.client.ask(Operation::Subscribe(task_id)).await.ok();
-        self.results = answer.filter(|answer| matches!(answer, Answer::Events(..)))?.into_results();
-        if let Ok(Some(Event::Task(task))) = self.read().await { Some(task) } else { None }
+        let client = &self.client;
+        let task = match client.resubscribe(task_id).await {
+            Some((task, rest)) => {
+                self.results = rest;
+                task
+            }
+            // The empty stream then counts as another cut, by when the agent is back.
+            None => client.poll_once(task_id, None, Instant::now(), &mut client.reporter()).await?,
+        };
+        self.opened_at = Instant::now();
+        Ok(task)
     }
 
     async fn fetch_end(&mut self, task_id: &str) -> Result<Task, Error> {
-        self.results = stream::empty().boxed();
         let task = self.client.wait(task_id).await?;
         if task.status.state.is_settled() {
             Ok(task)

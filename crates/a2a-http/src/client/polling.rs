@@ -67,9 +67,31 @@ impl Client {
     pub(super) async fn poll(
         &self,
         id: &str,
-        mut latest: Option<Task>,
+        latest: Option<Task>,
         since: Instant,
         mut reporter: Reporter<'_>,
+    ) -> Result<Task, Error> {
+        self.poll_until(&|task| self.polling.is_over(task), id, latest, since, &mut reporter).await
+    }
+
+    /// Polls until the agent answers, as it does again after a restart.
+    pub(super) async fn poll_once(
+        &self,
+        id: &str,
+        latest: Option<Task>,
+        since: Instant,
+        reporter: &mut Reporter<'_>,
+    ) -> Result<Task, Error> {
+        self.poll_until(&|_| true, id, latest, since, reporter).await
+    }
+
+    async fn poll_until(
+        &self,
+        is_awaited: &(dyn Fn(&Task) -> bool + Sync),
+        id: &str,
+        mut latest: Option<Task>,
+        since: Instant,
+        reporter: &mut Reporter<'_>,
     ) -> Result<Task, Error> {
         let Polling { limit, interval, .. } = self.polling;
         let mut failure = None;
@@ -83,7 +105,7 @@ impl Client {
                 match self.get(id).await {
                     Ok(task) => {
                         reporter.report(&task);
-                        if self.polling.is_over(&task) {
+                        if is_awaited(&task) {
                             return Ok(task);
                         }
                         (latest, failure) = (Some(task), None);

@@ -5,11 +5,18 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout};
 
-use super::{Client, endpoint::Results, operation::Operation, polling::Reporter};
-use crate::{BodyError, Error, Event, Message, Reply};
+use super::{
+    Client,
+    endpoint::{Answer, Results},
+    operation::Operation,
+    polling::Reporter,
+};
+use crate::{BodyError, Error, Event, Message, Reply, Task};
 
-/// How long the end of a stream is waited for after its last event, so that its connection can be
-/// used again.
+/// After this many cuts in quick succession, the task is polled instead.
+pub(super) const MAX_RESUBSCRIPTIONS: u32 = 3;
+/// A cut after this long is a deploy or a proxy's timeout, of which a long task may see many.
+pub(super) const HEALTHY_STREAM: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(1);
 
 impl Client {
@@ -29,31 +36,54 @@ impl Client {
             Err(error) => return Err(error),
         };
 
-        let (mut reply, mut reporter) = (None, self.reporter());
+        let (mut reply, mut reporter, mut cuts) = (None, self.reporter(), 0);
         let limit = self.polling.limit;
-        let reading = self.read_reply(&mut results, &mut reply, &mut reporter);
-        let ended = timeout(limit.saturating_sub(since.elapsed()), reading).await;
-        if matches!(ended, Ok(Ok(()))) && results.next().now_or_never().is_none() {
-            tokio::spawn(async move { timeout(LINGER, results.next()).await.is_ok() });
-        } else {
-            drop(results);
-        }
-        drop(room);
+        let task = loop {
+            let opened_at = Instant::now();
+            let reading = self.read_reply(&mut results, &mut reply, &mut reporter);
+            let ended = timeout(limit.saturating_sub(since.elapsed()), reading).await;
+            release(results, matches!(ended, Ok(Ok(()))));
+            // Once there is a task it is the agent's, whatever has become of the stream.
+            let task = match (reply.take(), ended) {
+                (Some(Reply::Task(task)), Ok(Ok(()))) if task.status.state.is_settled() => {
+                    break task;
+                }
+                (Some(Reply::Task(task)), _) => task,
+                (Some(message), _) => return Ok(Some(message)),
+                (None, Ok(Ok(()))) => {
+                    return Err(BodyError::Cut("the stream ended with no answer".into()).into());
+                }
+                (None, Ok(Err(error))) => return Err(error),
+                (None, Err(_)) => return Err(Error::TimedOut(limit)),
+            };
 
-        let task = match (reply, ended) {
-            (Some(Reply::Task(task)), Ok(Ok(()))) => self.finish(task, since, reporter).await?,
-            // The task is the agent's now, whatever has become of the stream.
-            (Some(Reply::Task(task)), _) => {
-                self.poll(&task.id.clone(), Some(task), since, reporter).await?
+            let task = self.poll_once(&task.id.clone(), Some(task), since, &mut reporter).await?;
+            cuts = if opened_at.elapsed() < HEALTHY_STREAM { cuts + 1 } else { 1 };
+            if task.status.state.is_settled() || cuts > MAX_RESUBSCRIPTIONS {
+                break task;
             }
-            (Some(message), _) => return Ok(Some(message)),
-            (None, Ok(Ok(()))) => {
-                return Err(BodyError::Cut("the stream ended with no answer".into()).into());
-            }
-            (None, Ok(Err(error))) => return Err(error),
-            (None, Err(_)) => return Err(Error::TimedOut(limit)),
+            let subscribing =
+                timeout(limit.saturating_sub(since.elapsed()), self.resubscribe(&task.id));
+            let Ok(Some((snapshot, rest))) = subscribing.await else { break task };
+            results = rest;
+            reply = Some(Reply::Task(snapshot));
         };
-        Ok(Some(Reply::Task(task)))
+        drop(room);
+        Ok(Some(Reply::Task(self.finish(task, since, reporter).await?)))
+    }
+
+    /// The task as it stands, and the events after that. A stream that does not start with the task
+    /// is of no use, since it cannot show what was missed.
+    pub(super) async fn resubscribe(&self, task_id: &str) -> Option<(Task, Results)> {
+        let Ok(Answer::Events(Some(first), rest)) = self.ask(Operation::Subscribe(task_id)).await
+        else {
+            return None;
+        };
+        if let Ok(Event::Task(task)) = Event::from_result(first) {
+            Some((task, rest))
+        } else {
+            None
+        }
     }
 
     pub(super) fn streaming<'a>(&'a self, message: &'a Message) -> Operation<'a> {
@@ -67,6 +97,12 @@ impl Client {
         reply: &mut Option<Reply>,
         reporter: &mut Reporter<'_>,
     ) -> Result<(), Error> {
+        if let Some(Reply::Task(task)) = reply {
+            reporter.report(task);
+            if task.status.state.is_settled() {
+                return Ok(());
+            }
+        }
         while let Some(result) = self.bounded(async { results.next().await.transpose() }).await? {
             let event = Event::from_result(result)?;
             // A stream that answers a question may start from the task that still shows it.
@@ -82,5 +118,12 @@ impl Client {
             }
         }
         Ok(())
+    }
+}
+
+/// The end of a stream that `is_whole` is waited for, so that its connection can be used again.
+fn release(mut results: Results, is_whole: bool) {
+    if is_whole && results.next().now_or_never().is_none() {
+        tokio::spawn(async move { timeout(LINGER, results.next()).await.is_ok() });
     }
 }

@@ -360,3 +360,36 @@ async fn a_wait_outlasts_a_host_that_has_no_agent_for_a_while_but_not_the_agents
         assert_eq!(client.wait("t1").await.is_ok(), outlasts);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_the_agents_restart_both_send_and_stream_go_back_to_streaming() {
+    let event = |value| format!("data: {}\n\n", envelope("result", value));
+    let working = event(json!({"task": task("working")}));
+    let done = event(json!({"statusUpdate": {"taskId": "t1", "status": {"state": "completed"}}}));
+    for is_sent in [true, false] {
+        let (working, done, requests) = (working.clone(), done.clone(), Mutex::new(0..));
+        let (client, calls) = agent(streaming_card(), move |call| {
+            match (requests.lock().unwrap().next(), call["method"].as_str().unwrap()) {
+                (Some(0), _) => events(working.clone()),
+                (Some(1..20), _) => Err(CarrierError::new(Outcome::NeverSent, "it is down")),
+                (_, "GetTask") => result(task("working")),
+                _ => events(working.clone() + &done),
+            }
+        });
+        let state = match is_sent {
+            true => Some(client.send("go").await.unwrap().state()),
+            false => client
+                .stream("go")
+                .await
+                .unwrap()
+                .try_collect::<Vec<_>>()
+                .await
+                .unwrap()
+                .pop()
+                .unwrap()
+                .state(),
+        };
+        assert_eq!(state, Some(TaskState::Completed));
+        assert_eq!(methods(&calls)[20..], ["1.0 GetTask", "1.0 SubscribeToTask"]);
+    }
+}

@@ -9,7 +9,7 @@ use super::{
     Running, Tasks,
     running::{Interruption, Origin},
 };
-use crate::{agent::settings::StoreKind, drain::Drain};
+use crate::drain::Drain;
 
 /// Time to store what has become of the tasks that were stopped.
 const LAST_WRITES: Duration = Duration::from_secs(2);
@@ -93,7 +93,8 @@ impl Tasks {
         }
 
         timeout_at(deadline, self.deliveries.idle()).await.ok();
-        if is_any_unseen && self.settings.store_kind == StoreKind::Memory {
+        // There may be no other replica for a caller's next poll.
+        if is_any_unseen {
             sleep_until(deadline.min(Instant::now() + LAST_POLLS)).await;
         }
         if server.is_none() {
