@@ -29,6 +29,13 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_mins(10);
+const RETRY_PAUSES: [Duration; 5] = [
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_millis(1500),
+    Duration::from_secs(3),
+    Duration::from_secs(5),
+];
 
 type ChooseInterface = fn(&AgentCard) -> Option<Interface>;
 type Locate = dyn Fn() -> BoxFuture<'static, Result<String, CarrierError>> + Send + Sync;
@@ -282,21 +289,35 @@ impl Client {
     fn sending(&self, message: Message) -> BoxFuture<'_, Result<Reply, Error>> {
         let since = Instant::now();
         let exchange = async move {
-            if let Some(reply) = self.send_by_stream(&message, since).await? {
-                return Ok(reply);
-            }
-            // A new task's ID is worth having early, since a lost response then loses nothing. An
-            // early answer about an old task could show the very question that this message answers.
-            let blocking = self.is_blocking || message.task_id.is_some();
-            match self.deliver(&message, blocking).await? {
-                Reply::Task(task) => {
-                    self.finish(task, since, self.reporter()).await.map(Reply::Task)
+            // A load balancer takes a moment to notice a replica that is closing.
+            for pause in RETRY_PAUSES {
+                match self.send_once(&message, since).await {
+                    Err(error)
+                        if error.is_agent_unavailable()
+                            && since.elapsed() + pause < self.polling.limit =>
+                    {
+                        tokio::time::sleep(pause).await;
+                    }
+                    sent => return sent,
                 }
-                reply => Ok(reply),
             }
+            self.send_once(&message, since).await
         };
         // Even outside any turn, a message and its polls share one correlation ID.
         Step::Delegation(&self.url).run(exchange.boxed()).boxed()
+    }
+
+    async fn send_once(&self, message: &Message, since: Instant) -> Result<Reply, Error> {
+        if let Some(reply) = self.send_by_stream(message, since).await? {
+            return Ok(reply);
+        }
+        // A new task's ID is worth having early, since a lost response then loses nothing. An
+        // early answer about an old task could show the very question that this message answers.
+        let blocking = self.is_blocking || message.task_id.is_some();
+        match self.deliver(message, blocking).await? {
+            Reply::Task(task) => self.finish(task, since, self.reporter()).await.map(Reply::Task),
+            reply => Ok(reply),
+        }
     }
 
     fn opening_stream(&self, message: Message) -> BoxFuture<'_, Result<Events, Error>> {

@@ -23,6 +23,9 @@ pub(crate) mod code {
     pub(crate) const BUSY: i64 = 1429;
 }
 
+/// Our own reason in an error, for an agent that has done nothing because it is closing.
+pub(crate) const UNAVAILABLE: &str = "AGENT_UNAVAILABLE";
+
 /// Why an agent gave no answer.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -97,6 +100,10 @@ impl Error {
     /// Whether sending the message again could make the agent act on it twice.
     pub fn may_have_run(&self) -> bool {
         self.outcome().may_have_run()
+    }
+
+    pub(crate) fn is_agent_unavailable(&self) -> bool {
+        matches!(self, Self::Rpc { data: Some(data), .. } if data[0]["reason"] == UNAVAILABLE)
     }
 
     /// Whether the agent itself said that it has no such task, on either binding.

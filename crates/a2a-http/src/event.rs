@@ -56,13 +56,23 @@ impl Event {
             _ => Task::new(id, context_id),
         };
         let (mut task, metadata) = match self {
-            Self::Task(task) => (task, None),
+            Self::Task(mut task) => {
+                // A closing snapshot may leave out what has been streamed.
+                if let Some(Reply::Task(earlier)) = earlier.filter(|_| task.artifacts.is_empty()) {
+                    task.artifacts = earlier.artifacts;
+                }
+                (task, None)
+            }
             Self::Message(message) => match earlier {
                 Some(Reply::Task(mut task)) => {
                     task.history.push(message);
                     (task, None)
                 }
-                _ => return Reply::Message(message),
+                Some(Reply::Message(mut first)) => {
+                    first.parts.extend(message.parts);
+                    return Reply::Message(first);
+                }
+                None => return Reply::Message(message),
             },
             Self::StatusUpdate(update) => {
                 let mut task = task_of(earlier, update.task_id, update.context_id);

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use crate::{Content, Message, Part, Task, TaskState};
+use crate::{Content, Message, Part, Role, Task, TaskState};
 
 /// An agent's answer: a plain message, or a task.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -42,6 +42,9 @@ impl Reply {
             let said = task.status.message.iter().map(|message| shown(&message.parts, "\n"));
             pieces.extend(said.filter(|said| !said.is_empty()));
         }
+        // An answer that was given as a note of progress has moved into the history.
+        let last = task.history.last().filter(|last| last.role == Role::Agent && pieces.is_empty());
+        pieces.extend(last.map(|last| shown(&last.parts, "\n")).filter(|said| !said.is_empty()));
         if pieces.is_empty() {
             return format!("The task ended as {}, with no text.", task.status.state.as_str());
         }

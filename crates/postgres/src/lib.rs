@@ -15,6 +15,9 @@ pub enum Error {
     /// The URL cannot be read.
     #[error("its URL must be like postgresql://user:password@host/database")]
     Url,
+    /// The URL has a parameter, or a value of one, that the driver does not know.
+    #[error("its URL is not usable: {0}")]
+    Parameter(String),
     /// This machine's TLS or runtime is not set up for it.
     #[error("{0}")]
     SetUp(String),
@@ -22,9 +25,9 @@ pub enum Error {
 
 /// A pool of up to `size` connections, which are opened when they are needed.
 ///
-/// `sslmode=require` also verifies the server against the system's roots. Without it, there is no TLS.
+/// `sslmode=require`, like `verify-full`, also verifies the server against the system's roots. Without it, there is no TLS.
 pub async fn pool(url: &str, size: usize) -> Result<Pool, Error> {
-    let config: Config = url.trim().parse().map_err(|_| Error::Url)?;
+    let config = read(url.trim())?;
     let manager = match config.get_ssl_mode() {
         // The system's certificates are read from disk.
         SslMode::Require => {
@@ -33,6 +36,19 @@ pub async fn pool(url: &str, size: usize) -> Result<Pool, Error> {
         _ => Manager::new(config, NoTls),
     };
     Pool::builder(manager).max_size(size).build().map_err(set_up)
+}
+
+fn read(url: &str) -> Result<Config, Error> {
+    url.replace("sslmode=verify-full", "sslmode=require").parse().map_err(
+        |error: tokio_postgres::Error| {
+            // In any other form, what the driver takes for a parameter may be half of a password.
+            let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
+            let cause = std::error::Error::source(&error).map(ToString::to_string);
+            cause
+                .filter(|cause| is_url && cause.contains("option"))
+                .map_or(Error::Url, Error::Parameter)
+        },
+    )
 }
 
 fn tls() -> Result<MakeRustlsConnect, Error> {

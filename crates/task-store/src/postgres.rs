@@ -70,7 +70,7 @@ const RENEW: &str = "
         SELECT id FROM meshling_tasks WHERE agent = $1 AND id = ANY($2) AND run = ANY($3) ORDER BY id FOR UPDATE))
     RETURNING run";
 const DUE: &str =
-    "SELECT id FROM meshling_tasks WHERE agent = $1 AND due_at <= now() ORDER BY due_at LIMIT $2";
+    "SELECT id FROM meshling_tasks WHERE agent = $1 AND due_at <= now() ORDER BY random() LIMIT $2";
 const LIST: &str = "
     WITH matching AS NOT MATERIALIZED (
         SELECT changed_at, id FROM meshling_tasks WHERE agent = $1 AND owner = $2
@@ -201,7 +201,7 @@ impl SharedStore for PostgresStore {
 
     fn revisions(&self, ids: Vec<String>) -> StoreResult<'_, Vec<(String, u64)>> {
         Box::pin(async move {
-            let rows = self.run(&self.leases, REVISIONS, &[&ids]).await?;
+            let rows = self.run(&self.requests, REVISIONS, &[&ids]).await?;
             rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as u64))).collect()
         })
     }
@@ -214,7 +214,7 @@ impl SharedStore for PostgresStore {
     }
 
     fn due(&self, limit: usize) -> StoreResult<'_, Vec<String>> {
-        Box::pin(async move { texts(self.run(&self.leases, DUE, &[&(limit as i64)]).await?) })
+        Box::pin(async move { texts(self.run(&self.requests, DUE, &[&(limit as i64)]).await?) })
     }
 
     fn list(&self, filter: Filter) -> StoreResult<'_, Matches> {

@@ -135,7 +135,7 @@ impl SharedStore for SqliteStore {
     fn due(&self, limit: usize) -> StoreResult<'_, Vec<String>> {
         self.worker.read(move |database| {
             let select =
-                "SELECT id FROM meshling_tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
+                "SELECT id FROM meshling_tasks WHERE due_at <= ?1 ORDER BY random() LIMIT ?2";
             database
                 .prepare_cached(select)?
                 .query_map([now(), limit as i64], |row| row.get(0))?

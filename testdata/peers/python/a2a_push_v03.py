@@ -23,7 +23,9 @@ async def main(url: str) -> dict[str, Any]:
         headers = dict(line.split(": ", 1) for line in lines[1:])
         task = Task.model_validate_json(await reader.readexactly(int(headers["content-length"])))
         writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-        heard.set_result({"state": task.status.state, "token": headers["x-a2a-notification-token"]})
+        token = headers["x-a2a-notification-token"]
+        if task.status.state != "input-required":
+            heard.set_result({"state": task.status.state, "token": token})
 
     receiver = await asyncio.start_server(receive, "127.0.0.1", 0)
     client = await ClientFactory.connect(url, ClientConfig(streaming=False))

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures::StreamExt;
-use http::{HeaderMap, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use meshling_carrier::{Outcome, sse};
 
 use super::{Agent, operations::Output};
@@ -46,6 +46,8 @@ pub(super) fn failure(status: StatusCode, json: String) -> Response<Body> {
     *response.status_mut() = status;
     if status == StatusCode::SERVICE_UNAVAILABLE {
         response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        // The next try should not come back to this replica on the same connection.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         // It lets a carrier tell its caller that another replica may be tried.
         response.extensions_mut().insert(Outcome::NeverSent);
     }

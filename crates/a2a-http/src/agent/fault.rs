@@ -3,7 +3,10 @@
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::{BoxError, error::code};
+use crate::{
+    BoxError,
+    error::{UNAVAILABLE, code},
+};
 
 /// Why a request was not carried out.
 #[derive(Debug)]
@@ -83,7 +86,10 @@ impl Fault {
     }
 
     fn details(&self) -> Value {
-        let (reason, ..) = self.kind();
+        let reason = match self.status {
+            Some(StatusCode::SERVICE_UNAVAILABLE) => UNAVAILABLE,
+            _ => self.kind().0,
+        };
         let kind = "type.googleapis.com/google.rpc.ErrorInfo";
         json!([{"@type": kind, "reason": reason, "domain": "a2a-protocol.org"}])
     }

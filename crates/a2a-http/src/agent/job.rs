@@ -66,6 +66,8 @@ impl Job {
     }
 
     /// Sends the next chunk of the answer. What the handler returns is the last one.
+    ///
+    /// A chunk leaves when the handler next awaits, so move a loop that blocks to `spawn_blocking`.
     pub fn write(&self, chunk: impl Into<Part>) -> Result<(), TaskTooLarge> {
         self.running.append(vec![chunk.into()], false)
     }
@@ -105,7 +107,9 @@ impl fmt::Debug for Job {
 
 /// A task has grown past its limit.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the task is over the size limit, which is the agent's `Limits::task_bytes`")]
+#[error(
+    "the task is over the size limit, which is the agent's `Limits::task_bytes`, or nested over 100 deep"
+)]
 #[non_exhaustive]
 pub struct TaskTooLarge;
 

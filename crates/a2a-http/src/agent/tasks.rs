@@ -33,6 +33,7 @@ use crate::{
 
 /// A write is tried again when another got in first, but not for ever.
 const MAX_CONFLICTS: usize = 32;
+const MAX_DEPTH: usize = 100;
 
 pub(crate) struct Tasks {
     pub(super) settings: Settings,
@@ -134,7 +135,7 @@ impl Tasks {
     ) -> Result<bool, BoxError> {
         let is_made = self.write(write).await?;
         if is_made && stored.owes_push() {
-            self.notify(&stored.task.id);
+            self.notify(stored);
         }
         Ok(is_made)
     }
@@ -143,6 +144,22 @@ impl Tasks {
 /// PostgreSQL's text has no room for a NUL.
 fn is_storable(id: &str) -> bool {
     !id.contains('\0')
+}
+
+/// Whether `json` could still be read back from inside a snapshot, where serde stops at 128 levels.
+fn is_shallow(json: &[u8]) -> bool {
+    let (mut depth, mut is_in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_in_string = !is_in_string,
+            b'{' | b'[' if !is_in_string && depth == MAX_DEPTH => return false,
+            b'{' | b'[' if !is_in_string => depth += 1,
+            b'}' | b']' if !is_in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    true
 }
 
 fn too_many_conflicts() -> Fault {

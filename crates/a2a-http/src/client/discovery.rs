@@ -6,7 +6,7 @@ use url::{Host, Url};
 
 use super::{
     Client,
-    endpoint::{http_url, status_error},
+    endpoint::{check_not_redirected, http_url, status_error},
 };
 use crate::{AgentCard, CARD_PATH, Dialect, Error, MAX_CARD, card::OLD_CARD_PATH};
 
@@ -31,6 +31,7 @@ impl Client {
     async fn card_at(&self, agent: &Url, place: &Url) -> Result<AgentCard, Error> {
         let request = self.request(agent, Method::GET, place, Dialect::V1, None)?;
         let response = self.carrier.send(request).await?;
+        check_not_redirected(&response)?;
         let status = response.status();
         let body = response.into_body().bytes(MAX_CARD).await?;
         if status.is_success() {

@@ -146,11 +146,30 @@ impl Endpoint {
         routing: Option<Routing>,
         replica: &mut Option<Replica>,
     ) -> Result<Answer, Error> {
-        let (method, url, body) = if self.is_json_rpc {
+        let mut response = self.send(client, operation, dialect, routing.clone(), false).await?;
+        if self.is_json_rpc && asks_for_a_final_slash(&self.url, &response) {
+            response = Box::pin(self.send(client, operation, dialect, routing, true)).await?;
+        }
+        *replica = response.extensions_mut().remove();
+        self.read(response, client.size_limit).await
+    }
+
+    async fn send(
+        &self,
+        client: &Client,
+        operation: Operation<'_>,
+        dialect: Dialect,
+        routing: Option<Routing>,
+        adds_slash: bool,
+    ) -> Result<Response<Body>, Error> {
+        let (method, mut url, body) = if self.is_json_rpc {
             self.json_rpc(operation, dialect)
         } else {
             self.rest(operation)?
         };
+        if adds_slash {
+            url.set_path(&format!("{}/", url.path()));
+        }
         let mut request = client.request(&self.agent_url, method, &url, dialect, body)?;
         match operation {
             Operation::Stream { .. } | Operation::Subscribe(_) => {
@@ -164,9 +183,7 @@ impl Endpoint {
         if let Some(routing) = routing {
             request.extensions_mut().insert(routing);
         }
-        let mut response = client.carrier.send(request).await?;
-        *replica = response.extensions_mut().remove();
-        self.read(response, client.size_limit).await
+        Ok(client.carrier.send(request).await?)
     }
 
     fn json_rpc(&self, operation: Operation<'_>, dialect: Dialect) -> (Method, Url, Option<Value>) {
@@ -208,6 +225,7 @@ impl Endpoint {
             // Some servers send a refusal as the first event.
             return Ok(Answer::Events(results.try_next().await?, results));
         }
+        check_not_redirected(&response)?;
         let body = response.into_body().bytes(limit).await?;
         match serde_json::from_slice::<Value>(&body) {
             Ok(json) if status.is_success() || is_said_in_json_rpc(status, &json) => {
@@ -261,6 +279,28 @@ impl Client {
 
 pub(super) fn http_url(text: &str) -> Result<Url, Error> {
     urls::http_url(text).ok_or_else(|| Error::invalid_url(text))
+}
+
+/// Starlette does that for an app under a path. No other redirect is followed, since it could lead
+/// a message or a credential elsewhere.
+fn asks_for_a_final_slash(url: &Url, response: &Response<Body>) -> bool {
+    matches!(response.status().as_u16(), 307 | 308)
+        && location(response)
+            .and_then(|location| url.join(location).ok())
+            .is_some_and(|target| target.path().strip_suffix('/') == Some(url.path()))
+}
+
+pub(super) fn check_not_redirected(response: &Response<Body>) -> Result<(), Error> {
+    let Some(location) = location(response).filter(|_| response.status().is_redirection()) else {
+        return Ok(());
+    };
+    let text =
+        format!("it redirects to {}, which is not followed", urls::without_secrets(location));
+    Err(status_error(response.status(), text.as_bytes()))
+}
+
+fn location(response: &Response<Body>) -> Option<&str> {
+    response.headers().get(header::LOCATION)?.to_str().ok()
 }
 
 /// Any other status says more about what happened than its body can.

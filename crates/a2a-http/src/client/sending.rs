@@ -11,12 +11,13 @@ use super::{
     operation::Operation,
     polling::Reporter,
 };
-use crate::{BodyError, Error, Event, Message, Reply, Task};
+use crate::{BodyError, Error, Event, Message, Reply, Task, TaskState};
 
 /// After this many cuts in quick succession, the task is polled instead.
 pub(super) const MAX_RESUBSCRIPTIONS: u32 = 3;
 /// A cut after this long is a deploy or a proxy's timeout, of which a long task may see many.
 pub(super) const HEALTHY_STREAM: Duration = Duration::from_secs(10);
+/// How long a stream that should have ended is waited for.
 const LINGER: Duration = Duration::from_secs(1);
 
 impl Client {
@@ -46,7 +47,10 @@ impl Client {
             // Once there is a task it is the agent's, whatever has become of the stream.
             let task = match (reply.take(), ended) {
                 (Some(Reply::Task(task)), Ok(Ok(()))) if task.status.state.is_settled() => {
-                    break task;
+                    break self.with_its_answer(task).await;
+                }
+                (Some(Reply::Task(task)), Ok(Err(error @ Error::Rpc { .. }))) => {
+                    break self.unless_left_running(task, error).await?;
                 }
                 (Some(Reply::Task(task)), _) => task,
                 (Some(message), _) => return Ok(Some(message)),
@@ -70,6 +74,30 @@ impl Client {
         };
         drop(room);
         Ok(Some(Reply::Task(self.finish(task, since, reporter).await?)))
+    }
+
+    /// Some agents stream only states, and leave the answer to be fetched.
+    async fn with_its_answer(&self, task: Task) -> Task {
+        let has_answer = !task.artifacts.is_empty() || task.status.message.is_some();
+        if has_answer || task.status.state != TaskState::Completed {
+            return task;
+        }
+        let fetched = self.get(&task.id).await.ok();
+        fetched.filter(|fetched| fetched.status.state == TaskState::Completed).unwrap_or(task)
+    }
+
+    /// After `error` in its stream, an agent may never end the task, so that is not waited for.
+    async fn unless_left_running(&self, task: Task, error: Error) -> Result<Task, Error> {
+        match self.get(&task.id).await {
+            Ok(fetched) if fetched.status.state.is_settled() && !fetched.text().is_empty() => {
+                Ok(fetched)
+            }
+            fetched => Err(Error::Unfinished {
+                task_id: task.id.clone(),
+                latest: Some(Box::new(fetched.unwrap_or(task))),
+                cause: error.into(),
+            }),
+        }
     }
 
     /// The task as it stands, and the events after that. A stream that does not start with the task
@@ -103,19 +131,33 @@ impl Client {
                 return Ok(());
             }
         }
-        while let Some(result) = self.bounded(async { results.next().await.transpose() }).await? {
+        let mut last_message = None;
+        loop {
+            let next = match reply {
+                Some(Reply::Message(_)) => {
+                    timeout(LINGER, results.next()).await.unwrap_or(None).transpose()
+                }
+                _ => self.bounded(async { results.next().await.transpose() }).await,
+            };
+            let Some(result) = next? else { break };
             let event = Event::from_result(result)?;
+            last_message =
+                if let Event::Message(message) = &event { Some(message.clone()) } else { None };
             // A stream that answers a question may start from the task that still shows it.
             let is_status_update = matches!(event, Event::StatusUpdate(_));
             let folded = event.folded_into(reply.take());
-            let Reply::Task(task) = reply.insert(folded) else { break };
+            let Reply::Task(task) = reply.insert(folded) else { continue };
             let state = task.status.state;
             if state.is_terminal() || (state.is_settled() && is_status_update) {
-                break;
+                return Ok(());
             }
             if !state.is_settled() {
                 reporter.report(task);
             }
+        }
+        // The official servers let an agent answer a task with a message, and never end the task.
+        if let (Some(Reply::Task(_)), Some(message)) = (&reply, last_message) {
+            *reply = Some(Reply::Message(message));
         }
         Ok(())
     }

@@ -47,15 +47,23 @@ impl<S: TaskStore> SharedStore for Exclusive<S> {
     fn write(&self, mut write: Write) -> StoreResult<'_, bool> {
         Box::pin(async move {
             let _lock = self.lock(&write.id).await;
+            // What is not in memory has no lease, and `read` has said whether it is due.
+            let (_, is_in_memory) = self.recent.revision_and_has_snapshot(&write.id);
+            write.must_be_due &= is_in_memory;
             if !self.recent.accepts(&write) {
                 return Ok(false);
             }
-            let stored: StoredTask = serde_json::from_str(&write.snapshot)?;
             // No lease outlives this process.
-            without_panic(async { self.store.save(StoredTask { run: None, ..stored }).await })
-                .await?;
-            if write.due_in.is_none() {
-                write.snapshot = String::new();
+            let stored = StoredTask { run: None, ..serde_json::from_str(&write.snapshot)? };
+            let is_settled = stored.is_settled();
+            match without_panic(async { self.store.save(stored).await }).await {
+                Ok(()) if write.due_in.is_none() => write.snapshot = String::new(),
+                Ok(()) => {}
+                // The store may never take this answer, and its caller should have it all the same.
+                Err(error) if is_settled && is_in_memory => {
+                    tracing::error!(%error, task = write.id, "could not save a task, which is kept in memory only");
+                }
+                Err(error) => return Err(error),
             }
             self.recent.put(write);
             Ok(true)
@@ -72,8 +80,8 @@ impl<S: TaskStore> SharedStore for Exclusive<S> {
     fn read<'a>(&'a self, id: &'a str, after: u64) -> StoreResult<'a, Option<Record>> {
         Box::pin(async move {
             let _lock = self.lock(id).await;
-            let (revision, is_active) = self.recent.revision_and_is_active(id);
-            if is_active {
+            let (revision, is_in_memory) = self.recent.revision_and_has_snapshot(id);
+            if is_in_memory {
                 return self.recent.read(id, after).await;
             }
             let loaded = without_panic(async { self.store.load(id).await }).await?;
@@ -88,7 +96,7 @@ impl<S: TaskStore> SharedStore for Exclusive<S> {
 
     fn revisions(&self, ids: Vec<String>) -> StoreResult<'_, Vec<(String, u64)>> {
         let revised = |id: String| {
-            let (revision, _) = self.recent.revision_and_is_active(&id);
+            let (revision, _) = self.recent.revision_and_has_snapshot(&id);
             (id, revision)
         };
         ready(Ok(ids.into_iter().map(revised).collect())).boxed()

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fmt,
+    hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
 };
@@ -19,7 +20,7 @@ use super::{
 use crate::BoxError;
 
 /// Tasks in memory, which its clones share. When it is full, the caller that takes up the most of
-/// it loses its least recently used task. A running task is never forgotten.
+/// it loses its least recently used task. Running tasks do not count, and are never forgotten.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Mutex<Kept>>);
 
@@ -27,6 +28,8 @@ struct Kept {
     max_tasks: usize,
     max_bytes: usize,
     rows: HashMap<String, Row>,
+    /// How many tasks are not running, and their size.
+    count: usize,
     bytes: usize,
     /// What each caller has that is not running, and so may be forgotten.
     holdings: HashMap<Option<String>, Holding>,
@@ -51,14 +54,15 @@ impl MemoryStore {
     /// Room for so many tasks, and so many bytes of their JSON. The default is 10,000 and 64 MiB.
     pub fn new(max_tasks: usize, max_bytes: usize) -> Self {
         let (rows, holdings, shares, deadlines) = Default::default();
-        let kept = Kept { max_tasks, max_bytes, rows, bytes: 0, holdings, shares, deadlines };
+        let kept =
+            Kept { max_tasks, max_bytes, rows, count: 0, bytes: 0, holdings, shares, deadlines };
         Self(Arc::new(kept.into()))
     }
 
-    /// A task's revision, and whether it will ever be due.
-    pub(super) fn revision_and_is_active(&self, id: &str) -> (u64, bool) {
+    /// A task's revision, and whether its snapshot has anything in it.
+    pub(super) fn revision_and_has_snapshot(&self, id: &str) -> (u64, bool) {
         let kept = self.0.lock();
-        (kept.revision(id), kept.deadlines.contains_key(id))
+        (kept.revision(id), kept.rows.get(id).is_some_and(|row| !row.write.snapshot.is_empty()))
     }
 
     /// Whether `write` would be made.
@@ -124,7 +128,6 @@ impl SharedStore for MemoryStore {
             };
             let Some(row) = kept.rows.get_mut(&append.id).filter(is_expected) else { return false };
             row.write.changed_at = append.changed_at.unwrap_or(row.write.changed_at);
-            kept.bytes += append.entry.len();
             row.journal.push(append.entry);
             true
         })
@@ -156,7 +159,8 @@ impl SharedStore for MemoryStore {
         self.with(|kept| {
             let now = Instant::now();
             let mut due: Vec<_> = kept.deadlines.iter().filter(|(_, at)| **at <= now).collect();
-            due.sort_by_key(|(_, at)| **at);
+            let shuffle = RandomState::new();
+            due.sort_by_cached_key(|(id, _)| shuffle.hash_one(id));
             due.into_iter().take(limit).map(|(id, _)| id.clone()).collect()
         })
     }
@@ -203,8 +207,7 @@ impl Kept {
     }
 
     fn accepts(&self, write: &Write) -> bool {
-        let is_due = || write.revision == 0 || self.is_due(&write.id);
-        self.revision(&write.id) == write.revision && (!write.must_be_due || is_due())
+        self.revision(&write.id) == write.revision && (!write.must_be_due || self.is_due(&write.id))
     }
 
     fn read(&mut self, id: &str, after: u64) -> Option<Record> {
@@ -225,8 +228,14 @@ impl Kept {
         self.remove(&write.id);
         let after = |wait: Option<Duration>| Instant::now().checked_add(wait?);
         self.deadlines.extend(after(write.due_in).map(|at| (write.id.clone(), at)));
-        self.bytes += write.snapshot.len();
         if write.run.is_none() {
+            self.count += 1;
+            self.bytes += write.snapshot.len();
+            while (self.count > self.max_tasks || self.bytes > self.max_bytes)
+                && let Some(id) = self.next_to_forget()
+            {
+                self.remove(&id);
+            }
             let share = self.share_of(&write);
             self.change_holding(&write.owner, |holding| {
                 holding.tasks.put(write.id.clone(), ());
@@ -235,12 +244,6 @@ impl Kept {
         }
         let expires_at = after(write.expires_in);
         self.rows.insert(write.id.clone(), Row { write, journal: Vec::new(), expires_at });
-
-        while (self.rows.len() > self.max_tasks || self.bytes > self.max_bytes)
-            && let Some(id) = self.next_to_forget()
-        {
-            self.remove(&id);
-        }
     }
 
     fn next_to_forget(&self) -> Option<String> {
@@ -249,10 +252,11 @@ impl Kept {
     }
 
     fn remove(&mut self, id: &str) {
-        let Some(Row { write, journal, .. }) = self.rows.remove(id) else { return };
+        let Some(Row { write, .. }) = self.rows.remove(id) else { return };
         self.deadlines.remove(id);
-        self.bytes -= write.snapshot.len() + journal.iter().map(String::len).sum::<usize>();
         if write.run.is_none() {
+            self.count -= 1;
+            self.bytes -= write.snapshot.len();
             let share = self.share_of(&write);
             self.change_holding(&write.owner, |holding| {
                 holding.tasks.pop(id);

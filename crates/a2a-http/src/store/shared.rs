@@ -36,7 +36,8 @@ pub trait SharedStore: Send + Sync + 'static {
     /// and returns those runs. No revision changes.
     fn renew(&self, held: Vec<(String, String)>, lease: Duration) -> StoreResult<'_, Vec<String>>;
 
-    /// Up to `limit` tasks that are due, with the longest due first.
+    /// Up to `limit` tasks that are due. If there are more it picks at random, so that those which
+    /// stay due cannot hide the rest.
     fn due(&self, limit: usize) -> StoreResult<'_, Vec<String>>;
 
     /// The tasks that `filter` lets through, from the highest position down.

@@ -99,8 +99,8 @@ impl StoredTask {
             }
             Entry::Cancel => self.is_cancel_requested = true,
             Entry::SetWebhook(mut webhook) => {
-                // It would otherwise never hear of a task that ended a moment before it was set.
-                webhook.is_owed = self.task.status.state.is_terminal();
+                // It would otherwise never hear of a task that settled a moment before it was set.
+                webhook.is_owed = self.is_settled();
                 self.webhooks.retain(|other| other.config.id != webhook.config.id);
                 self.webhooks.push(webhook);
                 self.push_attempts = 0;

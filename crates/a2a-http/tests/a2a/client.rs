@@ -393,3 +393,56 @@ async fn after_the_agents_restart_both_send_and_stream_go_back_to_streaming() {
         assert_eq!(methods(&calls)[20..], ["1.0 GetTask", "1.0 SubscribeToTask"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_gives_what_a_plain_send_would_however_its_agent_ends_it() {
+    let event = |value| format!("data: {}\n\n", envelope("result", value));
+    let said =
+        |text: &str| event(json!({"message": {"role": "ROLE_AGENT", "parts": [{"text": text}]}}));
+    let bare = |state: &str| event(json!({"task": {"id": "t1", "status": {"state": state}}}));
+    let overloaded = format!(
+        "data: {}\n\n",
+        envelope("error", json!({"code": -32603, "message": "overloaded"}))
+    );
+    let mut noted = json!({"id": "t1", "status": {"state": "completed"}});
+    noted["history"] = json!([{"role": "agent", "parts": [{"text": "noted"}]}]);
+    for (streamed, fetched, expected) in [
+        (bare("working") + &said("the answer"), task("working"), "the answer"),
+        (said("one") + &said("two"), Value::Null, "one\ntwo"),
+        (said("looking") + &event(json!({"task": task("completed")})), Value::Null, "done"),
+        (bare("working") + &bare("completed"), task("completed"), "done"),
+        (bare("working") + &bare("completed"), noted, "noted"),
+        (event(json!({"task": task("working")})) + &bare("completed"), Value::Null, "done"),
+        (bare("working") + &overloaded, task("working"), "overloaded"),
+    ] {
+        let (client, _) = agent(streaming_card(), move |call| match call["method"].as_str() {
+            Some("GetTask") => result(fetched.clone()),
+            _ => events(streamed.clone()),
+        });
+        match client.send("go").await {
+            Ok(reply) => assert_eq!(reply.summary(), expected),
+            Err(error) => assert!(error.to_string().ends_with(expected), "{error}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_to_add_a_final_slash_and_any_other_is_named() {
+    for (location, expected) in
+        [("/rpc/", "done"), ("https://b.test/a2a?key=secret", "https://b.test/a2a")]
+    {
+        let requests = Mutex::new(0..);
+        let (client, _) =
+            agent(json!({"url": "/rpc"}), move |_| match requests.lock().unwrap().next() {
+                Some(0) => Ok(Response::builder()
+                    .status(307)
+                    .header("location", location)
+                    .body(Body::default())
+                    .unwrap()),
+                _ => result(task("completed")),
+            });
+        let said =
+            client.send("go").await.map_or_else(|error| error.to_string(), |reply| reply.text());
+        assert!(said.contains(expected) && !said.contains("secret"), "{said}");
+    }
+}

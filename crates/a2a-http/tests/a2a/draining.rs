@@ -24,7 +24,7 @@ async fn draining_refuses_new_tasks_answers_about_the_others_and_waits_for_them(
     let meanwhile = async {
         sleep(SECOND).await;
         assert!(!agent.is_ready());
-        let refusal = client.send("0").await.unwrap_err();
+        let refusal = client.start("0").await.unwrap_err();
         assert!(matches!(refusal, Error::Rpc { code: 1429, .. }) && !refusal.may_have_run());
         assert_eq!(client.cancel(&unwanted).await.unwrap().status.state, TaskState::Canceled);
         // Its tasks are in this process's memory, so no other could take the answer.
@@ -83,7 +83,7 @@ async fn closing_a_port_waits_for_its_own_tasks_even_behind_a_layer_and_leaves_a
     let mut events = leaving.stream("gate").await.unwrap();
 
     let meanwhile = async {
-        assert!(!leaving.send("new").await.unwrap_err().may_have_run());
+        assert!(!leaving.start("new").await.unwrap_err().may_have_run());
         assert!(agent.is_ready() && staying.send("new").await.is_ok());
         gate.add_permits(1);
         while events.next().await.unwrap().unwrap().state() != Some(TaskState::Completed) {}
@@ -92,4 +92,14 @@ async fn closing_a_port_waits_for_its_own_tasks_even_behind_a_layer_and_leaves_a
     assert_eq!(staying.cancel(&endless).await.unwrap().status.state, TaskState::Canceled);
     open.close().await;
     assert!(!agent.is_ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_outlasts_a_load_balancer_that_has_yet_to_notice_a_closing_replica() {
+    let (closing, open, since) = (agent(), agent(), Instant::now());
+    closing.drain().await;
+    let balancer = tower::service_fn(move |request: Request<Body>| {
+        if since.elapsed() < SECOND * 4 { &closing } else { &open }.clone().oneshot(request)
+    });
+    assert_eq!(Client::new(balancer, "http://agent.test").send("0").await.unwrap().text(), "end");
 }

@@ -301,3 +301,17 @@ async fn a_large_file_is_refused_by_name_of_its_setting_and_passes_once_that_is_
         format!("[file, {} bytes]", 13 << 19)
     );
 }
+
+#[tokio::test]
+async fn json_that_is_too_deep_to_be_read_back_is_refused_from_either_side() {
+    fn nested(depth: usize) -> Value {
+        (0..depth).fold(json!("\"[["), |inner, _| json!([inner]))
+    }
+    let deepening = async |job: Job| Ok(nested(job.text().parse().unwrap_or(0)));
+    let client = client_of(&Agent::new(AgentCard::new("", ""), deepening));
+    for (depth, fits) in [(90, true), (115, false)] {
+        assert_eq!(client.send(Message::new(Role::User, [nested(depth)])).await.is_ok(), fits);
+        let id = client.send(depth.to_string()).await.unwrap().task().unwrap().id.clone();
+        assert_eq!(client.get(&id).await.unwrap().status.state == TaskState::Completed, fits);
+    }
+}

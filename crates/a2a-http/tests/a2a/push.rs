@@ -112,14 +112,13 @@ async fn a_notification_that_a_dead_replica_was_sending_is_sent_by_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_webhook_that_is_set_a_moment_too_late_still_hears_of_the_end() {
-    let (agent, mut posted) = pushing(agent());
-    let client = client_of(&agent);
-    client.set_push_config(&started(&client, "0").await, &webhook()).await.unwrap();
-    assert_eq!(
-        timeout(SECOND, receive(&mut posted, 200)).await.unwrap(),
-        Some(TaskState::Completed)
-    );
+async fn a_webhook_that_is_set_a_moment_too_late_still_hears_of_the_end_or_the_question() {
+    for (text, state) in [("0", TaskState::Completed), ("ask", TaskState::InputRequired)] {
+        let (agent, mut posted) = pushing(agent());
+        let client = client_of(&agent);
+        client.set_push_config(&started(&client, text).await, &webhook()).await.unwrap();
+        assert_eq!(timeout(SECOND, receive(&mut posted, 200)).await.unwrap(), Some(state));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,4 +150,21 @@ async fn a_webhook_that_cannot_be_used_is_refused_before_any_work() {
         assert_eq!(set.is_ok(), number < 10);
     }
     assert!(!format!("{:?}", webhook()).contains("sesame"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_silent_webhook_holds_up_nobody_elses() {
+    let (agent, mut posted) = pushing(agent());
+    let greedy =
+        client_named("bob", &agent).with_push_config(PushConfig::new("http://silent.test"));
+    for _ in 0..600 {
+        greedy.send("0").await.unwrap();
+    }
+    client_named("ann", &agent).with_push_config(webhook()).send("0").await.unwrap();
+    let (since, mut unanswered) = (Instant::now(), Vec::new());
+    while unanswered.last().is_none_or(|post: &Posted| !post.headers.contains_key("authorization"))
+    {
+        unanswered.push(posted.recv().await.unwrap());
+    }
+    assert_eq!((unanswered.len(), since.elapsed()), (65, Duration::ZERO));
 }

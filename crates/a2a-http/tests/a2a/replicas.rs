@@ -219,6 +219,9 @@ struct TwoMethods {
 impl TaskStore for TwoMethods {
     async fn save(&self, task: StoredTask) -> Result<(), BoxError> {
         tokio::task::yield_now().await;
+        if task.task.text().contains("9,") {
+            return Err("the row is too long".into());
+        }
         let narrow = serde_json::json!({"task": task.task, "owner": task.owner});
         let json = if self.is_narrow { narrow } else { serde_json::to_value(&task)? };
         self.json.lock().unwrap().insert(task.task.id, json);
@@ -256,4 +259,23 @@ async fn a_store_of_two_methods_still_carries_tasks_across_a_restart() {
         let task = after.wait(&cut).await.unwrap();
         assert_eq!((task.status.state, task.artifacts[0].text()), after_restart);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_a_store_of_two_methods_refuses_still_reaches_its_caller() {
+    let agent = Agent::new(AgentCard::new("", ""), async |_: Job| Ok("9,"))
+        .with_store(TwoMethods::default());
+    let reply = client_of(&agent).send("go").await.unwrap();
+    assert_eq!(client_of(&agent).get(&reply.task().unwrap().id).await.unwrap().text(), "9,");
+    assert_eq!(agent.running(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn running_tasks_push_no_other_out_of_memory() {
+    let agent = agent().with_store(MemoryStore::new(2, 4096));
+    let question = client_named("ann", &agent).send("ask").await.unwrap();
+    for _ in 0..50 {
+        started(&client_named("bob", &agent), "forever").await;
+    }
+    assert!(client_named("ann", &agent).send(question.follow_up("0")).await.is_ok());
 }

@@ -53,6 +53,13 @@ async fn a_sqlite_file_is_private_and_one_that_is_no_database_is_left_as_it_is()
 }
 
 #[tokio::test]
+async fn a_parameter_that_the_driver_lacks_is_named() {
+    let url = "postgresql://user:hunter2@127.0.0.1/db?sslmode=verify-full&sslrootcert=ca.pem";
+    let error = PostgresStore::connect(url, "suite").await.unwrap_err().to_string();
+    assert!(error.contains("sslrootcert") && !error.contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
 #[ignore = "it needs PostgreSQL"]
 async fn postgres_passes_the_suite_keeps_agents_apart_and_comes_back_after_a_crash() {
     let server = Postgres::new().unwrap();

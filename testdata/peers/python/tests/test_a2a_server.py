@@ -71,6 +71,7 @@ def test_the_official_client_lists_our_tasks_and_gets_our_push(ours, webhook, bi
         listing = pb.ListTaskPushNotificationConfigsRequest(task_id=question.id)
         assert list((await client.list_task_push_notification_configs(listing)).configs) == [stored]
 
+        assert json_format.Parse(received()[1], pb.StreamResponse()).task == question
         await send(client, request("blue", question))
         headers, body = received()
         assert headers["Authorization"] == "Bearer key"

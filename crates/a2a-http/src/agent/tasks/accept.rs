@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::{
-    MAX_CONFLICTS, Tasks, is_storable, new_id,
+    MAX_CONFLICTS, Tasks, is_shallow, is_storable, new_id,
     running::{Origin, Running},
     slots::Slot,
     too_many_conflicts,
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     BoxError, Job, Message, Task, TaskState, TaskStatus, TaskTooLarge,
     agent::{fault::Fault, requester, settings::StoreKind},
+    dialect::to_json,
     drain::Drain,
     store::{Entry, StoredTask, Versioned, Webhook, Write},
 };
@@ -67,7 +68,15 @@ impl Tasks {
     ) -> Result<(Slot, Write, Turn), Fault> {
         let Submission { message, request, webhook, .. } = submission;
         let server = request.extensions.get::<Drain>().cloned();
-        let (mut stored, revision) = self.addressed(message, request, server.as_ref()).await?;
+        // A question's answer has nowhere else to go, unless other replicas share the store.
+        let could_go_elsewhere =
+            given(&message.task_id).is_none() || self.settings.store_kind == StoreKind::Shared;
+        let check_open = || match could_go_elsewhere && self.is_closing(server.as_ref()) {
+            true => Err(Fault::unavailable("the agent is closing")),
+            false => Ok(()),
+        };
+        check_open()?;
+        let (mut stored, revision) = self.addressed(message, request).await?;
         let task = &mut stored.task;
         message.task_id = Some(task.id.clone());
         message.context_id = Some(task.context_id.clone());
@@ -84,10 +93,15 @@ impl Tasks {
 
         let write = self.to_write(&stored, revision);
         let bytes = write.snapshot.len();
-        if bytes > self.settings.limits.task_bytes {
+        let is_readable =
+            is_shallow(write.snapshot.as_bytes()) || is_shallow(to_json(message).as_bytes());
+        if bytes > self.settings.limits.task_bytes || !is_readable {
             return Err(Fault::invalid(TaskTooLarge));
         }
-        Ok((self.take_slot(stored, revision, bytes, Origin::Request(server))?, write, turn))
+        let slot = self.take_slot(stored, revision, bytes, Origin::Request(server.clone()))?;
+        // A drain that began while the store was read has not seen this slot.
+        check_open()?;
+        Ok((slot, write, turn))
     }
 
     pub(super) fn take_slot(
@@ -107,15 +121,8 @@ impl Tasks {
         self: &Arc<Self>,
         message: &Message,
         request: &Parts,
-        server: Option<&Drain>,
     ) -> Result<(StoredTask, u64), Fault> {
-        let given = |id: &Option<String>| id.clone().filter(|id| !id.is_empty());
         let (task_id, context_id) = (given(&message.task_id), given(&message.context_id));
-        // A question's answer has nowhere else to go, unless other replicas share the store.
-        let could_go_elsewhere = task_id.is_none() || self.settings.store_kind == StoreKind::Shared;
-        if could_go_elsewhere && self.is_closing(server) {
-            return Err(Fault::unavailable("the agent is closing"));
-        }
         let Some(task_id) = task_id else {
             let context_id = context_id.unwrap_or_else(new_id);
             if !is_storable(&context_id) {
@@ -162,6 +169,10 @@ async fn claim_and_run(
     };
     drop(slot);
     tell.send(refusal).ok();
+}
+
+fn given(id: &Option<String>) -> Option<String> {
+    id.clone().filter(|id| !id.is_empty())
 }
 
 /// The turn that a carrier has begun for the request, or else a new one.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::drain::Drain;
 
-/// Time to store what has become of the tasks that were stopped.
+/// Time to store what has become of the tasks that were stopped, and again to push it.
 const LAST_WRITES: Duration = Duration::from_secs(2);
 /// Longer than a client's longest pause between two polls.
 const LAST_POLLS: Duration = Duration::from_millis(2500);
@@ -92,7 +92,7 @@ impl Tasks {
             is_any_unseen |= running.iter().any(|running| !running.is_seen_to_end());
         }
 
-        timeout_at(deadline, self.deliveries.idle()).await.ok();
+        timeout_at(deadline.max(Instant::now() + LAST_WRITES), self.deliveries.idle()).await.ok();
         // There may be no other replica for a caller's next poll.
         if is_any_unseen {
             sleep_until(deadline.min(Instant::now() + LAST_POLLS)).await;

@@ -137,7 +137,7 @@ impl Follower {
         self.next_revision().await?;
         let Versioned { stored, revision, .. } = self.read.as_ref()?;
         let is_current = |running: &Arc<Running>| {
-            stored.run.as_ref() == Some(&running.run) && running.revision() >= *revision
+            stored.run.as_ref() == Some(&running.run) && running.shown_revision() >= *revision
         };
         match self.tasks.slots.get(&self.id).filter(is_current) {
             Some(running) => self.attach(running),

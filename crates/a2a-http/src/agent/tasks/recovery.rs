@@ -27,7 +27,7 @@ impl Tasks {
     pub(super) async fn attend_to(self: &Arc<Self>, found: Versioned) -> Result<(), BoxError> {
         let Versioned { mut stored, revision, .. } = found;
         if stored.is_settled() {
-            self.notify(&stored.task.id);
+            self.notify(&stored);
             return Ok(());
         }
         // With no run, it was handed over in good order.

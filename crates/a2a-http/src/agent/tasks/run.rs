@@ -20,6 +20,7 @@ use crate::{
 
 /// A journal is folded into a new snapshot when it outgrows both this and the snapshot.
 const MIN_JOURNAL: usize = 64 * 1024;
+const MAX_AMENDMENTS: u64 = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
@@ -39,6 +40,8 @@ struct Recorder<'a> {
     slot: &'a Slot,
     snapshot_bytes: usize,
     journal_bytes: usize,
+    /// How many entries others have added to the journal.
+    amendments: u64,
     /// After a failed write, nobody knows whether the store has it. A snapshot is right either way.
     needs_snapshot: bool,
 }
@@ -62,8 +65,13 @@ impl Slot {
             ending.set(self.handle(handler, job).await).ok();
             self.running.changed.notify_one();
         };
-        let recorder =
-            Recorder { slot: &self, snapshot_bytes, journal_bytes: 0, needs_snapshot: false };
+        let recorder = Recorder {
+            slot: &self,
+            snapshot_bytes,
+            journal_bytes: 0,
+            amendments: 0,
+            needs_snapshot: false,
+        };
         tokio::join!(biased; handling, recorder.record(&ending));
     }
 
@@ -142,34 +150,37 @@ impl Recorder<'_> {
         if matches!(ending, Some(Ending::Lost)) {
             return Ok(false);
         }
-        while !self.try_store(ending).await? {
-            if !self.catch_up().await? {
+        // With nothing to store, the run was woken because another replica has changed its task.
+        let mut is_behind = self.is_idle(ending);
+        loop {
+            if is_behind && !self.catch_up().await? {
                 return Ok(false);
             }
-            // With nothing to store, the run was woken only to look for a cancellation.
-            if ending.is_none() && self.slot.running.begin_storing(<[_]>::is_empty) {
-                break;
+            if self.is_idle(ending) || self.try_store(ending).await? {
+                return Ok(true);
             }
+            is_behind = true;
         }
-        Ok(true)
     }
 
+    fn is_idle(&self, ending: Option<&Ending>) -> bool {
+        ending.is_none() && !self.needs_snapshot && !self.slot.running.has_pending()
+    }
+
+    /// Returns `false` if another write got in first.
     async fn try_store(&mut self, ending: Option<&Ending>) -> Result<bool, BoxError> {
         let Slot { tasks, running } = self.slot;
         // A store with no journal gets only snapshots, and a checkpoint must reach it.
         let keeps_journal = tasks.settings.store_kind != StoreKind::Exclusive;
-        let (is_empty, entry, changed_at) = running.begin_storing(|entries| {
+        let (entry, changed_at) = running.begin_storing(|entries| {
             let has_checkpoint = entries.iter().any(|entry| matches!(entry, Entry::Checkpoint(_)));
             let suits_journal = ending.is_none() && (keeps_journal || !has_checkpoint);
             let changed_at = entries.iter().rev().find_map(|entry| match entry {
                 Entry::Progress(status) => Some(status.millis()),
                 _ => None,
             });
-            (entries.is_empty(), suits_journal.then(|| to_json(&entries)), changed_at)
+            (suits_journal.then(|| to_json(&entries)), changed_at)
         });
-        if is_empty && ending.is_none() {
-            return Ok(false);
-        }
         let room = self.snapshot_bytes.max(MIN_JOURNAL).saturating_sub(self.journal_bytes);
         let Some(entry) = entry.filter(|entry| !self.needs_snapshot && entry.len() <= room) else {
             return self.write_snapshot(ending).await;
@@ -205,6 +216,7 @@ impl Recorder<'_> {
         if is_made {
             self.snapshot_bytes = bytes;
             self.journal_bytes = 0;
+            self.amendments = 0;
             self.needs_snapshot = false;
             running.show_stored(stored.is_settled().then_some(stored.task.status));
         }
@@ -212,11 +224,15 @@ impl Recorder<'_> {
     }
 
     /// Reads what others have added. Returns whether the task is still this run's.
-    async fn catch_up(&self) -> Result<bool, BoxError> {
+    async fn catch_up(&mut self) -> Result<bool, BoxError> {
         let Slot { tasks, running } = self.slot;
         let found = tasks.load(&running.id).await?;
         match found.filter(|found| found.stored.run.as_ref() == Some(&running.run)) {
-            Some(Versioned { stored, revision, .. }) => running.adopt(stored, revision),
+            Some(Versioned { stored, revision, .. }) => {
+                self.amendments += revision.saturating_sub(running.revision());
+                self.needs_snapshot |= self.amendments > MAX_AMENDMENTS;
+                running.adopt(stored, revision);
+            }
             None => return Ok(false),
         }
         Ok(true)

@@ -12,6 +12,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::is_shallow;
 use crate::{
     Artifact, ArtifactUpdate, Event, Part, StatusUpdate, Task, TaskState, TaskStatus, TaskTooLarge,
     drain::Drain,
@@ -60,6 +61,9 @@ pub(super) enum Interruption {
 struct State {
     /// What the store has, and so what callers may be shown.
     shown: StoredTask,
+    /// The revision that `shown` is known to be complete up to.
+    shown_revision: u64,
+    /// The revision that the next write is to replace.
     revision: u64,
     /// What the handler has done since. The first `in_flight` are being stored.
     pending: Vec<Entry>,
@@ -94,6 +98,7 @@ impl Running {
             max_bytes,
             state: Mutex::new(State {
                 shown: stored,
+                shown_revision: replaces + 1,
                 revision: replaces + 1,
                 pending: Vec::new(),
                 in_flight: 0,
@@ -174,7 +179,8 @@ impl Running {
     }
 
     fn grown(&self, bytes: usize, by: &impl Serialize) -> Result<usize, TaskTooLarge> {
-        let total = serde_json::to_vec(by).ok().map(|json| bytes + json.len());
+        let json = serde_json::to_vec(by).ok().filter(|json| is_shallow(json));
+        let total = json.map(|json| bytes + json.len());
         total.filter(|&total| total <= self.max_bytes).ok_or(TaskTooLarge)
     }
 }
@@ -232,6 +238,10 @@ impl Running {
         self.state.lock().revision
     }
 
+    pub(super) fn shown_revision(&self) -> u64 {
+        self.state.lock().shown_revision
+    }
+
     pub(super) fn lease_left(&self) -> Duration {
         self.state.lock().lease_end.saturating_duration_since(Instant::now())
     }
@@ -262,6 +272,10 @@ impl Running {
         state.shown.task.status_saying(to, parts)
     }
 
+    pub(super) fn has_pending(&self) -> bool {
+        !self.state.lock().pending.is_empty()
+    }
+
     /// Starts on storing what is pending, and shows it to `read`.
     pub(super) fn begin_storing<T>(&self, read: impl FnOnce(&[Entry]) -> T) -> T {
         let mut state = self.state.lock();
@@ -280,6 +294,7 @@ impl Running {
         let mut state = self.state.lock();
         let count = std::mem::take(&mut state.in_flight);
         state.revision += 1;
+        state.shown_revision = state.revision;
         state.entries_stored += count;
         let stored: Vec<_> = state.pending.drain(..count).collect();
         for entry in stored.into_iter().chain(settled.map(Entry::Progress)) {
@@ -292,6 +307,10 @@ impl Running {
     pub(super) fn adopt(&self, stored: StoredTask, revision: u64) {
         let mut state = self.state.lock();
         state.revision = revision;
+        // Entries in flight may be in the store already, if the answer to their write was lost.
+        if state.in_flight == 0 {
+            state.shown_revision = revision;
+        }
         state.shown.webhooks = stored.webhooks;
         state.shown.is_cancel_requested = stored.is_cancel_requested;
         drop(state);

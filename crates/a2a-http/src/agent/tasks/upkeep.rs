@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Running, Tasks};
+use super::Tasks;
 use crate::{
     BoxError,
     agent::settings::{Settings, StoreKind},
@@ -97,6 +97,7 @@ impl Tasks {
             let chores = async {
                 tokio::join!(
                     tasks.keep_leases(),
+                    tasks.keep_looking_for_amendments(),
                     tasks.keep_sweeping(),
                     tasks.keep_watching(),
                     tasks.keep_expiring()
@@ -111,7 +112,6 @@ impl Tasks {
         loop {
             sleep(tick(&self.settings)).await;
             let mut all = self.slots.claimed();
-            self.look_for_amendments(&all).await;
             all.retain(|running| running.lease_left() < lease / 3 * 2);
             if all.is_empty() {
                 continue;
@@ -127,8 +127,16 @@ impl Tasks {
         }
     }
 
+    async fn keep_looking_for_amendments(&self) {
+        loop {
+            sleep(tick(&self.settings)).await;
+            self.look_for_amendments().await;
+        }
+    }
+
     /// Wakes each run whose task another replica has cancelled, given a webhook, or taken over.
-    async fn look_for_amendments(&self, all: &[Arc<Running>]) {
+    async fn look_for_amendments(&self) {
+        let all = self.slots.claimed();
         if all.is_empty() {
             return;
         }
@@ -159,6 +167,9 @@ impl Tasks {
     }
 
     async fn attend_if_due(self: &Arc<Self>, id: &str) -> Result<(), BoxError> {
+        if self.deliveries.has(id) {
+            return Ok(());
+        }
         match self.load(id).await? {
             Some(found) if found.is_due && self.may_step_in(&found.stored) => {
                 self.attend_to(found).await

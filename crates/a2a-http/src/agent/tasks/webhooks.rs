@@ -3,16 +3,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures::future::join_all;
 use http::{HeaderValue, Request, header};
 use meshling_carrier::{PrivateAddress, urls::http_url};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{MAX_CONFLICTS, Tasks, too_many_conflicts};
 use crate::{
-    Body, BoxError, Dialect, Event, PushConfig, Task,
+    Body, BoxError, Dialect, Event, PushConfig,
     agent::{fault::Fault, settings::Push},
     dialect::to_json,
     error::code,
@@ -22,7 +23,8 @@ use crate::{
 
 const MAX_WEBHOOKS: usize = 10;
 const MAX_CONFIG: usize = 16 * 1024;
-const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 512;
+const AT_ONCE_PER_CALLER: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one replica has to try a task's webhooks, before another may.
 const CLAIM: Duration = Duration::from_secs(30);
@@ -31,21 +33,29 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// The notifications that this process is sending.
 pub(super) struct Deliveries {
-    /// Each task, and whether it has changed since its delivery began.
-    tasks: Mutex<HashMap<String, bool>>,
-    room: Semaphore,
+    tasks: Mutex<HashMap<String, Delivery>>,
     tracker: TaskTracker,
+}
+
+struct Delivery {
+    owner: Option<String>,
+    /// Whether its task has changed since it began.
+    is_outdated: bool,
 }
 
 impl Default for Deliveries {
     fn default() -> Self {
         let tracker = TaskTracker::new();
         tracker.close();
-        Self { tasks: Mutex::default(), room: Semaphore::new(AT_ONCE), tracker }
+        Self { tasks: Mutex::default(), tracker }
     }
 }
 
 impl Deliveries {
+    pub(super) fn has(&self, id: &str) -> bool {
+        self.tasks.lock().contains_key(id)
+    }
+
     pub(super) async fn idle(&self) {
         self.tracker.wait().await;
     }
@@ -117,26 +127,30 @@ impl Tasks {
 
 /// Notifying them.
 impl Tasks {
-    /// Sends what is due for the task `id`, in the background.
-    pub(super) fn notify(self: &Arc<Self>, id: &str) {
+    /// Sends what is due for a task, in the background. With no room it stays due, for a later sweep.
+    pub(super) fn notify(self: &Arc<Self>, stored: &StoredTask) {
+        let (tasks, id) = (self.clone(), stored.task.id.clone());
         let mut delivering = self.deliveries.tasks.lock();
-        if let Some(has_changed) = delivering.get_mut(id) {
-            *has_changed = true;
+        if let Some(delivery) = delivering.get_mut(&id) {
+            delivery.is_outdated = true;
             return;
         }
-        delivering.insert(id.into(), false);
-        let (tasks, id) = (self.clone(), id.to_owned());
+        let of_this_caller =
+            delivering.values().filter(|other| other.owner == stored.owner).count();
+        if delivering.len() >= AT_ONCE || of_this_caller >= AT_ONCE_PER_CALLER {
+            return;
+        }
+        delivering.insert(id.clone(), Delivery { owner: stored.owner.clone(), is_outdated: false });
         self.deliveries.tracker.spawn(async move {
-            let _room = tasks.deliveries.room.acquire().await;
             loop {
                 if let Err(error) = tasks.deliver(&id).await {
                     tracing::warn!(%error, task = id, "could not record a push notification");
                 }
                 let mut delivering = tasks.deliveries.tasks.lock();
-                if delivering.remove(&id) != Some(true) {
-                    return;
+                match delivering.get_mut(&id) {
+                    Some(delivery) if delivery.is_outdated => delivery.is_outdated = false,
+                    _ => return drop(delivering.remove(&id)),
                 }
-                delivering.insert(id.clone(), false);
             }
         });
     }
@@ -155,11 +169,15 @@ impl Tasks {
 
         stored.push_attempts += 1;
         let is_last_attempt = stored.push_attempts >= MAX_ATTEMPTS;
-        let task = &stored.task;
-        let attempt = async |webhook: &mut Webhook| match self.post(webhook, task).await {
+        let event = Event::Task(stored.task.clone());
+        let bodies = [Dialect::V1, Dialect::V0_3].map(|dialect| Bytes::from(dialect.event(&event)));
+        let attempt = async |webhook: &mut Webhook| match self
+            .post(webhook, bodies[usize::from(webhook.is_v0_3)].clone())
+            .await
+        {
             Ok(()) => webhook.is_owed = false,
-            Err((reason, may_pass)) => {
-                webhook.is_owed = may_pass && !is_last_attempt;
+            Err((reason, is_temporary)) => {
+                webhook.is_owed = is_temporary && !is_last_attempt;
                 tracing::warn!(task = id, reason, will_retry = webhook.is_owed, "a webhook failed");
             }
         };
@@ -174,11 +192,9 @@ impl Tasks {
     }
 
     /// An error is the reason, and whether a later try could succeed.
-    async fn post(&self, webhook: &Webhook, task: &Task) -> Result<(), (String, bool)> {
+    async fn post(&self, webhook: &Webhook, body: Bytes) -> Result<(), (String, bool)> {
         // Another replica may have them on.
         let push = self.push().map_err(|_| ("push notifications are off".to_owned(), true))?;
-        let dialect = if webhook.is_v0_3 { Dialect::V0_3 } else { Dialect::V1 };
-        let body = dialect.event(&Event::Task(task.clone()));
         let request =
             notification(webhook, body.into()).map_err(|error| (error.to_string(), false))?;
         let response = timeout(TIMEOUT, push.carrier.send(request))
