@@ -23,7 +23,7 @@ pub(crate) mod code {
     pub(crate) const BUSY: i64 = 1429;
 }
 
-/// Our own reason in an error, for an agent that has done nothing because it is closing.
+/// Our own reason in an error, for an agent that has done nothing because it is closing, or has lost its store.
 pub(crate) const UNAVAILABLE: &str = "AGENT_UNAVAILABLE";
 
 /// Why an agent gave no answer.

@@ -56,5 +56,10 @@ pub use signature::{SigningKey, TrustedKeys};
 pub use store::{MemoryStore, StoredTask, TaskStore};
 pub use task::{Artifact, Task, TaskState, TaskStatus};
 
+/// A random UUID. The thread's generator is as hard to guess as the system's, and saves a system call.
+fn new_id() -> String {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
+}
+
 /// The usual limit for a request, an answer, and one event of a stream.
 const MAX_MESSAGE: usize = 8 * 1024 * 1024;

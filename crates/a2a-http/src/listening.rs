@@ -23,8 +23,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[must_use = "dropping it closes the port"]
 pub struct Listening {
     address: SocketAddr,
-    backend: Backend,
-    stop: DropGuard,
+    closing: CancellationToken,
+    _stop: DropGuard,
     stopped: CancellationToken,
 }
 
@@ -42,8 +42,10 @@ impl Listening {
         let backend = service.into_backend().map_err(io::Error::other)?;
         let (address, stop, stopped) =
             (listener.local_addr()?, CancellationToken::new(), CancellationToken::new());
-        tokio::spawn(accept(listener, backend.clone(), stop.clone(), stopped.clone().drop_guard()));
-        Ok(Self { address, backend, stop: stop.drop_guard(), stopped })
+        let closing = CancellationToken::new();
+        tokio::spawn(drain_and_stop(backend.clone(), closing.clone(), stop.clone()));
+        tokio::spawn(accept(listener, backend, stop.clone(), stopped.clone().drop_guard()));
+        Ok(Self { address, closing, _stop: stop.drop_guard(), stopped })
     }
 
     /// The address that was bound.
@@ -60,8 +62,7 @@ impl Listening {
     /// [`drain`](crate::Agent::drain) does. Then it closes the port, and gives the requests in
     /// progress 5 s to finish.
     pub async fn close(&self) {
-        self.backend.drain().await;
-        self.stop.token().cancel();
+        self.closing.cancel();
         self.closed().await;
     }
 
@@ -69,6 +70,15 @@ impl Listening {
     pub async fn closed(&self) {
         self.stopped.cancelled().await;
     }
+}
+
+async fn drain_and_stop(backend: Backend, closing: CancellationToken, stop: CancellationToken) {
+    let draining = async {
+        closing.cancelled().await;
+        backend.drain().await;
+    };
+    stop.run_until_cancelled(draining).await;
+    stop.cancel();
 }
 
 async fn accept(

@@ -43,7 +43,7 @@ impl Message {
     pub fn new(role: Role, parts: impl IntoIterator<Item = impl Into<Part>>) -> Self {
         let parts = parts.into_iter().map(Into::into).collect();
         Self {
-            message_id: uuid::Uuid::new_v4().to_string(),
+            message_id: crate::new_id(),
             role,
             parts,
             context_id: None,

@@ -215,7 +215,7 @@ impl Artifact {
     /// An artifact with a new ID.
     pub fn new(name: &str, parts: impl IntoIterator<Item = impl Into<Part>>) -> Self {
         let parts = parts.into_iter().map(Into::into).collect();
-        Self { name: Some(name.into()), ..Self::unnamed(uuid::Uuid::new_v4().to_string(), parts) }
+        Self { name: Some(name.into()), ..Self::unnamed(crate::new_id(), parts) }
     }
 
     pub(crate) fn unnamed(artifact_id: String, parts: Vec<Part>) -> Self {

@@ -79,7 +79,7 @@ pub(crate) async fn run() -> Result<()> {
         seen.resumed > 0 && seen.repeated == seen.resumed,
         "a task ran twice, or none was resumed: {seen:?}"
     );
-    ensure!(tally.completed > TASKS / 2, "too few tasks were taken on: {tally:?}");
+    ensure!(tally.completed > TASKS * 9 / 10, "too few tasks were taken on: {tally:?}");
     println!("replicas: killed, frozen and cut off: {tally:?}, {seen:?}");
 
     try_join_all(replicas.into_iter().map(Replica::close)).await?;

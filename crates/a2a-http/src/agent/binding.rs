@@ -45,7 +45,7 @@ pub(super) fn failure(status: StatusCode, json: String) -> Response<Body> {
     let mut response = json_response(json);
     *response.status_mut() = status;
     if status == StatusCode::SERVICE_UNAVAILABLE {
-        response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        response.headers_mut().insert("retry-after", 1.into());
         // The next try should not come back to this replica on the same connection.
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         // It lets a carrier tell its caller that another replica may be tried.

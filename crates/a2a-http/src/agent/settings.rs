@@ -19,7 +19,7 @@ pub struct Limits {
     /// How many tasks run at once. The default is 4,096.
     pub running: usize,
     /// How many of those one [`Requester`](crate::Requester) may have. The default is 1,024.
-    /// Requests with none share what that leaves of the whole, or this much if it is more.
+    /// Once any has called, requests with none must leave that many free, but get as many themselves.
     pub running_per_caller: usize,
     /// The size of a task's JSON, in which a file takes a third more than its own. The default is
     /// 4 MiB. A request may have twice this.

@@ -165,7 +165,3 @@ fn is_shallow(json: &[u8]) -> bool {
 fn too_many_conflicts() -> Fault {
     Fault::unavailable("the task is being changed by too many requests at once")
 }
-
-fn new_id() -> String {
-    uuid::Uuid::new_v4().to_string()
-}

@@ -191,7 +191,7 @@ impl Endpoint {
         if let (Some(tenant), Dialect::V1) = (&self.tenant, dialect) {
             params["tenant"] = tenant.as_str().into();
         }
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = crate::new_id();
         let mut call =
             json!({"jsonrpc": "2.0", "id": id, "method": operation.method().name(dialect)});
         call["params"] = params;

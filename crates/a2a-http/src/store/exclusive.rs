@@ -115,7 +115,8 @@ impl<S: TaskStore> SharedStore for Exclusive<S> {
     }
 
     fn remove_expired(&self) -> StoreResult<'_, bool> {
-        self.recent.remove_expired()
+        // How long its tasks are kept is the store's own business.
+        ready(Ok(false)).boxed()
     }
 }
 

@@ -61,6 +61,7 @@ async fn a_dead_owners_task_fails_with_its_chunks_kept_and_stays_failed_when_the
     let task = other.client.wait(&id).await.unwrap();
     assert_eq!((task.status.state, task.artifacts[0].text()), (TaskState::Failed, "1,2,".into()));
     assert!(task.text().contains("stopped") && !owner.agent.is_ready());
+    assert!(!owner.client.start("0").await.unwrap_err().may_have_run());
 
     owner.link.set(Condition::Up);
     sleep(SECOND * 200).await;

@@ -15,10 +15,11 @@ pub(super) struct Worker(mpsc::Sender<Request>);
 
 struct Request {
     writes: bool,
-    work: Box<dyn FnOnce(&Connection) -> rusqlite::Result<Answer> + Send>,
+    work: Work,
     fail: Box<dyn FnOnce(&str) + Send>,
 }
 
+type Work = Box<dyn FnOnce(&Connection) -> rusqlite::Result<Answer> + Send>;
 /// Hands a result over. It is held back until the transaction has been committed.
 type Answer = Box<dyn FnOnce() + Send>;
 

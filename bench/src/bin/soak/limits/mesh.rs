@@ -240,7 +240,8 @@ async fn providers(trials: &mut Trials, dev: &DevMesh, caller: &Mesh) -> Result<
     let failures = format!("{:?}", toolbox.catalog().await.failures());
     anyhow::ensure!(failures.contains("no more than 100 providers of mcp"), "{failures}");
     let completion = json!({"model": "popular"}).to_string();
-    toolbox.models().send(Request::post("/v1/completions").body(completion)?).await;
+    let refusal = toolbox.models().send(Request::post("/v1/completions").body(completion)?).await;
+    anyhow::ensure!(refusal.status() == 503, "{:?}", refusal.into_body().bytes(MIB).await?);
     trials.stopped_at("providers of a completion", 3, asked.load(Ordering::Relaxed));
 
     let unwelcome =

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::{
-    MAX_CONFLICTS, Tasks, is_shallow, is_storable, new_id,
+    MAX_CONFLICTS, Tasks, is_shallow, is_storable,
     running::{Origin, Running},
     slots::Slot,
     too_many_conflicts,
@@ -18,6 +18,7 @@ use crate::{
     agent::{fault::Fault, requester, settings::StoreKind},
     dialect::to_json,
     drain::Drain,
+    new_id,
     store::{Entry, StoredTask, Versioned, Webhook, Write},
 };
 
@@ -76,6 +77,10 @@ impl Tasks {
             false => Ok(()),
         };
         check_open()?;
+        // A write that fails may have been made, so it is better not to try one.
+        if self.upkeep.has_lost_the_store() {
+            return Err(Fault::unavailable("the agent's task store does not answer"));
+        }
         let (mut stored, revision) = self.addressed(message, request).await?;
         let task = &mut stored.task;
         message.task_id = Some(task.id.clone());

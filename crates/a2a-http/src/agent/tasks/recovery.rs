@@ -5,10 +5,11 @@ use std::sync::Arc;
 use http::Request;
 use meshling_carrier::{Step, Turn};
 
-use super::{Tasks, new_id, run::STOPPED, running::Origin};
+use super::{Tasks, run::STOPPED, running::Origin};
 use crate::{
     BoxError, Job, Message, Role, TaskState, TaskStatus,
     agent::settings::Handler,
+    new_id,
     store::{StoredTask, Versioned, Write},
 };
 

@@ -28,7 +28,7 @@ pub(super) const STOPPED: &str = "The agent stopped before the task had ended.";
 
 /// How a run leaves its task.
 enum Ending {
-    Settled(TaskStatus),
+    Settled(Box<TaskStatus>),
     /// For another replica to resume.
     HandedOver,
     /// Another run has it already.
@@ -101,7 +101,7 @@ impl Slot {
         {
             answer = Answer::failed(error.to_string());
         }
-        Ending::Settled(running.conclude(answer.state, answer.parts, answer.is_message))
+        Ending::Settled(running.conclude(answer.state, answer.parts, answer.is_message).into())
     }
 }
 
@@ -206,7 +206,7 @@ impl Recorder<'_> {
         let Slot { tasks, running } = self.slot;
         let mut stored = running.with_in_flight();
         match ending {
-            Some(Ending::Settled(status)) => stored.settle(status.clone()),
+            Some(Ending::Settled(status)) => stored.settle(TaskStatus::clone(status)),
             Some(_) => stored.run = None,
             None => {}
         }

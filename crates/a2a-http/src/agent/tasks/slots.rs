@@ -17,6 +17,7 @@ struct Taken {
     /// By task, once the store has taken the claim.
     claimed: HashMap<String, Arc<Running>>,
     by_caller: HashMap<Option<String>, usize>,
+    has_named_callers: bool,
 }
 
 /// A place among the running tasks, which is given up when this is dropped.
@@ -42,8 +43,11 @@ impl Slots {
 impl Slot {
     pub(super) fn take(tasks: &Arc<Tasks>, running: Arc<Running>) -> Result<Self, Fault> {
         let limits = &tasks.settings.limits;
+        let mut taken = tasks.slots.0.lock();
+        taken.has_named_callers |= running.owner.is_some();
         let quota = match running.owner {
             Some(_) => limits.running_per_caller,
+            None if !taken.has_named_callers => limits.running,
             None => limits
                 .running_per_caller
                 .max(limits.running.saturating_sub(limits.running_per_caller)),
@@ -51,7 +55,6 @@ impl Slot {
         let busy = |who, limit| {
             Fault::new(code::BUSY, format!("{who} is at its limit of {limit} running tasks"))
         };
-        let mut taken = tasks.slots.0.lock();
         if taken.runs.len() >= limits.running {
             return Err(busy("the agent", limits.running));
         }

@@ -14,10 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::Tasks;
-use crate::{
-    BoxError,
-    agent::settings::{Settings, StoreKind},
-};
+use crate::{BoxError, agent::settings::Settings};
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 /// How often the store is asked about tasks that are followed here and run elsewhere.
@@ -194,7 +191,7 @@ impl Tasks {
 
     async fn keep_expiring(&self) {
         let period = self.settings.limits.retention.clamp(tick(&self.settings), EXPIRY_PERIOD);
-        while self.settings.store_kind != StoreKind::Exclusive {
+        loop {
             sleep(period).await;
             while matches!(self.settings.store.remove_expired().await, Ok(true)) {}
         }
