@@ -6,7 +6,8 @@ use url::{Host, Url};
 
 use super::{
     Client,
-    endpoint::{check_not_redirected, http_url, status_error},
+    endpoint::http_url,
+    response::{check_not_redirected, status_error},
 };
 use crate::{AgentCard, CARD_PATH, Dialect, Error, MAX_CARD, card::OLD_CARD_PATH};
 

@@ -1,22 +1,24 @@
 //! The interface that a client has picked from a card, and one exchange on it.
 
-use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
-use http::{Method, Request, Response, StatusCode, header};
-use meshling_carrier::{HeadTimeout, Replica, Routing, Turn, excerpt, retry::Harmless, sse, urls};
+use http::{Method, Request, Response, header};
+use meshling_carrier::{HeadTimeout, Replica, Routing, Turn, retry::Harmless, sse, urls};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{ChooseInterface, Client, discovery::interface_url, operation::Operation};
+use super::{
+    ChooseInterface, Client,
+    discovery::interface_url,
+    operation::Operation,
+    response::{Answer, asks_for_a_final_slash, read},
+};
 use crate::{
     AgentCard, Body, Dialect, Error,
-    card::{HTTP_JSON, JSON_RPC, text},
+    card::{HTTP_JSON, JSON_RPC},
     dialect::{VERSION_HEADER, to_json},
     error::code,
     http1::too_large,
 };
-
-pub(super) type Results = BoxStream<'static, Result<Value, Error>>;
 
 pub(super) struct Endpoint {
     card: AgentCard,
@@ -28,35 +30,6 @@ pub(super) struct Endpoint {
     tenant: Option<String>,
     /// What the card claims, until the agent shows otherwise.
     dialect: Mutex<Dialect>,
-}
-
-pub(super) enum Answer {
-    Whole(Value),
-    /// The first, and the rest.
-    Events(Option<Value>, Results),
-}
-
-impl Answer {
-    pub(super) fn whole(self) -> Result<Value, Error> {
-        match self {
-            Self::Whole(result) => Ok(result),
-            Self::Events(..) => Err(Error::bad_answer("it is a stream")),
-        }
-    }
-
-    pub(super) fn first(&self) -> Option<&Value> {
-        match self {
-            Self::Whole(result) => Some(result),
-            Self::Events(first, _) => first.as_ref(),
-        }
-    }
-
-    pub(super) fn into_results(self) -> Results {
-        match self {
-            Self::Whole(result) => stream::iter([Ok(result)]).boxed(),
-            Self::Events(first, rest) => stream::iter(first.map(Ok)).chain(rest).boxed(),
-        }
-    }
 }
 
 impl Endpoint {
@@ -151,7 +124,7 @@ impl Endpoint {
             response = Box::pin(self.send(client, operation, dialect, routing, true)).await?;
         }
         *replica = response.extensions_mut().remove();
-        self.read(response, client.size_limit).await
+        read(response, self.is_json_rpc, client.size_limit).await
     }
 
     async fn send(
@@ -216,30 +189,6 @@ impl Endpoint {
         let body = (method == Method::POST).then_some(params);
         Ok((method, url, body))
     }
-
-    async fn read(&self, response: Response<Body>, limit: usize) -> Result<Answer, Error> {
-        let (status, is_json_rpc) = (response.status(), self.is_json_rpc);
-        if status.is_success() && sse::is_announced(response.headers()) {
-            let events = json_events(response.into_body(), limit);
-            let mut results = events.map(move |json| result_of(json?, is_json_rpc)).fuse().boxed();
-            // Some servers send a refusal as the first event.
-            return Ok(Answer::Events(results.try_next().await?, results));
-        }
-        check_not_redirected(&response)?;
-        let body = response.into_body().bytes(limit).await?;
-        match serde_json::from_slice::<Value>(&body) {
-            Ok(json) if status.is_success() || is_said_in_json_rpc(status, &json) => {
-                result_of(json, is_json_rpc).map(Answer::Whole)
-            }
-            Err(_) if status.is_success() && body.is_empty() && !is_json_rpc => {
-                Ok(Answer::Whole(Value::Null))
-            }
-            Err(error) if status.is_success() => {
-                Err(Error::bad_answer(format!("it is not JSON: {error}")))
-            }
-            _ => Err(status_error(status, &body)),
-        }
-    }
 }
 
 impl Client {
@@ -279,63 +228,4 @@ impl Client {
 
 pub(super) fn http_url(text: &str) -> Result<Url, Error> {
     urls::http_url(text).ok_or_else(|| Error::invalid_url(text))
-}
-
-/// Starlette does that for an app under a path. No other redirect is followed, since it could lead
-/// a message or a credential elsewhere.
-fn asks_for_a_final_slash(url: &Url, response: &Response<Body>) -> bool {
-    matches!(response.status().as_u16(), 307 | 308)
-        && location(response)
-            .and_then(|location| url.join(location).ok())
-            .is_some_and(|target| target.path().strip_suffix('/') == Some(url.path()))
-}
-
-pub(super) fn check_not_redirected(response: &Response<Body>) -> Result<(), Error> {
-    let Some(location) = location(response).filter(|_| response.status().is_redirection()) else {
-        return Ok(());
-    };
-    let text =
-        format!("it redirects to {}, which is not followed", urls::without_secrets(location));
-    Err(status_error(response.status(), text.as_bytes()))
-}
-
-fn location(response: &Response<Body>) -> Option<&str> {
-    response.headers().get(header::LOCATION)?.to_str().ok()
-}
-
-/// Any other status says more about what happened than its body can.
-fn is_said_in_json_rpc(status: StatusCode, json: &Value) -> bool {
-    let is_error = json["jsonrpc"].is_string() && json["error"].is_object();
-    match status.as_u16() {
-        400 | 404 => is_error,
-        503 => is_error && json["error"]["code"] == code::BUSY,
-        _ => false,
-    }
-}
-
-fn json_events(body: Body, limit: usize) -> impl Stream<Item = Result<Value, Error>> {
-    sse::read(body, limit).err_into().try_filter_map(async |event| {
-        let data = event.data.filter(|data| !data.trim().is_empty());
-        data.map(|data| serde_json::from_str(&data).map_err(Error::bad_answer)).transpose()
-    })
-}
-
-fn result_of(mut json: Value, is_json_rpc: bool) -> Result<Value, Error> {
-    if let Some(error) = json.get("error").filter(|error| error.is_object()) {
-        let message = excerpt(text(error.get("message")));
-        let code = error["code"].as_i64().unwrap_or(code::INTERNAL);
-        return Err(Error::Rpc { code, message, data: error.get("data").cloned() });
-    }
-    let is_envelope = json["jsonrpc"].is_string();
-    match json.get_mut("result") {
-        // The official 0.3 server leaves out a result that is null.
-        None if is_json_rpc && is_envelope => Ok(Value::Null),
-        Some(result) if is_json_rpc => Ok(result.take()),
-        None if is_json_rpc => Err(Error::bad_answer("it has neither a result nor an error")),
-        _ => Ok(json),
-    }
-}
-
-pub(super) fn status_error(status: StatusCode, body: &[u8]) -> Error {
-    Error::Status { status: status.as_u16(), text: excerpt(body) }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Client,
-    endpoint::Results,
+    response::Results,
     sending::{HEALTHY_STREAM, MAX_RESUBSCRIPTIONS},
 };
 use crate::{BodyError, Error, Event, Task, delivered::Delivered};

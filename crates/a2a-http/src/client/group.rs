@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Client, endpoint::Answer, operation::Operation};
+use super::{Client, operation::Operation, response::Answer};
 use crate::Error;
 
 const MAX_REMEMBERED: usize = 16_384;

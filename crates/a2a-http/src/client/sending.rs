@@ -7,9 +7,9 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     Client,
-    endpoint::{Answer, Results},
     operation::Operation,
     polling::Reporter,
+    response::{Answer, Results},
 };
 use crate::{BodyError, Error, Event, Message, Reply, Task, TaskState};
 
