@@ -108,10 +108,12 @@ impl fmt::Debug for Job {
 /// A task has grown past its limit.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
-    "the task is over the size limit, which is the agent's `Limits::task_bytes`, or nested over 100 deep"
+    "the task is over the limit of {limit} bytes, which is `Limits::task_bytes`, or of 100 levels of nesting"
 )]
 #[non_exhaustive]
-pub struct TaskTooLarge;
+pub struct TaskTooLarge {
+    pub(super) limit: usize,
+}
 
 /// How a handler leaves its task. Text, JSON, a [`Part`] and `()` each convert into a completion.
 #[derive(Clone, Debug, PartialEq)]

@@ -101,7 +101,7 @@ impl Tasks {
         let is_readable =
             is_shallow(write.snapshot.as_bytes()) || is_shallow(to_json(message).as_bytes());
         if bytes > self.settings.limits.task_bytes || !is_readable {
-            return Err(Fault::invalid(TaskTooLarge));
+            return Err(Fault::invalid(TaskTooLarge { limit: self.settings.limits.task_bytes }));
         }
         let slot = self.take_slot(stored, revision, bytes, Origin::Request(server.clone()))?;
         // A drain that began while the store was read has not seen this slot.

@@ -181,7 +181,7 @@ impl Running {
     fn grown(&self, bytes: usize, by: &impl Serialize) -> Result<usize, TaskTooLarge> {
         let json = serde_json::to_vec(by).ok().filter(|json| is_shallow(json));
         let total = json.map(|json| bytes + json.len());
-        total.filter(|&total| total <= self.max_bytes).ok_or(TaskTooLarge)
+        total.filter(|&total| total <= self.max_bytes).ok_or(TaskTooLarge { limit: self.max_bytes })
     }
 }
 
