@@ -14,7 +14,10 @@ use http::{Request, Uri};
 use meshling_carrier::{Body, CarrierError, Outcome, retry::Harmless};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 
 use super::ModelServer;
 use crate::{Error, Source};
@@ -138,8 +141,13 @@ impl Tables {
     async fn build(&self) -> Arc<Table> {
         let (begun, mut lists, mut failures) = (Instant::now(), BTreeMap::new(), Vec::new());
         let servers = stream::select_all(self.sources.iter().map(|source| source.model_servers()));
-        let listing =
-            servers.map(|server| list(server, self.deadline)).buffer_unordered(AT_ONCE).boxed();
+        // The sources are always read on. One that is paused may hold a lock that a list needs.
+        let room = Semaphore::new(AT_ONCE);
+        let list_in_turn = |server| async {
+            let _turn = room.acquire().await;
+            list(server, self.deadline).await
+        };
+        let listing = servers.map(list_in_turn).buffer_unordered(usize::MAX).boxed();
         for listed in listing.take_until(sleep(self.deadline)).collect::<Vec<_>>().await {
             match listed {
                 Ok(list) => drop(lists.insert(list.server.id.clone(), list)),

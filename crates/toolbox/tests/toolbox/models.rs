@@ -173,3 +173,47 @@ async fn it_spans_a_mesh_and_swarmd_and_passes_on_no_key() {
         );
     }
 }
+
+/// Finding a server and asking it both take turns at one lock, as a mesh's checks of tokens do.
+struct Crowded;
+
+impl Source for Crowded {
+    fn name(&self) -> String {
+        "crowded".into()
+    }
+
+    fn groups(&self) -> BoxStream<'_, Result<Group, Error>> {
+        stream::empty().boxed()
+    }
+
+    fn model_servers(&self) -> BoxStream<'_, Result<ModelServer, Error>> {
+        let lock = Arc::new(tokio::sync::Mutex::new(()));
+        let find = move |number: u32| {
+            let lock = lock.clone();
+            async move {
+                let turn = lock.clone().lock_owned().await;
+                tokio::task::yield_now().await;
+                drop(turn);
+                let list = tower::service_fn(move |_: Request<Body>| {
+                    let lock = lock.clone();
+                    async move {
+                        drop(lock.lock().await);
+                        let models = json!({"data": [{"id": number.to_string()}]}).to_string();
+                        Ok::<_, std::convert::Infallible>(Response::new(Body::from(models)))
+                    }
+                });
+                Ok(ModelServer::new(number.to_string(), "test", list))
+            }
+        };
+        stream::iter(0..100).map(find).buffer_unordered(64).boxed()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_is_still_finding_servers_is_not_left_holding_what_their_lists_need() {
+    let models = Toolbox::builder().source(Crowded).build().models();
+    let listed = models.send(Request::get("/models").body(Body::default()).unwrap()).await;
+    let listed = listed.into_body().bytes(usize::MAX).await.unwrap();
+    let listed: Value = serde_json::from_slice(&listed).unwrap();
+    assert_eq!(listed["data"].as_array().unwrap().len(), 100);
+}
