@@ -122,6 +122,7 @@ async fn find(sources: &Sources, agent: &str) -> Result<Client> {
     // As `meshling tools` lists it.
     let name = agent.strip_suffix("__ask").unwrap_or(agent);
     let mut known = Vec::new();
+    let mut skipped = String::new();
     // A message that was meant for one of these must not go to a stranger because that one is down.
     let unsure = |source| {
         format!("could not look for {name:?} in {source}; write a2a://{name} if it is on the mesh")
@@ -135,6 +136,7 @@ async fn find(sources: &Sources, agent: &str) -> Result<Client> {
         if config.agent(name).is_ok() {
             return Ok(connections.agent(name));
         }
+        skipped.extend(config.skipped().iter().map(|why| format!("\nskipped {}", printable(why))));
         known.extend(
             config
                 .skills()
@@ -169,7 +171,7 @@ async fn find(sources: &Sources, agent: &str) -> Result<Client> {
     sources.check_any()?;
     let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(name, known));
     let nearest = nearest.map(|known| format!("; the nearest is {known:?}")).unwrap_or_default();
-    bail!("no agent {name:?} is declared, granted or announced{nearest}")
+    bail!("no agent {name:?} is declared, granted or announced{nearest}{skipped}")
 }
 
 /// `name` if it is announced, and otherwise those that are.

@@ -122,6 +122,12 @@ async fn ask_finds_an_agent_by_any_of_its_addresses_and_can_answer_its_question(
     assert_eq!(world.run("ask echo hi", "").await.1, "echo: hi\n");
     assert!(world.run("ask ecoh hi", "").await.2.contains(r#"the nearest is "echo""#));
 
+    let workspace = "{apiVersion: swarmkit/v1, kind: Workspace, metadata: {id: own, name: Own}}";
+    std::fs::write(world.folder.path().join("workspace.yaml"), workspace).unwrap();
+    std::fs::create_dir(world.folder.path().join("skills")).unwrap();
+    std::fs::write(world.folder.path().join("skills/broken.yaml"), "kind: [").unwrap();
+    assert!(world.run("ask broken hi", "").await.2.contains("broken.yaml"));
+
     let (code, question, log) = world.run("ask agent book", "").await;
     assert_eq!((code, question.as_str()), (1, "when?\n"));
     let task = log.trim().rsplit(' ').next().unwrap();
