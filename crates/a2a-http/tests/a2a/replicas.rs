@@ -280,3 +280,24 @@ async fn running_tasks_push_no_other_out_of_memory() {
     }
     assert!(client_named("ann", &agent).send(question.follow_up("0")).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_chunk_is_never_stored_without_the_end_since_a_resumed_run_would_repeat_it() {
+    let mut link = Link::to(&MemoryStore::default());
+    link.read_time = SECOND;
+    let failing = link.clone();
+    let ending_during_a_read = async move |job: Job| {
+        failing.set(Condition::LosingAnAnswer);
+        job.progress("busy");
+        sleep(SECOND / 2).await;
+        Ok("last chunk")
+    };
+    let agent =
+        Agent::new(AgentCard::new("", ""), ending_during_a_read).with_shared_store(link.clone());
+    assert_eq!(client_of(&agent).send("go").await.unwrap().text(), "last chunk");
+    let sent = link.sent.lock().unwrap();
+    assert!(
+        sent.iter().all(|json| json.contains("last chunk") == json.contains("COMPLETED")),
+        "{sent:?}"
+    );
+}

@@ -93,6 +93,9 @@ pub(crate) async fn rpc(agent: &Agent, method: &str, params: Value) -> Value {
 pub(crate) struct Link {
     store: MemoryStore,
     condition: Arc<Mutex<Condition>>,
+    pub(crate) read_time: Duration,
+    /// Every snapshot and entry that was sent.
+    pub(crate) sent: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,7 +108,12 @@ pub(crate) enum Condition {
 
 impl Link {
     pub(crate) fn to(store: &MemoryStore) -> Self {
-        Self { store: store.clone(), condition: Arc::new(Condition::Up.into()) }
+        Self {
+            store: store.clone(),
+            condition: Arc::new(Condition::Up.into()),
+            read_time: Duration::ZERO,
+            sent: Arc::default(),
+        }
     }
 
     pub(crate) fn set(&self, condition: Condition) {
@@ -138,15 +146,20 @@ impl Link {
 
 impl SharedStore for Link {
     fn write(&self, write: Write) -> StoreResult<'_, bool> {
+        self.sent.lock().unwrap().push(write.snapshot.clone());
         self.pass_write(|| self.store.write(write))
     }
 
     fn append(&self, append: Append) -> StoreResult<'_, bool> {
+        self.sent.lock().unwrap().push(append.entry.clone());
         self.pass_write(|| self.store.append(append))
     }
 
     fn read<'a>(&'a self, id: &'a str, after: u64) -> StoreResult<'a, Option<Record>> {
-        self.pass(|| self.store.read(id, after))
+        Box::pin(async move {
+            sleep(self.read_time).await;
+            self.pass(|| self.store.read(id, after)).await
+        })
     }
 
     fn revisions(&self, ids: Vec<String>) -> StoreResult<'_, Vec<(String, u64)>> {

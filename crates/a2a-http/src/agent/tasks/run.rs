@@ -35,6 +35,14 @@ enum Ending {
     Lost,
 }
 
+/// How much of a run is in the store.
+enum Stored {
+    SoFar,
+    ToTheEnd,
+    /// No more can be, since the task is another run's now.
+    Lost,
+}
+
 /// Stores one run's changes, in order.
 struct Recorder<'a> {
     slot: &'a Slot,
@@ -123,11 +131,10 @@ impl Recorder<'_> {
             running.changed.notified().await;
             let mut pause = FIRST_RETRY;
             loop {
-                let ending = ending.get();
                 match self.store(ending).await {
-                    Ok(true) if ending.is_none() => break,
-                    Ok(true) => return,
-                    Ok(false) => return running.interrupt(Interruption::Lost),
+                    Ok(Stored::SoFar) => break,
+                    Ok(Stored::ToTheEnd) => return,
+                    Ok(Stored::Lost) => return running.interrupt(Interruption::Lost),
                     Err(error) => {
                         self.needs_snapshot = true;
                         if pause == FIRST_RETRY {
@@ -145,19 +152,22 @@ impl Recorder<'_> {
         }
     }
 
-    /// Stores what is pending, and `ending`. Returns whether the task was still this run's.
-    async fn store(&mut self, ending: Option<&Ending>) -> Result<bool, BoxError> {
-        if matches!(ending, Some(Ending::Lost)) {
-            return Ok(false);
-        }
+    /// Stores what is pending, and the ending once there is one.
+    async fn store(&mut self, ending: &OnceLock<Ending>) -> Result<Stored, BoxError> {
         // With nothing to store, the run was woken because another replica has changed its task.
-        let mut is_behind = self.is_idle(ending);
+        let mut is_behind = self.is_idle(ending.get());
         loop {
             if is_behind && !self.catch_up().await? {
-                return Ok(false);
+                return Ok(Stored::Lost);
+            }
+            // Looked at after each wait. A last chunk that was stored without its ending would be
+            // written again by a resumed run.
+            let ending = ending.get();
+            if matches!(ending, Some(Ending::Lost)) {
+                return Ok(Stored::Lost);
             }
             if self.is_idle(ending) || self.try_store(ending).await? {
-                return Ok(true);
+                return Ok(if ending.is_some() { Stored::ToTheEnd } else { Stored::SoFar });
             }
             is_behind = true;
         }
