@@ -155,7 +155,9 @@ def test_the_guides_agent_resumes_after_a_kill_and_finishes_before_it_stops(tmp_
         return agent
 
     agent = launch()
-    asking = subprocess.Popen(meshling("ask", f"http://{address}", "8", "--timeout", "90s"), **piped)
+    asking = subprocess.Popen(
+        meshling("ask", f"http://{address}", "8", "--timeout", "90s"), **piped
+    )
     try:
         assert asking.stdout.readline() == "Chapter 1\n"
         agent.kill()
