@@ -55,6 +55,7 @@ pub(crate) async fn run(length: Duration) -> Result<()> {
     let callers =
         try_join_all(members[PROVIDERS..].iter().map(|mesh| Caller::new(mesh, &ledger))).await?;
     recovered(&callers).await?;
+    try_join_all(callers.iter().map(Caller::fill_its_memory)).await?;
     let before = while_cut_off(&dev, &control_plane, async { Level::now() }).await?;
     recovered(&callers).await?;
 

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use axum::{Router, extract::Path, routing::post};
 use bytes::Bytes;
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use http::Request;
 use meshling::{
     Mesh, Outcome,
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 
+const REMEMBERED_CONVERSATIONS: usize = 8192;
 const CHUNKS: usize = 16;
 const CHUNK: usize = 8 * 1024;
 /// Work takes time, so that faults meet calls in flight.
@@ -129,6 +130,13 @@ impl Caller {
             anyhow::Ok(())
         };
         try_join_all(KINDS.map(repeat)).await.map(drop)
+    }
+
+    /// Fills the member's memory of which provider has each conversation, so that its growth cannot
+    /// pass for a leak, or hide one.
+    pub(super) async fn fill_its_memory(&self) -> Result<()> {
+        let calls = stream::iter(0..REMEMBERED_CONVERSATIONS).map(|_| self.call(Kind::Agent));
+        calls.buffer_unordered(128).try_for_each(|_| std::future::ready(Ok(()))).await
     }
 
     /// Waits until each kind of call ends as it should.
