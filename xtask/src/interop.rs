@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     python,
     shell::{self, cargo, command, target_dir},
+    web,
 };
 
 const GO_PEER: &str = "testdata/peers/go";
@@ -44,6 +45,8 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
     let go_observer = build_go(GO_OBSERVER, "go.mod", "go-observer")?;
     install_js_peers()?;
     let vault = install_vault()?;
+    web::lint()?;
+    let web = web::build()?;
 
     // With the tests, so that this is the build that `cargo test --workspace` left.
     let programs =
@@ -62,6 +65,8 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
         ("GO_PEER", go_peer),
         ("GO_OBSERVER", go_observer),
         ("PYTHON_SWARMKIT", swarmkit),
+        ("NPM_PACKAGE", web.package),
+        ("WEB_VECTORS", web.vectors),
     ];
     shell::run(in_peers("-m pytest").args(pytest_arguments).envs(peers.clone()))?;
     if pytest_arguments.is_empty() {

@@ -17,6 +17,7 @@ const LEVELS: [&[&[&str]]; 7] = [
         "limits",
         "metrics",
         "peer",
+        "platform",
         "rate",
         "stagger",
         "status",

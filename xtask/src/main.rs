@@ -12,6 +12,7 @@ mod shell;
 mod stress;
 mod tidy;
 mod verify;
+mod web;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,8 @@ usage: cargo xtask <task>
   interop [ARGS…]   install the published peers and test against them; ARGS go to pytest
   python [ARGS…]    lint and test the Python package alone, which `interop` also does
   wheel             build the Python wheel, and try it and an install from git
+  web               build the npm package, into target/npm
+  web-example       serve its example page, with a mesh for it to join
   vectors           regenerate testdata/vectors with those peers
   bench [WORD…]     measure against those peers; WORDs keep the rows whose titles have one
   soak [SCENE…] [SECONDS]    limits, load, and faults for SECONDS or ten minutes
@@ -48,6 +51,8 @@ fn run() -> Result<()> {
         Some(("interop", rest)) => interop::run(rest),
         Some(("python", rest)) => interop::install_js_peers().and_then(|()| python::check(rest)),
         Some(("wheel", [])) => python::check_installs(),
+        Some(("web", [])) => web::build().map(|built| println!("{}", built.package.display())),
+        Some(("web-example", [])) => web::run_example(),
         Some(("vectors", [])) => interop::write_vectors(),
         Some(("bench", rest)) => stress::bench(rest),
         Some(("soak", rest)) => stress::soak(rest),

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// The crates that all three ways stand on.
-const SHARED: [&str; 10] = [
+const SHARED: [&str; 11] = [
     "a2a-http",
     "atomic-file",
     "carrier",
@@ -16,6 +16,7 @@ const SHARED: [&str; 10] = [
     "mcp-relay",
     "oauth",
     "outcome",
+    "runtime",
     "tokens",
     "turn",
     "variables",

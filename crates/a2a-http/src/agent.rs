@@ -139,7 +139,8 @@ impl Agent {
     /// Signs its cards with `key`. A signature covers the agent's address, so this also sets its
     /// [public URL](Self::with_public_url).
     pub fn with_signed_card(self, public_url: &str, key: SigningKey) -> Result<Self, Error> {
-        Ok(self.with_public_url(public_url)?.with_cards(|cards| cards.key = Some(key)))
+        let signer = Arc::new(move |card: &AgentCard| key.sign(card));
+        Ok(self.with_public_url(public_url)?.with_cards(|cards| cards.signer = Some(signer)))
     }
 
     /// A fuller card, which only a request with a [`Requester`] is given.

@@ -16,8 +16,9 @@ use http::HeaderMap;
 use meshling_carrier::{
     CarrierError, Direct, Http, HttpService, Step, Turn, urls::without_secrets,
 };
+use meshling_runtime::time::{Instant, sleep, timeout};
 use serde::de::DeserializeOwned;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::sync::OnceCell;
 
 use self::{
     endpoint::Endpoint,
@@ -28,7 +29,7 @@ use self::{
 pub use self::{events::Events, group::ClientGroup};
 use crate::{
     AgentCard, Error, Event, Interface, MAX_MESSAGE, Message, PushConfig, Reply, Task, TaskPage,
-    TaskQuery, TrustedKeys, deprecated,
+    TaskQuery, deprecated, signature::Verifier,
 };
 
 const TIMEOUT: Duration = Duration::from_mins(10);
@@ -62,7 +63,7 @@ pub struct Client {
     headers: Arc<HeaderMap>,
     extensions: Arc<[String]>,
     webhook: Option<Arc<PushConfig>>,
-    trusted: Option<Arc<TrustedKeys>>,
+    verifier: Option<Verifier>,
     size_limit: usize,
 }
 
@@ -95,7 +96,7 @@ impl Client {
             headers: Arc::default(),
             extensions: Arc::default(),
             webhook: None,
-            trusted: None,
+            verifier: None,
             size_limit: MAX_MESSAGE,
         }
     }
@@ -180,7 +181,7 @@ impl Client {
                         if error.is_agent_unavailable()
                             && since.elapsed() + pause < self.polling.limit =>
                     {
-                        tokio::time::sleep(pause).await;
+                        sleep(pause).await;
                     }
                     sent => return sent,
                 }
@@ -269,14 +270,14 @@ impl Client {
     }
 
     fn verified(&self, card: AgentCard) -> Result<AgentCard, Error> {
-        match &self.trusted {
-            Some(keys) => keys.verify(card),
+        match &self.verifier {
+            Some(verify) => verify(card),
             None => Ok(card),
         }
     }
 
     async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        tokio::time::timeout(self.timeout, work).await.unwrap_or(Err(Error::TimedOut(self.timeout)))
+        timeout(self.timeout, work).await.unwrap_or(Err(Error::TimedOut(self.timeout)))
     }
 }
 

@@ -2,19 +2,20 @@
 
 mod keep_alive;
 mod late_end;
+pub(crate) mod server;
 
-use std::{convert::Infallible, io, time::Duration};
+use std::{io, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body::Body as _;
-use hyper::{body::Incoming, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
 use meshling_carrier::{CarrierError, Outcome, headers::remove_hop_by_hop, with_causes};
+use meshling_runtime::{AbortOnDropHandle, spawn};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio_util::task::AbortOnDropHandle;
 
 pub use self::keep_alive::{ClientStream, IdleStreams, serve_with_keep_alive};
-use self::late_end::LateEnd;
+use self::{late_end::LateEnd, server::Reuse};
 use crate::Body;
 
 const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,7 +54,7 @@ where
         handshake.await.map_err(|error| CarrierError::new(Outcome::NeverSent, error))?;
     // Queued before the connection runs, which would otherwise take early bytes for a fault.
     let response = sender.send_request(request);
-    let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+    let driver = AbortOnDropHandle::new(spawn(async move {
         if let Ok(parts) = connection.without_shutdown().await {
             parts.io.into_inner().shutdown().await.ok();
         }
@@ -69,7 +70,7 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    serve_with(server(REQUEST_HEAD_TIMEOUT).keep_alive(false), stream, |_| |_| false, answer).await
+    serve_with(Reuse::Never, stream, |_| |_| false, answer).await
 }
 
 /// Answers one request after another, until the caller ends the stream or leaves it idle.
@@ -78,11 +79,11 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    serve_with(&server(IDLE_TIMEOUT), stream, |_| |_| false, answer).await
+    serve_with(Reuse::UntilIdle, stream, |_| |_| false, answer).await
 }
 
 async fn serve_with<S, F>(
-    server: &hyper::server::conn::http1::Builder,
+    reuse: Reuse,
     stream: S,
     closes_after: impl Fn(&HeaderMap) -> ClosesAfter,
     answer: impl Fn(Request<Body>) -> F,
@@ -91,10 +92,10 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Body>>,
 {
-    let service = service_fn(|request: Request<Incoming>| {
+    let framed_answer = |request: Request<Body>| {
         let is_head = request.method() == Method::HEAD;
         let closes_after = closes_after(request.headers());
-        let response = answer(request.map(Body::new));
+        let response = answer(request);
         Box::pin(async move {
             let mut response = response.await;
             remove_hop_by_hop(response.headers_mut());
@@ -108,15 +109,14 @@ where
             if !is_head && response.status() != StatusCode::NOT_MODIFIED {
                 response.headers_mut().remove(header::CONTENT_LENGTH);
             }
-            Ok::<_, Infallible>(response)
+            response
         })
-    });
-    let connection = server.serve_connection(TokioIo::new(LateEnd::new(stream)), service);
-    let served = connection.without_shutdown().await;
+    };
+    let served = server::serve(LateEnd::new(stream), reuse, framed_answer).await;
     served
         .inspect_err(|error| tracing::debug!(%error, "an HTTP exchange broke off"))
         .ok()
-        .map(|parts| parts.io.into_inner().stream)
+        .map(|late| late.stream)
 }
 
 /// A short plain-text response.
@@ -131,12 +131,6 @@ pub(crate) fn json_response(json: String) -> Response<Body> {
 /// For a request that its receiver would hang up on, which would leave its outcome unknown.
 pub(crate) fn too_large(what: &str, limit: &str) -> CarrierError {
     CarrierError::new(Outcome::NeverSent, format!("{what} is over the limit of {limit}")).lasting()
-}
-
-pub(crate) fn server(head_timeout: Duration) -> hyper::server::conn::http1::Builder {
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.max_buf_size(MAX_HEAD).timer(TokioTimer::new()).header_read_timeout(head_timeout);
-    builder
 }
 
 fn response(status: StatusCode, media_type: &'static str, body: Body) -> Response<Body> {

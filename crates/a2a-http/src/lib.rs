@@ -27,6 +27,7 @@ mod drain;
 mod error;
 mod event;
 pub mod http1;
+#[cfg(not(target_family = "wasm"))]
 mod listening;
 mod listing;
 mod message;
@@ -44,6 +45,7 @@ pub use client::{Client, ClientGroup, Events};
 pub use dialect::Dialect;
 pub use error::Error;
 pub use event::{ArtifactUpdate, Event, StatusUpdate};
+#[cfg(not(target_family = "wasm"))]
 pub use listening::Listening;
 pub use listing::{TaskPage, TaskQuery};
 pub use meshling_carrier::{

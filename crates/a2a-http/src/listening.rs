@@ -113,8 +113,9 @@ async fn converse(stream: TcpStream, backend: Backend, stop: CancellationToken) 
             backend.answer(host, request.map(Body::new), uri.path(), uri.query()).await,
         )
     });
-    let mut connection =
-        pin!(http1::server(HEAD_TIMEOUT).serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(
+        http1::server::hyper::builder(HEAD_TIMEOUT).serve_connection(TokioIo::new(stream), service)
+    );
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         connection.await.ok();

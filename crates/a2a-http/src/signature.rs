@@ -1,6 +1,6 @@
 //! Signed cards: a JWS over the card's canonical JSON.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jsonwebtoken::{
@@ -29,6 +29,10 @@ const REQUIRED: [&str; 8] = [
 ];
 /// The spec leaves these out of what is signed when they are false, as protobuf does.
 const PLAIN_FLAGS: [&str; 2] = ["required", "pkceRequired"];
+
+/// A client and an agent hold their keys as closures, so that a program with no keys links no cryptography.
+pub(crate) type Verifier = Arc<dyn Fn(AgentCard) -> Result<AgentCard, Error> + Send + Sync>;
+pub(crate) type Signer = Arc<dyn Fn(&AgentCard) -> Result<Vec<Value>, Error> + Send + Sync>;
 
 /// A private key that signs an agent's card.
 #[derive(Clone)]

@@ -1,3 +1,4 @@
+use meshling_runtime::time::now;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
@@ -95,7 +96,8 @@ pub struct TaskStatus {
 
 impl TaskStatus {
     pub(crate) fn now(state: TaskState, message: Option<Message>) -> Self {
-        Self { state, message, timestamp: Some(format!("{:.3}", jiff::Timestamp::now())) }
+        let timestamp = jiff::Timestamp::try_from(now()).ok().map(|now| format!("{now:.3}"));
+        Self { state, message, timestamp }
     }
 
     /// Its timestamp in milliseconds since 1970, or 0 if it has none.

@@ -12,8 +12,11 @@ use http_body::{Frame, SizeHint};
 use http_body_util::{
     BodyExt, Full, LengthLimitError, Limited, StreamBody, combinators::UnsyncBoxBody,
 };
+use meshling_runtime::{
+    spawn,
+    time::{Sleep, sleep, timeout},
+};
 use parking_lot::Mutex;
-use tokio::time::{Sleep, sleep, timeout};
 
 use crate::with_causes;
 
@@ -74,10 +77,7 @@ impl Body {
             Ok(Ok(bytes)) => Ok(bytes),
             Ok(Err(error @ BodyError::TooLarge(_))) => {
                 // Many clients read no response until they have sent everything.
-                tokio::spawn(timeout(
-                    DISCARDING,
-                    self.into_stream().try_for_each(async |_| Ok(())),
-                ));
+                spawn(timeout(DISCARDING, self.into_stream().try_for_each(async |_| Ok(()))));
                 Err((StatusCode::PAYLOAD_TOO_LARGE, error))
             }
             Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error)),

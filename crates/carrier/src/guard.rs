@@ -1,12 +1,9 @@
 //! Keeping a stranger's URL away from this machine and its network.
 
-use std::{net::IpAddr, sync::LazyLock, time::Duration};
+use std::{net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
-
-use crate::{CarrierError, Outcome};
 
 /// IANA's special-purpose ranges, and of IPv6 all that is not global unicast. That takes in the
 /// forms that wrap an IPv4 address.
@@ -19,16 +16,10 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         .collect()
 });
 
-/// The last labels of names that only a private network has.
-const LOCAL_DOMAINS: [&str; 9] =
-    ["arpa", "corp", "home", "internal", "lan", "local", "localdomain", "localhost", "svc"];
-/// Behind a mandatory proxy, a lookup of an outside name may never be answered.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// A host that is not on the public internet was not dialed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0} is not a public address; an operator can allow it with --allow-private-addresses")]
-pub struct PrivateAddress(String);
+pub struct PrivateAddress(pub(crate) String);
 
 impl PrivateAddress {
     /// Fails if `url` has an address written out that is not public. It looks no name up, so only
@@ -41,39 +32,9 @@ impl PrivateAddress {
             _ => Ok(()),
         }
     }
-
-    pub(crate) fn carried(self) -> CarrierError {
-        CarrierError::new(Outcome::NeverSent, self).lasting()
-    }
 }
 
-/// Checks the very addresses that are then dialed, so a name cannot change in between.
-pub(crate) struct PublicNames;
-
-impl Resolve for PublicNames {
-    fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(async move {
-            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            found.iter().try_for_each(|address| check(name.as_str(), address.ip()))?;
-            Ok(Box::new(found.into_iter()) as Addrs)
-        })
-    }
-}
-
-/// A proxy looks the name up itself, so this can refuse only what is private as seen from here. Where
-/// outside names do not resolve, the proxy alone decides where they lead.
-pub(crate) async fn check_for_proxy(name: &str) -> Result<(), PrivateAddress> {
-    let domain = name.trim_end_matches('.').rsplit_once('.');
-    if domain.is_none_or(|(_, domain)| LOCAL_DOMAINS.contains(&domain)) {
-        return Err(PrivateAddress(name.into()));
-    }
-    match tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name, 0))).await {
-        Ok(Ok(mut found)) => found.try_for_each(|address| check(name, address.ip())),
-        _ => Ok(()),
-    }
-}
-
-fn check(host: &str, address: IpAddr) -> Result<(), PrivateAddress> {
+pub(crate) fn check(host: &str, address: IpAddr) -> Result<(), PrivateAddress> {
     if NOT_PUBLIC.iter().any(|range| range.contains(&address)) {
         Err(PrivateAddress(host.into()))
     } else {
@@ -83,20 +44,6 @@ fn check(host: &str, address: IpAddr) -> Result<(), PrivateAddress> {
 
 #[cfg(test)]
 mod tests {
-    #[tokio::test]
-    async fn a_proxy_is_not_asked_for_a_name_that_is_plainly_local() {
-        for host in [
-            "localhost",
-            "a.localhost",
-            "wiki",
-            "wiki.",
-            "metadata.google.internal",
-            "db.svc.cluster.local.",
-        ] {
-            assert!(super::check_for_proxy(host).await.is_err(), "{host}");
-        }
-    }
-
     #[test]
     fn only_global_addresses_pass_however_they_are_spelled() {
         let passes = |host: &str| {

@@ -5,7 +5,6 @@
 //! [tried again](retry).
 
 mod body;
-mod compression;
 mod direct;
 mod guard;
 pub mod headers;

@@ -1,8 +1,9 @@
 //! Trying a request again, where that cannot make it run twice.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, Request, Response, StatusCode, header};
+use meshling_runtime::time::{now, sleep};
 
 use crate::{CarrierError, Outcome};
 
@@ -41,7 +42,7 @@ where
             last => return last,
         };
         let wait = asked.unwrap_or_else(|| backoff.mul_f64(1.0 + JITTER * rand::random::<f64>()));
-        tokio::time::sleep(wait.min(LONGEST_WAIT)).await;
+        sleep(wait.min(LONGEST_WAIT)).await;
         backoff = (backoff * 2).min(LONGEST_WAIT);
     }
     send().await
@@ -90,6 +91,6 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
         return Some(Duration::from_secs(seconds));
     }
     // By the server's own clock, since ours may be wrong.
-    let now = date(header::DATE).unwrap_or_else(SystemTime::now);
-    date(header::RETRY_AFTER)?.duration_since(now).ok().filter(|wait| !wait.is_zero())
+    let sent_at = date(header::DATE).unwrap_or_else(now);
+    date(header::RETRY_AFTER)?.duration_since(sent_at).ok().filter(|wait| !wait.is_zero())
 }

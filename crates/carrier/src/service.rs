@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use tokio::time::timeout;
+use meshling_runtime::time::timeout;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{Body, BoxError, CarrierError, Direct, Outcome};

@@ -6,6 +6,7 @@ use std::{convert::Infallible, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Response, header};
+use meshling_runtime::time::timeout;
 pub use sse_stream::Sse;
 
 use self::parser::Parser;
@@ -34,7 +35,7 @@ pub fn read(body: Body, limit: usize) -> impl Stream<Item = Result<Sse, BodyErro
 /// A response with one event for each of `lines`, which must hold no newline.
 pub fn respond(lines: impl Stream<Item = String> + Send + 'static) -> Response<Body> {
     let chunks = stream::unfold(lines.boxed(), async |mut lines| {
-        let chunk = match tokio::time::timeout(KEEP_ALIVE, lines.next()).await {
+        let chunk = match timeout(KEEP_ALIVE, lines.next()).await {
             Ok(line) => event(&line?),
             Err(_) => ":\n\n".into(),
         };

@@ -1,5 +1,7 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
+use meshling_runtime::time;
+
 /// Where the time of day comes from. The default is the system's; a test brings its own.
 #[derive(Clone)]
 pub struct Clock(Arc<dyn Fn() -> SystemTime + Send + Sync>);
@@ -18,7 +20,7 @@ impl Clock {
 
 impl Default for Clock {
     fn default() -> Self {
-        Self::new(SystemTime::now)
+        Self::new(time::now)
     }
 }
 

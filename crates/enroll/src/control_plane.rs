@@ -12,6 +12,7 @@ use http::{
 use meshling_authz::Token;
 use meshling_carrier::{BodyError, Direct, Http, excerpt, retry::retry_after, urls::is_loopback};
 use meshling_identity::{Challenge, ChallengeError};
+use meshling_runtime::time::sleep;
 use meshling_wire::names::{
     CHALLENGE_SIGNATURE_HEADER, CHALLENGE_TIME_HEADER, PROTOBUF_MEDIA_TYPE,
 };
@@ -103,7 +104,7 @@ impl ControlPlane {
                 busy_retries += 1;
                 let asked = retry_after(&head.headers).unwrap_or(USUAL_RETRY_AFTER);
                 let jitter = 1.0 + rand::random::<f64>() / 2.0;
-                tokio::time::sleep(asked.min(MAX_RETRY_AFTER).mul_f64(jitter)).await;
+                sleep(asked.min(MAX_RETRY_AFTER).mul_f64(jitter)).await;
             } else {
                 let message = match status.is_redirection() {
                     true => "redirects are not followed; use the URL that it leads to".into(),

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use http::Method;
 use meshling_authz::{Denial, Policy, Token};
 use meshling_identity::{Challenge, Domain, Identity, PublicKey};
+use meshling_runtime::{spawn_blocking, time::sleep};
 use meshling_wire::{
     fields,
     names::NODE_ROLE,
@@ -263,7 +264,7 @@ impl Enroller {
         let parse = || {
             Policy::parse(answer.datalog_rules).map_err(|error| Error::bad_answer(ENDPOINT, error))
         };
-        crate::state::blocking(parse).await
+        spawn_blocking(parse).await.unwrap_or(Err(Error::Interrupted))
     }
 
     pub(crate) async fn revocations(
@@ -359,7 +360,7 @@ impl Enroller {
             (self.settings.on_pending)(self.identity.peer_id());
             let asked =
                 Duration::from_secs(answer.poll_interval_seconds.max(1).unsigned_abs().into());
-            tokio::time::sleep(self.settings.poll_interval.unwrap_or(asked)).await;
+            sleep(self.settings.poll_interval.unwrap_or(asked)).await;
             match self.approval().await {
                 Err(
                     error

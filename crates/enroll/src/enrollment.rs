@@ -1,5 +1,5 @@
 use std::{
-    env, fmt,
+    fmt,
     path::PathBuf,
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
@@ -17,7 +17,7 @@ use crate::{
     enroller::Enroller,
     login::{IdentityProvider, Login},
     proof::{Proof, Source},
-    state::StateDir,
+    state::{StateDir, platform},
 };
 
 /// How to become a member. A saved credential wins over any token, so a program can enroll on
@@ -103,7 +103,7 @@ impl Enrollment {
         let state_dir = settings
             .path("AGENTMESH_STATE_DIR")
             .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".config/agentmesh/mcp")))
+            .or_else(platform::usual_dir)
             .ok_or_else(|| invalid("there is no home directory, so set AGENTMESH_STATE_DIR"))?;
         Ok(Self::new(url).allow_insecure(allow_insecure).pin_keys(pins_keys).state_dir(state_dir))
     }
@@ -166,7 +166,8 @@ impl Enrollment {
         plane.call(Method::GET, "/info", &|_| Contents::default()).await
     }
 
-    /// Keeps the identity and the credential in `dir`, and resumes from it.
+    /// Keeps the identity and the credential in `dir`, and resumes from it. In a browser, `dir`
+    /// names a database in IndexedDB.
     pub fn state_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { state_dir: Some(dir.into()), ..self }
     }
@@ -268,6 +269,13 @@ impl Enrollment {
 
     fn proof(self, proof: Proof) -> Self {
         Self { proof: Some(proof), ..self }
+    }
+}
+
+impl From<EnrollLink> for Enrollment {
+    /// Enrolls with a link's control plane and token, and takes nothing from the environment.
+    fn from(link: EnrollLink) -> Self {
+        Self::new(link.server).proof(Proof::BootstrapToken(Source::Value(link.token)))
     }
 }
 

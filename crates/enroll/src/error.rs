@@ -7,6 +7,8 @@ use std::{
 use meshling_authz::Denial;
 use meshling_wire::LabelError;
 
+use crate::state::platform;
+
 /// Why a member could not enroll, resume or refresh.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -56,11 +58,7 @@ pub enum Error {
     #[error("{} is damaged: {reason}; restore it, or move it away to enroll again", path.display())]
     DamagedState { path: PathBuf, reason: String },
     /// Another member is using the state directory.
-    #[error(
-        "the state directory {} is in use by another member; \
-         give each its own, with AGENTMESH_STATE_DIR or the state_dir setting",
-        .0.display()
-    )]
+    #[error("the state directory {} is in use by {}", .0.display(), platform::IN_USE_BY)]
     StateInUse(PathBuf),
     /// The state directory could not be read or written.
     #[error("could not {action} {}: {cause}", path.display())]

@@ -6,6 +6,7 @@ use std::{
 use meshling_authz::{Policy, Token};
 use meshling_identity::{ChallengeError, Identity, PeerId, PublicKey};
 use meshling_oauth::RefreshFailure;
+use meshling_runtime::spawn;
 use meshling_wire::pb;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
@@ -74,7 +75,7 @@ impl Member {
     /// The exchange spends the old credential, so it finishes even if this future is dropped.
     pub async fn refresh(&self) -> Result<(), Error> {
         let mut change = self.begin().await?;
-        let exchange = tokio::spawn(async move {
+        let exchange = spawn(async move {
             let new = change.member.0.enroller.refresh(&change.member.credential()).await;
             match new {
                 Ok(new) => (change.commit(new).await, change),
@@ -286,7 +287,7 @@ impl Change {
             && !enroller.has_new_login()
         {
             // The provider may rotate its refresh token, so the new one is saved first, whatever happens.
-            let renewal = tokio::spawn(async move { (self.renew_login(session).await, self) });
+            let renewal = spawn(async move { (self.renew_login(session).await, self) });
             let login;
             (login, self) = renewal.await.map_err(|_| Error::Interrupted)?;
             enrolled = match login {

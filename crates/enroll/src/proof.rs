@@ -1,12 +1,12 @@
 //! What a new member shows in order to enroll.
 
-use std::{fmt, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use meshling_runtime::time::timeout;
 use secrecy::{ExposeSecret, SecretString};
-use tokio::io::AsyncReadExt;
 
-use crate::{Error, login::Login};
+use crate::{Error, login::Login, state::platform};
 
 const MAX_TOKEN: usize = 64 * 1024;
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,11 +30,12 @@ impl Source {
     pub(crate) async fn read(&self) -> Result<SecretString, Error> {
         let text = match self {
             Self::Value(value) => Ok(value.expose_secret().to_owned()),
-            Self::File(path) => read_file(path).await.map_err(|error| match error.kind() {
-                io::ErrorKind::InvalidData => "it is not UTF-8 text".into(),
-                _ => error.to_string(),
-            }),
-            Self::Callback(callback) => tokio::time::timeout(CALLBACK_TIMEOUT, callback())
+            Self::File(path) => match platform::read(path, MAX_TOKEN).await {
+                Ok(bytes) if bytes.len() > MAX_TOKEN => Err(too_long()),
+                Ok(bytes) => String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text".into()),
+                Err(error) => Err(error.to_string()),
+            },
+            Self::Callback(callback) => timeout(CALLBACK_TIMEOUT, callback())
                 .await
                 .unwrap_or_else(|_| Err(format!("it did not answer within {CALLBACK_TIMEOUT:?}"))),
         };
@@ -61,15 +62,13 @@ impl fmt::Debug for Source {
     }
 }
 
-async fn read_file(path: &PathBuf) -> io::Result<String> {
-    let mut text = String::new();
-    tokio::fs::File::open(path).await?.take(MAX_TOKEN as u64 + 1).read_to_string(&mut text).await?;
-    Ok(text)
+fn too_long() -> String {
+    format!("it is over the limit of {MAX_TOKEN} bytes")
 }
 
 fn token_in(text: &str) -> Result<SecretString, String> {
     match text.trim_start_matches('\u{feff}').trim() {
-        _ if text.len() > MAX_TOKEN => Err(format!("it is over the limit of {MAX_TOKEN} bytes")),
+        _ if text.len() > MAX_TOKEN => Err(too_long()),
         "" => Err("it is empty".into()),
         token if token.contains(|c: char| c.is_whitespace() || c.is_control()) => {
             Err("it holds more than one word; it must be the token alone, as UTF-8 text".into())

@@ -1,17 +1,24 @@
 //! The state directory: two files that every Agent Mesh SDK reads, and two locks of our own.
 
+#[cfg_attr(not(target_family = "wasm"), path = "state/native.rs")]
+#[cfg_attr(target_family = "wasm", path = "state/web.rs")]
+pub(crate) mod platform;
+
 use std::{
-    fs::{self, File, TryLockError},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
 
-use meshling_atomic_file::replace_under_lock;
 use meshling_authz::Denial;
 use meshling_identity::Identity;
+use meshling_runtime::{
+    spawn_blocking,
+    time::{Instant, sleep},
+};
 
+use self::platform::Lock;
 use crate::{Credential, Error};
 
 const IDENTITY_FILE: &str = "identity.key";
@@ -21,9 +28,10 @@ const MEMBER_LOCK: &str = "member.lock";
 /// Held from reading the credential to saving its successor, since a refresh spends the old one.
 const WRITE_LOCK: &str = "write.lock";
 
-const MAX_FILE: u64 = 1024 * 1024;
+const MAX_FILE: usize = 1024 * 1024;
 const LOCK_POLL: Duration = Duration::from_millis(20);
 const LOCK_PATIENCE: Duration = Duration::from_mins(2);
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// What a state directory holds.
 #[derive(Clone, Debug, Default)]
@@ -39,25 +47,20 @@ impl SavedState {
     /// Reads a directory without locking or changing it. It need not exist.
     pub async fn read(dir: impl Into<PathBuf>) -> Result<Self, Error> {
         let dir = dir.into();
-        blocking(move || {
-            let identity = parse(&dir.join(IDENTITY_FILE), |bytes| {
-                Identity::from_bytes(&bytes).map_err(|e| e.to_string())
-            })?;
-            let credential = parse(&dir.join(CREDENTIAL_FILE), |bytes| {
-                let credential = Credential::from_json(
-                    str::from_utf8(&bytes).map_err(|_| "it is not UTF-8 text")?,
-                )?;
-                let checked = identity
-                    .as_ref()
-                    .map(|own| credential.token.verify(own.peer_id(), &[], UNIX_EPOCH));
-                match checked {
-                    Some(Err(denial @ Denial::Malformed(_))) => Err(denial.to_string()),
-                    _ => Ok(credential),
-                }
-            })?;
-            Ok(Self { identity, credential })
-        })
-        .await
+        let identity = parse(dir.join(IDENTITY_FILE), |bytes| {
+            Identity::from_bytes(&bytes).map_err(|error| error.to_string())
+        });
+        let identity = identity.await?;
+        let own_id = identity.as_ref().map(Identity::peer_id);
+        let credential = parse(dir.join(CREDENTIAL_FILE), move |bytes| {
+            let text = str::from_utf8(&bytes).map_err(|_| "it is not UTF-8 text")?;
+            let credential = Credential::from_json(text)?;
+            match own_id.map(|own_id| credential.token.verify(own_id, &[], UNIX_EPOCH)) {
+                Some(Err(denial @ Denial::Malformed(_))) => Err(denial.to_string()),
+                _ => Ok(credential),
+            }
+        });
+        Ok(Self { identity, credential: credential.await? })
     }
 }
 
@@ -65,73 +68,32 @@ impl SavedState {
 #[derive(Debug)]
 pub(crate) struct StateDir {
     path: PathBuf,
-    claim: File,
+    claim: Lock,
 }
 
 impl StateDir {
     pub(crate) async fn claim(path: PathBuf, alone: bool) -> Result<Self, Error> {
-        blocking(move || {
-            let mut builder = fs::DirBuilder::new();
-            #[cfg(unix)]
-            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-            builder.recursive(true).create(&path).map_err(Error::storage("create", &path))?;
-            let claim = open_lock(&path.join(MEMBER_LOCK))?;
-            if !acquired(if alone { claim.try_lock() } else { claim.try_lock_shared() }, &path)? {
-                return Err(Error::StateInUse(path));
-            }
-            Ok(Self { path, claim })
-        })
-        .await
+        platform::create_dir(&path).await.map_err(Error::storage("create", &path))?;
+        let claim = wait_for_lock(&path, MEMBER_LOCK, alone, platform::CLAIM_PATIENCE).await?;
+        Ok(Self { path, claim })
     }
 
     /// Lets another member have the directory, though handles to this one may linger.
     pub(crate) fn release(&self) {
-        if let Err(error) = self.claim.unlock() {
-            tracing::warn!(%error, "could not unlock the state directory");
-        }
+        self.claim.release();
     }
 
-    /// Waits for other processes' writes. It polls, so that giving up leaves no thread behind.
+    /// Waits for other processes' writes.
     pub(crate) async fn lock(&self) -> Result<Writer, Error> {
-        let path = self.path.join(WRITE_LOCK);
-        let file = blocking(move || open_lock(&path)).await?;
-        let deadline = tokio::time::Instant::now() + LOCK_PATIENCE;
-        let mut say_at = Some(tokio::time::Instant::now() + Duration::from_secs(2));
-        while !acquired(file.try_lock(), &self.path)? {
-            if say_at.take_if(|at| tokio::time::Instant::now() > *at).is_some() {
-                tracing::warn!(
-                    "waiting for another process that is enrolling in {}",
-                    self.path.display()
-                );
-            }
-            if tokio::time::Instant::now() > deadline {
-                return Err(Error::StateInUse(self.path.clone()));
-            }
-            tokio::time::sleep(LOCK_POLL).await;
-        }
-        Ok(Writer { dir: self.path.clone(), lock: Arc::new(WriteLock(file)) })
-    }
-}
-
-impl Drop for StateDir {
-    fn drop(&mut self) {
-        self.release();
+        let lock = wait_for_lock(&self.path, WRITE_LOCK, true, LOCK_PATIENCE).await?;
+        Ok(Writer { dir: self.path.clone(), lock: lock.into() })
     }
 }
 
 /// The right to change the directory's files.
 pub(crate) struct Writer {
     dir: PathBuf,
-    lock: Arc<WriteLock>,
-}
-
-struct WriteLock(File);
-
-impl Drop for WriteLock {
-    /// Closing is not enough: a child process that is being started shares the open file.
-    fn drop(&mut self) {
-        self.0.unlock().ok();
-    }
+    lock: Arc<Lock>,
 }
 
 impl Writer {
@@ -154,50 +116,49 @@ impl Writer {
     /// Runs to its end, lock in hand, even if the caller stops waiting.
     async fn save(&self, name: &str, contents: Vec<u8>) -> Result<(), Error> {
         let path = self.dir.join(name);
-        let lock = self.lock.clone();
-        blocking(move || {
-            let _held = lock;
-            replace_under_lock(&path, &contents).map_err(Error::storage("save", &path))
-        })
-        .await
+        let saved = platform::replace(&path, contents, self.lock.clone()).await;
+        saved.map_err(Error::storage("save", &path))
     }
 }
 
-fn parse<T>(
-    path: &Path,
-    parse: impl FnOnce(Vec<u8>) -> Result<T, String>,
+/// It polls, so that giving up leaves no thread behind.
+async fn wait_for_lock(
+    dir: &Path,
+    name: &str,
+    alone: bool,
+    patience: Duration,
+) -> Result<Lock, Error> {
+    let path = dir.join(name);
+    let since = Instant::now();
+    let mut has_warned = false;
+    loop {
+        if let Some(lock) =
+            Lock::try_take(&path, alone).await.map_err(Error::storage("lock", &path))?
+        {
+            return Ok(lock);
+        }
+        if since.elapsed() >= patience {
+            return Err(Error::StateInUse(dir.into()));
+        }
+        if since.elapsed() > LONG_WAIT && !has_warned {
+            has_warned = true;
+            tracing::warn!("waiting for another process that is enrolling in {}", dir.display());
+        }
+        sleep(LOCK_POLL).await;
+    }
+}
+
+async fn parse<T: Send + 'static>(
+    path: PathBuf,
+    parse: impl FnOnce(Vec<u8>) -> Result<T, String> + Send + 'static,
 ) -> Result<Option<T>, Error> {
-    let mut bytes = Vec::new();
-    let parsed =
-        match File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
-            Ok(length) if length as u64 > MAX_FILE => {
-                Err(format!("it is over the limit of {MAX_FILE} bytes"))
-            }
-            Ok(_) => parse(bytes),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(Error::storage("read", path)(error)),
-        };
-    parsed.map(Some).map_err(|reason| Error::DamagedState { path: path.into(), reason })
-}
-
-fn open_lock(path: &Path) -> Result<File, Error> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.create(true).write(true).truncate(false);
-    options.open(path).map_err(Error::storage("open", path))
-}
-
-fn acquired(attempt: Result<(), TryLockError>, dir: &Path) -> Result<bool, Error> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(Error::storage("lock", dir)(error)),
-    }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Error::Interrupted))
+    let parsed = match platform::read(&path, MAX_FILE).await {
+        Ok(bytes) if bytes.len() > MAX_FILE => {
+            Err(format!("it is over the limit of {MAX_FILE} bytes"))
+        }
+        Ok(bytes) => spawn_blocking(|| parse(bytes)).await.map_err(|_| Error::Interrupted)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(Error::storage("read", &path)(error)),
+    };
+    parsed.map(Some).map_err(|reason| Error::DamagedState { path, reason })
 }

@@ -60,7 +60,9 @@ pub mod a2a {
 
 /// Bodies, backends and ports, to go with the `http` and `tower` crates.
 pub mod http {
-    pub use meshling_a2a_http::{Backend, IntoBackend, Listening};
+    #[cfg(not(target_family = "wasm"))]
+    pub use meshling_a2a_http::Listening;
+    pub use meshling_a2a_http::{Backend, IntoBackend};
     pub use meshling_carrier::Direct;
     pub use meshling_carrier::{Body, BodyError, BoxError, HeadTimeout, HttpService};
 }
@@ -68,10 +70,12 @@ pub mod http {
 /// Using MCP servers, and serving tools: as [`Functions`](mcp::Functions), from an
 /// [`Upstream`](mcp::Upstream), or with any [`rmcp::ServerHandler`](mcp::rmcp::ServerHandler).
 pub mod mcp {
+    #[cfg(not(target_family = "wasm"))]
+    pub use meshling_mcp_relay::stop_children;
     pub use meshling_mcp_relay::{
         About, Call, Client, Definition, Elicitor, Error, Functions, Handlers, HandlersBuilder,
         Invocation, Json, List, LogLevel, LogMessage, Object, Progress, Question, Request, Root,
-        Task, TaskStatus, Tool, ToolResult, Upstream, UrlQuestion, rmcp, stop_children,
+        Task, TaskStatus, Tool, ToolResult, Upstream, UrlQuestion, rmcp,
     };
 }
 

@@ -16,6 +16,7 @@ use libp2p_core::{
     muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox},
 };
 use meshling_identity::PeerId;
+use meshling_runtime::time::timeout;
 use multistream_select::{Negotiated, Version, dialer_select_proto};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -224,7 +225,7 @@ impl Connection {
                     tracing::warn!(%peer, "closed a connection that was silent for {silence_limit:?}");
                 }
                 () = this.closed() => {
-                    tokio::time::timeout(FLUSH_TIMEOUT, poll_fn(|cx| muxer.poll_close_unpin(cx))).await.ok();
+                    timeout(FLUSH_TIMEOUT, poll_fn(|cx| muxer.poll_close_unpin(cx))).await.ok();
                 }
             }
             this.close();

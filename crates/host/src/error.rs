@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use meshling_identity::PeerId;
+use meshling_runtime::time::timeout;
 use meshling_wire::frame::FrameError;
 
 /// Why a connection or a stream could not be had.
@@ -46,5 +47,5 @@ pub(crate) async fn within<T>(
     step: &'static str,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(limit, work).await.unwrap_or(Err(Error::TimedOut { step, limit }))
+    timeout(limit, work).await.unwrap_or(Err(Error::TimedOut { step, limit }))
 }

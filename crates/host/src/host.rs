@@ -4,6 +4,10 @@ use futures::future::{BoxFuture, join_all, select_ok};
 use libp2p_core::{Multiaddr, muxing::SubstreamBox};
 use libp2p_identity::Keypair;
 use meshling_identity::{Identity, PeerId};
+use meshling_runtime::{
+    spawn,
+    time::{sleep, timeout},
+};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -126,7 +130,7 @@ impl Host {
                     Ok((remote, pipe)) => host.accept(remote, None, pipe),
                     Err(error) => {
                         tracing::warn!(%error, "could not accept a connection");
-                        tokio::time::sleep(ACCEPT_BACKOFF).await;
+                        sleep(ACCEPT_BACKOFF).await;
                     }
                 }
             }
@@ -193,7 +197,8 @@ impl Host {
     /// Runs `work` until it ends or the host stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed, so that the wrappers do not each hold a copy of a large future.
-        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(Box::pin(work)));
+        let work = self.0.stop.clone().run_until_cancelled_owned(Box::pin(work));
+        spawn(self.0.tasks.track_future(work));
     }
 
     /// Waits until the host has been told to stop.
@@ -337,10 +342,10 @@ impl Host {
         }
 
         let (host, ended) = (self.clone(), connection.clone());
-        self.0.tasks.spawn(async move {
+        spawn(self.0.tasks.track_future(async move {
             task.await;
             host.0.connections.lock().remove(&ended);
-        });
+        }));
         // Again, in case the gate closed too late to find this connection in the table.
         self.check_gate(peer).inspect_err(|_| connection.close())?;
         let observer = self.0.hooks.read().on_connection.clone();
@@ -354,8 +359,7 @@ impl Host {
         let host = self.clone();
         self.spawn(async move {
             let selection = multistream_select::listener_select_proto(raw, host.protocols());
-            let Ok(Ok((protocol, io))) = tokio::time::timeout(NEGOTIATION_TIMEOUT, selection).await
-            else {
+            let Ok(Ok((protocol, io))) = timeout(NEGOTIATION_TIMEOUT, selection).await else {
                 return;
             };
             let handler = host.0.hooks.read().protocols.get(protocol.as_str()).cloned();

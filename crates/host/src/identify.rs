@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use libp2p_core::{Multiaddr, multiaddr::Protocol};
+use meshling_runtime::time::timeout;
 use meshling_wire::{frame, libp2p::Identify};
 
 use crate::{Connection, Host};
@@ -25,7 +26,7 @@ pub(crate) async fn observed_address(connection: &Connection) -> Option<Multiadd
 
 async fn ask(connection: &Connection, limit: Duration) -> Option<Identify> {
     let exchange = async { frame::read(&mut connection.open(IDENTIFY).await.ok()?).await.ok() };
-    tokio::time::timeout(limit, exchange).await.ok()?
+    timeout(limit, exchange).await.ok()?
 }
 
 pub(crate) fn serve(host: &Host) {

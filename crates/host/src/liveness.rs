@@ -13,7 +13,7 @@ use std::{
 };
 
 use futures::{AsyncRead, AsyncWrite, FutureExt, future::Fuse};
-use tokio::time::{Instant, sleep};
+use meshling_runtime::time::{Instant, sleep};
 
 use crate::Connection;
 

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::{Resolver, resolver::SystemResolver};
+use crate::{Resolver, transport::SystemResolver};
 
 /// How a [`Host`](crate::Host) connects.
 #[derive(Clone, Debug)]

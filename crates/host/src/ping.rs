@@ -2,6 +2,7 @@
 
 use std::{io, time::Duration};
 
+use meshling_runtime::time::timeout;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{Connection, Host};
@@ -21,7 +22,7 @@ impl Connection {
             stream.shutdown().await
         };
         // Even a refusal is a sign of life.
-        tokio::time::timeout(limit, exchange).await.is_ok() && !self.is_closed()
+        timeout(limit, exchange).await.is_ok() && !self.is_closed()
     }
 }
 
@@ -29,7 +30,7 @@ pub(crate) fn serve(host: &Host) {
     host.handle(PING, async |_, stream| {
         let mut stream = stream.in_background();
         let mut payload = [0; 32];
-        while let Ok(Ok(_)) = tokio::time::timeout(IDLE, stream.read_exact(&mut payload)).await {
+        while let Ok(Ok(_)) = timeout(IDLE, stream.read_exact(&mut payload)).await {
             if stream.write_all(&payload).await.is_err() || stream.flush().await.is_err() {
                 return;
             }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use libp2p_core::muxing::SubstreamBox;
+use meshling_runtime::time::timeout;
 use multistream_select::{Negotiated, NegotiationError};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
@@ -52,7 +53,7 @@ impl Stream {
             self.shutdown().await?;
             tokio::io::copy(&mut (&mut self).take(MAX_DISCARDED), &mut tokio::io::sink()).await
         };
-        tokio::time::timeout(LINGER, linger).await.ok();
+        timeout(LINGER, linger).await.ok();
     }
 
     /// Lets a circuit that has been replaced close while this stream is still open.

@@ -1,6 +1,9 @@
 //! From a byte pipe to an authenticated, multiplexed connection: TLS or Noise, then yamux.
 
 mod batch;
+#[cfg_attr(not(target_family = "wasm"), path = "upgrade/tls.rs")]
+#[cfg_attr(target_family = "wasm", path = "upgrade/no_tls.rs")]
+mod tls;
 
 use std::sync::Arc;
 
@@ -14,11 +17,11 @@ use meshling_identity::PeerId;
 use multistream_select::{Negotiated, Version, dialer_select_proto, listener_select_proto};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use self::batch::Batch;
+use self::{batch::Batch, tls::Tls};
 use crate::{Error, Options, address, connection::MAX_STREAMS, liveness::Traffic, transport::Pipe};
 
-const TLS: &str = "/tls/1.0.0";
 const NOISE: &str = "/noise";
+const SECURING: &str = "secure the connection";
 const YAMUX: &str = "/yamux/1.0.0";
 
 /// What yamux allows all the windows of one connection. libp2p has no setting for it.
@@ -46,7 +49,7 @@ pub(crate) enum Side {
 }
 
 pub(crate) struct Upgrader {
-    tls: libp2p_tls::Config,
+    tls: Tls,
     noise: libp2p_noise::Config,
     offered: &'static [&'static str],
     /// One stream past this closes the whole connection, so it is above both sides' limits together.
@@ -56,31 +59,25 @@ pub(crate) struct Upgrader {
 impl Upgrader {
     pub(crate) fn new(keypair: &Keypair, options: &Options) -> Result<Self, Error> {
         Ok(Self {
-            tls: libp2p_tls::Config::new(keypair)
-                .map_err(Error::failed("make a TLS certificate"))?,
+            tls: Tls::new(keypair)?,
             noise: libp2p_noise::Config::new(keypair).map_err(Error::failed("make a Noise key"))?,
-            offered: if options.noise_only { &[NOISE] } else { &[TLS, NOISE] },
+            offered: if options.noise_only { &[NOISE] } else { tls::OFFERED },
             yamux_max_streams: STREAMS_BESIDE_GROWTH
                 .max(options.max_outbound() + MAX_STREAMS + PING_STREAMS),
         })
     }
 
     pub(crate) async fn upgrade(&self, pipe: Box<dyn Pipe>, side: Side) -> Result<Upgraded, Error> {
-        const STEP: &str = "secure the connection";
         let (security, pipe) = select(pipe.compat(), self.offered, side).await?;
-        let (peer, secured) = if security == TLS {
-            let handshake = match side {
-                Side::Dialer => self.tls.clone().upgrade_outbound(pipe, TLS),
-                Side::Listener => self.tls.clone().upgrade_inbound(pipe, TLS),
-            };
-            let (peer, secured) = handshake.await.map_err(Error::failed(STEP))?;
+        let (peer, secured) = if security != NOISE {
+            let (peer, secured) = self.tls.secure(pipe, side).await?;
             (peer, Either::Left(secured))
         } else {
             let handshake = match side {
                 Side::Dialer => self.noise.clone().upgrade_outbound(pipe, NOISE),
                 Side::Listener => self.noise.clone().upgrade_inbound(pipe, NOISE),
             };
-            let (peer, secured) = handshake.await.map_err(Error::failed(STEP))?;
+            let (peer, secured) = handshake.await.map_err(Error::failed(SECURING))?;
             (peer, Either::Right(secured))
         };
 

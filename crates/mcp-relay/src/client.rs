@@ -10,10 +10,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use meshling_carrier::{CallReport, retry::with_renewal};
+use meshling_runtime::time::{Instant, timeout};
 use rmcp::model::{ErrorCode, Tool};
 use serde::Serialize;
 use serde_json::Value;
-use tokio::time::timeout;
 
 pub(crate) use self::listing::KeptListing;
 pub use self::{
@@ -202,7 +202,7 @@ impl Client {
         tracker: &Arc<Tracker>,
     ) -> Result<(Session, Result<Object, Error>), Error> {
         let attempt = |session: Session| async move {
-            tracker.connected_at.get_or_init(std::time::Instant::now);
+            tracker.connected_at.get_or_init(Instant::now);
             if method == CALL && !session.is_modern() && session.about().offers("tasks") {
                 Box::pin(self.fit_task_to_tool(&session, params, tracker)).await;
             }

@@ -15,9 +15,10 @@ use std::{
 
 use futures::{StreamExt, future::BoxFuture};
 use meshling_carrier::{CarrierError, Outcome, Turn};
+use meshling_runtime::{Handle, time::Instant};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use self::inbound::Inbound;
 pub(crate) use self::{
@@ -246,14 +247,14 @@ impl Drop for Waiting<'_> {
         let unanswered = self.endpoint.outbound.lock().pending.remove(&self.id);
         if unanswered.is_some_and(|pending| pending.tracker.was_sent())
             && let Some(route) = self.route_to_cancel.cloned()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Ok(runtime) = Handle::try_current()
         {
             let params = Object::new()
                 .with("requestId", json!(self.id))
                 .with("reason", json!("the caller stopped waiting"));
             let notice = Message::notification(CANCELLED, params);
             let sending = async move { route.send(&notice).await };
-            self.endpoint.inbound.tasks.spawn_on(Turn::current().scope(sending), &runtime);
+            runtime.spawn(self.endpoint.inbound.tasks.track_future(Turn::current().scope(sending)));
         }
     }
 }

@@ -55,13 +55,17 @@ pub enum Step<'a> {
 impl<'a> Step<'a> {
     /// `tool` is what [`tool_of`](Self::tool_of) found in the message.
     pub(crate) fn of(message: &Message, tool: Option<&'a str>) -> Self {
-        match (message, tool) {
-            (Message::Request { .. }, Some(tool)) => Self::Tool(tool),
-            (Message::Request { method, .. }, None) => match &**method {
-                INITIALIZE | DISCOVER | PING | LIST_TOOLS => Self::SetUp,
-                _ => Self::Other,
-            },
+        match message {
+            Message::Request { method, .. } => Self::of_request(method, tool),
             _ => Self::Aside,
+        }
+    }
+
+    pub(crate) fn of_request(method: &str, tool: Option<&'a str>) -> Self {
+        match (method, tool) {
+            (_, Some(tool)) => Self::Tool(tool),
+            (INITIALIZE | DISCOVER | PING | LIST_TOOLS, None) => Self::SetUp,
+            _ => Self::Other,
         }
     }
 

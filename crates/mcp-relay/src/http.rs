@@ -20,8 +20,9 @@ use bytes::Bytes;
 use futures::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header};
 use meshling_carrier::{Body, CarrierError, Http, HttpService, Turn};
+use meshling_runtime::time::timeout;
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use self::{frames::Exchanges, mirrors::Mirrors, redirect::Outbound};

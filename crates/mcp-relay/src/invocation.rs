@@ -21,7 +21,7 @@ const UNSENT_REPORTS: usize = 256;
 /// One call of a tool, as the tool sees it.
 #[derive(Clone, Default)]
 pub struct Invocation {
-    extensions: Extensions,
+    pub(crate) extensions: Extensions,
     on_progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 

@@ -28,6 +28,7 @@
 //! ```
 
 mod about;
+#[cfg(not(target_family = "wasm"))]
 mod child;
 mod client;
 mod definition;
@@ -46,11 +47,13 @@ mod list;
 mod message;
 pub mod names;
 mod origin;
+#[cfg_attr(not(target_family = "wasm"), path = "platform/native.rs")]
+#[cfg_attr(target_family = "wasm", path = "platform/web.rs")]
+mod platform;
 mod pool;
 mod progress;
 mod result;
 mod revision;
-mod rmcp_handler;
 pub mod server;
 mod session;
 mod transport;
@@ -58,6 +61,7 @@ mod upstream;
 
 pub use self::http::HttpTransport;
 pub use about::About;
+#[cfg(not(target_family = "wasm"))]
 pub use child::{Restarts, find_program, stop_children};
 pub use client::{Call, Carrier, Client, Limits, Request, Task, TaskStatus};
 pub use definition::Definition;
@@ -72,10 +76,10 @@ pub use json::{Json, Object};
 pub use list::List;
 pub use meshling_carrier::{Body, BoxError, CallError, CarrierError, HttpService, Outcome};
 pub use origin::Origin;
+pub use platform::serve;
 pub use pool::{Pool, PoolLimits, Seat};
 pub use progress::Progress;
 pub use result::ToolResult;
 pub use rmcp::{self, model::Tool};
-pub use rmcp_handler::serve;
 pub use session::{START_LIMIT, SerialPool, Session, SessionBuilder};
 pub use upstream::Upstream;

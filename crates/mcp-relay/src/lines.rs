@@ -26,6 +26,7 @@ pub(crate) fn read(source: impl AsyncRead, limit: usize) -> impl Stream<Item = L
 
 impl Line {
     /// Whether it may hold a message. Many servers print their logs where only messages belong.
+    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "it is for child processes"))]
     pub(crate) fn may_be_message(&self) -> bool {
         match self {
             Self::Whole(bytes) => memchr::memmem::find(bytes, br#""jsonrpc""#).is_some(),

@@ -2,8 +2,8 @@ use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use meshling_carrier::Flight;
+use meshling_runtime::time::{Instant, sleep};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use crate::{Error, Session};
 
@@ -80,7 +80,7 @@ impl<K: Hash + Eq + Clone, T: Clone> Pool<K, T> {
         let flight = loop {
             match self.slot_for(&key, seat) {
                 Some(flight) => break flight,
-                None => tokio::time::sleep(ROOM_CHECK).await,
+                None => sleep(ROOM_CHECK).await,
             }
         };
         let is_usable = |(session, tag): &(Session, T)| {

@@ -10,6 +10,7 @@ mod proxy;
 mod request;
 mod rounds;
 mod shape;
+#[cfg(not(target_family = "wasm"))]
 mod stdio;
 
 use std::{fmt, future::ready, sync::Arc};
@@ -103,14 +104,6 @@ impl Server {
     #[must_use]
     pub fn with_sharing(self, is_shared: bool) -> Self {
         Self { shares_with_silent_client: is_shared, ..self }
-    }
-
-    /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have
-    /// 5 s to finish.
-    pub async fn serve_stdio(&self) {
-        let mut stdio = stdio::Stdio::default();
-        let (input, output) = stdio.streams();
-        self.serve(FramedTransport::on_lines(input, output, self.message_limit)).await;
     }
 
     /// Answers one client, until it ends its stream.

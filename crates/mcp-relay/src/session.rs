@@ -15,16 +15,14 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use http::Uri;
 use meshling_carrier::{CarrierError, HttpService, Outcome, Turn};
+use meshling_runtime::time::Instant;
 use serde_json::{Value, json};
-use tokio::{
-    process::Command,
-    sync::{OnceCell, broadcast, watch},
-};
+use tokio::sync::{OnceCell, broadcast, watch};
 
 pub use self::{
     builder::{START_LIMIT, SessionBuilder},
@@ -84,15 +82,6 @@ impl Session {
         elicitor: Option<Elicitor>,
     ) -> Result<Self, Error> {
         Self::builder().elicitor(elicitor).url(service, url).await
-    }
-
-    /// Starts a server as a child process, as [`SessionBuilder::child`] does.
-    pub async fn with_child(
-        command: Command,
-        secrets: Vec<String>,
-        elicitor: Option<Elicitor>,
-    ) -> Result<Self, Error> {
-        Self::builder().elicitor(elicitor).child(command, secrets).await
     }
 
     /// Keeps these out of its errors, should the server quote them.
@@ -272,6 +261,7 @@ impl Session {
     }
 
     /// Set once the server has answered a request, other than the opening.
+    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "it is for child processes"))]
     pub(crate) fn has_served(&self) -> Arc<AtomicBool> {
         self.0.has_served.clone()
     }

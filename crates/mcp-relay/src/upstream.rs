@@ -19,14 +19,14 @@ use std::{
 use futures::{StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use meshling_carrier::{Body, Direct, urls};
+use meshling_runtime::time::timeout;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 
 use self::seats::Seats;
 
 use crate::{
-    Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, START_LIMIT, Session, child,
-    gate::without_stopped_answer,
+    Error, FramedTransport, Gate, HttpTransport, MAX_MESSAGE, START_LIMIT, Session,
+    gate::without_stopped_answer, platform,
 };
 
 const MAX_CHILDREN: usize = 64;
@@ -151,7 +151,7 @@ impl Upstream {
                 for (name, value) in caller {
                     command.env(variable_of(name), &*String::from_utf8_lossy(value.as_bytes()));
                 }
-                let child = child::spawn(command.into(), None, self.message_limit)?.0;
+                let child = platform::start_child(command, self.message_limit)?;
                 FramedTransport::from_halves(
                     child.sender,
                     child.incoming.map_ok(without_stopped_answer).boxed(),

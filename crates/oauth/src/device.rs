@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use meshling_runtime::time::{sleep, timeout};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::time::{sleep, timeout};
 
 use crate::{
     Client, Error, Grant, Provider, Tokens, Web,

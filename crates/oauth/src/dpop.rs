@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, fmt, panic::AssertUnwindSafe, sync::Arc};
 
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair as _};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::AUTHORIZATION};
 use meshling_carrier::{Body, CarrierError, Http, Outcome, headers};
@@ -13,11 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::{Origin, Url};
 
-use crate::{
-    Challenge, Error,
-    login::random_text,
-    signing::{KeyPair, unix_time},
-};
+use crate::{Challenge, Error, keys::KeyPair, login::random_text, signing::unix_time};
 
 pub(crate) const USE_NONCE: &str = "use_dpop_nonce";
 
@@ -36,24 +31,20 @@ struct Shared {
 impl DpopKey {
     /// A new P-256 key.
     pub fn generate() -> Result<Self, Error> {
-        let der = EcdsaKeyPair::generate(&ES256).and_then(|key| key.to_pkcs8v1());
-        Self::from_text(
-            &URL_SAFE_NO_PAD.encode(der.map_err(|_| Error::Key("none could be made".into()))?),
-        )
+        let der =
+            KeyPair::generate_p256().ok_or_else(|| Error::Key("none could be made".into()))?;
+        Self::from_text(&URL_SAFE_NO_PAD.encode(der))
     }
 
     /// Reads what [`to_text`](Self::to_text) wrote.
     pub fn from_text(text: &str) -> Result<Self, Error> {
-        let key = URL_SAFE_NO_PAD
-            .decode(text)
-            .ok()
-            .and_then(|der| EcdsaKeyPair::from_pkcs8(&ES256, &der).ok());
-        let key = key.ok_or_else(|| Error::Key("it is not a DPoP key".into()))?;
+        let key = URL_SAFE_NO_PAD.decode(text).ok().and_then(|der| KeyPair::read_p256(&der));
+        let (key, point) = key.ok_or_else(|| Error::Key("it is not a DPoP key".into()))?;
         // An uncompressed point: a tag, and then both coordinates.
-        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+        let (x, y) = point[1..].split_at(32);
         let jwk = json!({"kty": "EC", "crv": "P-256", "x": URL_SAFE_NO_PAD.encode(x), "y": URL_SAFE_NO_PAD.encode(y)});
         Ok(Self(Arc::new(Shared {
-            key: KeyPair::Ecdsa(key),
+            key,
             text: text.into(),
             header: json!({"typ": "dpop+jwt", "alg": "ES256", "jwk": jwk}),
             nonces: Default::default(),

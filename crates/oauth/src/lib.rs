@@ -22,6 +22,9 @@ mod discovery;
 mod dpop;
 mod error;
 mod grant;
+#[cfg_attr(not(target_family = "wasm"), path = "keys/native.rs")]
+#[cfg_attr(target_family = "wasm", path = "keys/web.rs")]
+mod keys;
 mod login;
 mod quirks;
 mod signing;

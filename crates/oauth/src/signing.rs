@@ -1,23 +1,12 @@
 //! Private keys, and the JWTs that they sign.
 
-use std::{
-    fmt,
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{fmt, sync::Arc, time::UNIX_EPOCH};
 
-use aws_lc_rs::{
-    digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest},
-    rand::SystemRandom,
-    signature::{
-        ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair,
-        Ed25519KeyPair, RSA_PKCS1_SHA256, RSA_PSS_SHA256, RsaKeyPair,
-    },
-};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use meshling_runtime::time::now;
 use serde_json::{Value, json};
 
-use crate::{Error, login::random_text};
+use crate::{Error, keys::KeyPair, login::random_text};
 
 const ASSERTION_SECONDS: u64 = 300;
 
@@ -26,12 +15,6 @@ const ASSERTION_SECONDS: u64 = 300;
 pub struct SigningKey {
     key: Arc<KeyPair>,
     header: Value,
-}
-
-pub(crate) enum KeyPair {
-    Ecdsa(EcdsaKeyPair),
-    Ed25519(Ed25519KeyPair),
-    Rsa(RsaKeyPair),
 }
 
 impl SigningKey {
@@ -48,9 +31,8 @@ impl SigningKey {
         })?;
         let mut header = json!({"alg": algorithm, "typ": "JWT"});
         if let Some(certificate) = blocks.iter().find(|block| block.tag() == "CERTIFICATE") {
-            for (member, hash) in [("x5t", &SHA1_FOR_LEGACY_USE_ONLY), ("x5t#S256", &SHA256)] {
-                header[member] =
-                    URL_SAFE_NO_PAD.encode(digest(hash, certificate.contents())).into();
+            for (member, thumbprint) in key.thumbprints(certificate.contents()) {
+                header[member] = URL_SAFE_NO_PAD.encode(thumbprint).into();
             }
         }
         Ok(Self { key: key.into(), header })
@@ -66,9 +48,7 @@ impl SigningKey {
     /// Fails unless the key can sign with this algorithm. An RSA key has a choice: `RS256` or `PS256`.
     pub fn with_algorithm(mut self, algorithm: &str) -> Result<Self, Error> {
         let own = &self.header["alg"];
-        if own != algorithm
-            && !(matches!(*self.key, KeyPair::Rsa(_)) && matches!(algorithm, "RS256" | "PS256"))
-        {
+        if own != algorithm && !(self.key.is_rsa() && matches!(algorithm, "RS256" | "PS256")) {
             return Err(Error::Key(format!(
                 "it signs with {own}, and not with the algorithm that was named"
             )));
@@ -78,55 +58,12 @@ impl SigningKey {
     }
 
     pub(crate) fn assertion(&self, client_id: &str, audience: &str) -> Result<String, Error> {
-        let now = unix_time();
+        let issued_at = unix_time();
         let claims = json!({
             "iss": client_id, "sub": client_id, "aud": audience, "jti": random_text::<16>(),
-            "iat": now, "nbf": now, "exp": now + ASSERTION_SECONDS,
+            "iat": issued_at, "nbf": issued_at, "exp": issued_at + ASSERTION_SECONDS,
         });
         self.key.sign(&self.header, &claims)
-    }
-}
-
-impl KeyPair {
-    fn read(der: &[u8]) -> Option<(Self, &'static str)> {
-        let ecdsa = |curve, name| {
-            Some((Self::Ecdsa(EcdsaKeyPair::from_private_key_der(curve, der).ok()?), name))
-        };
-        ecdsa(&ECDSA_P256_SHA256_FIXED_SIGNING, "ES256")
-            .or_else(|| ecdsa(&ECDSA_P384_SHA384_FIXED_SIGNING, "ES384"))
-            .or_else(|| {
-                Some((
-                    Self::Ed25519(Ed25519KeyPair::from_pkcs8_maybe_unchecked(der).ok()?),
-                    "EdDSA",
-                ))
-            })
-            .or_else(|| {
-                Some((
-                    Self::Rsa(
-                        RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).ok()?,
-                    ),
-                    "RS256",
-                ))
-            })
-    }
-
-    pub(crate) fn sign(&self, header: &Value, claims: &Value) -> Result<String, Error> {
-        let input = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        let (message, random) = (input.as_bytes(), SystemRandom::new());
-        let signature = match self {
-            Self::Ecdsa(key) => {
-                key.sign(&random, message).map(|signature| signature.as_ref().into())
-            }
-            Self::Ed25519(key) => Ok(key.sign(message).as_ref().into()),
-            Self::Rsa(key) => {
-                let padding =
-                    if header["alg"] == "PS256" { &RSA_PSS_SHA256 } else { &RSA_PKCS1_SHA256 };
-                let mut signature = vec![0; key.public_modulus_len()];
-                key.sign(padding, &random, message, &mut signature).map(|()| signature)
-            }
-        };
-        let signature = signature.map_err(|_| Error::Key("signing failed".into()))?;
-        Ok(format!("{input}.{}", URL_SAFE_NO_PAD.encode(signature)))
     }
 }
 
@@ -137,5 +74,5 @@ impl fmt::Debug for SigningKey {
 }
 
 pub(crate) fn unix_time() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

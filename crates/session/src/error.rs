@@ -4,6 +4,7 @@ use meshling_authz::{Denial, TaskError};
 use meshling_carrier::{CallError, CarrierError, Outcome};
 use meshling_host::Host;
 use meshling_identity::PeerId;
+use meshling_runtime::time::timeout;
 use meshling_wire::{LabelError, Service, ServiceError, frame::FrameError, path::PathError};
 
 /// Why something on the mesh did not work.
@@ -133,7 +134,7 @@ pub(crate) async fn within<T>(
     step: &'static str,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(limit, work).await.unwrap_or(Err(Error::TimedOut { step, limit }))
+    timeout(limit, work).await.unwrap_or(Err(Error::TimedOut { step, limit }))
 }
 
 fn listed(attempts: &[(impl std::fmt::Display, Error)], otherwise: &str) -> String {

@@ -6,6 +6,7 @@ use lru::LruCache;
 use meshling_authz::{Token, Verified};
 use meshling_host::{Connection, Host, Stream};
 use meshling_identity::PeerId;
+use meshling_runtime::time::timeout;
 use meshling_wire::{
     frame::{self, FrameError},
     names::AUTH_PROTOCOL,
@@ -139,6 +140,6 @@ pub(crate) async fn introduce(
 }
 
 pub(crate) async fn read_hello(peer: PeerId, stream: &mut Stream) -> Option<AuthFrame> {
-    let hello = tokio::time::timeout(HANDSHAKE_TIMEOUT, frame::read(stream)).await.ok()?;
+    let hello = timeout(HANDSHAKE_TIMEOUT, frame::read(stream)).await.ok()?;
     hello.inspect_err(|error| tracing::debug!(%peer, %error, "a caller sent no credential")).ok()
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use meshling_enroll::Member;
 use meshling_host::Host;
+use meshling_runtime::{spawn, time::sleep};
 use meshling_wire::Labels;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::sync::Mutex;
 
 use crate::{
     Error, SyncReport, Tuning,
@@ -146,7 +147,7 @@ impl Layers {
 
     /// In a task of its own, since the caller may be a handler that closing will cancel.
     pub(crate) async fn close(self: &Arc<Self>) {
-        tokio::spawn(self.clone().leave()).await.ok();
+        spawn(self.clone().leave()).await.ok();
     }
 
     pub(crate) fn abort(&self) {

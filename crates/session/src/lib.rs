@@ -29,6 +29,9 @@ mod limits;
 mod mesh;
 mod metrics;
 mod peer;
+#[cfg_attr(not(target_family = "wasm"), path = "platform/native.rs")]
+#[cfg_attr(target_family = "wasm", path = "platform/web.rs")]
+mod platform;
 mod providers;
 mod rate;
 mod routers;

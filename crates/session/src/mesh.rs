@@ -7,13 +7,12 @@ use meshling_host::address;
 use meshling_identity::PeerId;
 use meshling_mcp_relay::Upstream;
 use meshling_wire::{DirectoryKey, Labels, ServiceType};
-use rmcp::ServerHandler;
 use tokio::sync::watch;
 
 use crate::{
     Addressee, Builder, Error, Explanation, HttpClient, Listing, Offer, Peer, Status, Survey,
     SyncReport, call::Outbound, directory::PROVIDER_LIMIT, keep_alive::KeepAlive, layers::Layers,
-    serve::Handle,
+    platform::ServerHandler, serve::Handle,
 };
 
 /// A member of an Agent Mesh.
@@ -96,6 +95,8 @@ impl Mesh {
 
     /// Serves `handler`'s tools as `mcp://<name>`, with a clone of it for each session. Each
     /// request has been authorized, and has its [`Caller`](crate::Caller) in its extensions.
+    ///
+    /// In a browser the handler must be [`Functions`](meshling_mcp_relay::Functions).
     pub fn serve_mcp(&self, name: &str, handler: impl ServerHandler + Clone) -> Offer {
         Offer::mcp(self.serving(), name, handler)
     }

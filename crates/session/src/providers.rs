@@ -10,11 +10,12 @@ use meshling_a2a_http::http1::IdleStreams;
 use meshling_authz::{Token, Verified};
 use meshling_host::{Connection, Host, Stream};
 use meshling_identity::PeerId;
+use meshling_runtime::time::Instant;
 use meshling_wire::{
     Labels, Service,
     names::{HTTP_PROTOCOL, MCP_PROTOCOL},
 };
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::dial::Dialer;
 use self::pacing::{Pacing, Software};

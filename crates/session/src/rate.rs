@@ -1,9 +1,7 @@
 use std::time::Duration;
 
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use meshling_runtime::time::{Instant, sleep};
+use tokio::sync::Mutex;
 
 /// A token bucket.
 pub(crate) struct Bucket {

@@ -16,12 +16,13 @@ use std::{
 use meshling_carrier::urls::base_url;
 use meshling_host::{Connection, Host, floodsub};
 use meshling_identity::PeerId;
-use meshling_wire::{names::EVENTS_TOPIC, pb};
-use parking_lot::Mutex;
-use tokio::{
-    sync::watch,
+use meshling_runtime::{
+    resumed,
     time::{Instant, sleep_until, timeout},
 };
+use meshling_wire::{names::EVENTS_TOPIC, pb};
+use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::choice::Selection;
@@ -38,6 +39,7 @@ const CONCURRENT_ADMISSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// How long `join` waits for further routers once it holds one.
 const JOIN_GRACE: Duration = Duration::from_secs(1);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(3);
+const PING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Routers {
     host: Host,
@@ -204,7 +206,19 @@ impl Routers {
             tokio::select! {
                 _ = changed.changed() => {}
                 () = sleep_until(wake_at) => {}
+                () = resumed() => self.catch_up(),
             }
+        }
+    }
+
+    /// After a sleep or a change of network, a failure is out of date, and a connection may be dead
+    /// without having closed. A ping brings that to light.
+    fn catch_up(&self) {
+        self.state.lock().plan.retry_now(Instant::now());
+        for connection in self.connections() {
+            self.host.spawn(async move {
+                connection.is_alive(PING_PATIENCE).await;
+            });
         }
     }
 

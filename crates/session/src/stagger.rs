@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::sleep;
+use meshling_runtime::time::sleep;
 
 /// The first of `attempts` to succeed, or else every failure. Each starts once the one before it has
 /// failed or has had its `head_start`, so a silent one costs no more than that.

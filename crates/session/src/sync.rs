@@ -15,12 +15,10 @@ use futures::future::BoxFuture;
 use meshling_enroll::Member;
 use meshling_host::Host;
 use meshling_identity::PeerId;
+use meshling_runtime::time::{Instant, sleep, timeout};
 use meshling_wire::pb;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::{Notify, watch};
 
 pub(crate) use self::events::Events;
 use crate::{

@@ -15,6 +15,7 @@ use lru::LruCache;
 use meshling_authz::{Action, AllowList, Authorizer, Denial, Policy, Request, Token, Verified};
 use meshling_enroll::{Credential, Member};
 use meshling_identity::PeerId;
+use meshling_runtime::spawn_blocking;
 use meshling_wire::{Labels, Service, names::ROUTER_ROLE};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
@@ -222,7 +223,7 @@ impl Trust {
     ) -> Vec<Service> {
         let turn = self.own_checks.clone().acquire_owned().await;
         let (view, holder) = (self.view(), verdict.holder.clone());
-        let checked = tokio::task::spawn_blocking(move || {
+        let checked = spawn_blocking(move || {
             let _turn = turn;
             services.retain(|service| {
                 let granted = view.authorizer.check_publish(&holder, service);
@@ -321,7 +322,7 @@ impl Trust {
         self.check_ban(peer)?;
         let turn = queue.clone().acquire_owned().await;
         let (view, now) = (self.view(), self.member.clock().now());
-        let decided = tokio::task::spawn_blocking(move || {
+        let decided = spawn_blocking(move || {
             let _turn = turn;
             decide(&view.authorizer, now)
         });

@@ -3,11 +3,12 @@
 use std::{
     fmt,
     sync::{Arc, Once},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use http::Response;
 use meshling_outcome::{Outcome, text::excerpt};
+use meshling_runtime::time::Instant;
 use metrics::{Label, counter, describe_counter, describe_histogram, histogram};
 use tracing::{Level, level_filters::LevelFilter};
 

@@ -1,7 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tokio::task::JoinHandle;
+use meshling_runtime::{JoinHandle, spawn};
 
 use crate::trace::Trace;
 
@@ -76,7 +76,7 @@ impl Turn {
 
     /// Like `tokio::spawn`, in the current turn.
     pub fn spawn<F: Future<Output: Send> + Send + 'static>(work: F) -> JoinHandle<F::Output> {
-        tokio::spawn(Self::current().scope(work))
+        spawn(Self::current().scope(work))
     }
 
     /// The ID that came with the request, or else the first that a response offered.

@@ -29,7 +29,7 @@ impl Variables {
     pub fn all(&self) -> Vec<(OsString, OsString)> {
         match &self.0 {
             Some(given) => given.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            None => env::vars_os().collect(),
+            None => of_process().collect(),
         }
     }
 
@@ -37,7 +37,7 @@ impl Variables {
     pub fn settings(&self) -> Settings {
         match &self.0 {
             Some(given) => given.iter().collect(),
-            None => env::vars_os()
+            None => of_process()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
                 .collect(),
         }
@@ -56,4 +56,9 @@ impl fmt::Debug for Variables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Variables").finish_non_exhaustive()
     }
+}
+
+/// WebAssembly has no environment, and asking for all of it panics.
+fn of_process() -> impl Iterator<Item = (OsString, OsString)> {
+    cfg!(not(target_family = "wasm")).then(env::vars_os).into_iter().flatten()
 }

@@ -3,16 +3,18 @@
 use std::time::SystemTime;
 
 use http::{HeaderMap, HeaderValue, Response, header};
+use meshling_runtime::time::now;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{fault::Fault, settings::Settings};
 use crate::{
-    AgentCard, Body, Dialect, Extension, SigningKey,
+    AgentCard, Body, Dialect, Extension,
     card::{HTTP_JSON, JSON_RPC},
     dialect::VERSION_HEADER,
     error::code,
     rewrite,
+    signature::Signer,
 };
 
 const CACHE_CONTROL: HeaderValue = HeaderValue::from_static("max-age=300");
@@ -22,7 +24,7 @@ pub(super) struct Cards {
     pub(super) extended: Option<AgentCard>,
     pub(super) extensions: Vec<Extension>,
     pub(super) public_url: Option<String>,
-    pub(super) key: Option<SigningKey>,
+    pub(super) signer: Option<Signer>,
     pub(super) speaks_v0_3: bool,
     pub(super) checks_media_types: bool,
     made_at: SystemTime,
@@ -37,10 +39,10 @@ impl Cards {
             public,
             extended: None,
             public_url: None,
-            key: None,
+            signer: None,
             speaks_v0_3: true,
             checks_media_types: false,
-            made_at: SystemTime::now(),
+            made_at: now(),
             signed: Mutex::default(),
         }
     }
@@ -130,13 +132,12 @@ impl Cards {
 
     /// An agent with a key has a public URL, so no request can have a card of its own signed.
     fn signatures(&self, card: &AgentCard) -> Option<Vec<Value>> {
-        let key = self.key.as_ref()?;
+        let sign = self.signer.as_ref()?;
         let mut signed = self.signed.lock();
         if let Some((_, signatures)) = signed.iter().find(|(known, _)| known == card) {
             return Some(signatures.clone());
         }
-        let signatures = key
-            .sign(card)
+        let signatures = sign(card)
             .inspect_err(|error| tracing::error!(%error, "could not sign the card"))
             .ok()?;
         signed.push((card.clone(), signatures.clone()));
@@ -149,7 +150,7 @@ impl Clone for Cards {
         Self {
             extended: self.extended.clone(),
             public_url: self.public_url.clone(),
-            key: self.key.clone(),
+            signer: self.signer.clone(),
             speaks_v0_3: self.speaks_v0_3,
             checks_media_types: self.checks_media_types,
             ..Self::new(self.public.clone())

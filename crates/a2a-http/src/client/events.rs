@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
-use tokio::time::Instant;
+use meshling_runtime::time::Instant;
 
 use super::{
     Client,

@@ -76,7 +76,8 @@ impl Client {
     /// cards drops their signatures.
     #[must_use]
     pub fn trusting(self, keys: TrustedKeys) -> Self {
-        Self { trusted: Some(keys.into()), endpoint: Arc::default(), ..self }
+        let verifier = Arc::new(move |card| keys.verify(card));
+        Self { verifier: Some(verifier), endpoint: Arc::default(), ..self }
     }
 
     /// Bounds a request, an answer and each event of a stream, in bytes. The default is 8 MiB.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use meshling_runtime::time::{Instant, sleep, timeout};
 
 use super::Client;
 use crate::{ArtifactUpdate, Error, Event, Task, TaskState, delivered::Delivered, error::code};

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use tokio::time::{Instant, timeout};
+use meshling_runtime::{
+    spawn,
+    time::{Instant, timeout},
+};
 
 use super::{
     Client,
@@ -166,6 +169,6 @@ impl Client {
 /// The end of a stream that `is_whole` is waited for, so that its connection can be used again.
 fn release(mut results: Results, is_whole: bool) {
     if is_whole && results.next().now_or_never().is_none() {
-        tokio::spawn(async move { timeout(LINGER, results.next()).await.is_ok() });
+        spawn(async move { timeout(LINGER, results.next()).await.is_ok() });
     }
 }

@@ -17,16 +17,15 @@ use http::{HeaderMap, Request, Response, header};
 use http_body::{Body as _, Frame, SizeHint};
 use hyper::{body::Incoming, client::conn::http1::SendRequest};
 use meshling_carrier::{CarrierError, Outcome};
-use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
+use meshling_runtime::{
+    AbortOnDropHandle, spawn,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
-    ClosesAfter, IDLE_TIMEOUT, REQUEST_HEAD_TIMEOUT, begin, check_head, failure, frame, serve_with,
-    server,
+    ClosesAfter, REQUEST_HEAD_TIMEOUT, begin, check_head, failure, frame, serve_with, server::Reuse,
 };
 use crate::Body;
 
@@ -55,8 +54,7 @@ where
             false => |_| true,
         }
     };
-    let server = server(IDLE_TIMEOUT);
-    let mut serving = pin!(serve_with(&server, stream, closes_after, answer));
+    let mut serving = pin!(serve_with(Reuse::UntilIdle, stream, closes_after, answer));
     match timeout(REQUEST_HEAD_TIMEOUT, &mut serving).await {
         Ok(served) => served,
         Err(_) if has_begun.load(Ordering::Relaxed) => serving.await,
@@ -102,7 +100,7 @@ impl IdleStreams {
         }
         idle.streams.push((stream, Instant::now()));
         if !std::mem::replace(&mut idle.is_swept, true) {
-            tokio::spawn(sweep(Arc::downgrade(&self.0)));
+            spawn(sweep(Arc::downgrade(&self.0)));
         }
     }
 }

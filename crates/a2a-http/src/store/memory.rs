@@ -10,8 +10,8 @@ use std::{
 
 use futures::{FutureExt, future::ready};
 use lru::LruCache;
+use meshling_runtime::time::Instant;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::{
     Append, Filter, Matches, Position, Record, SharedStore, StoreResult, StoredTask, TaskStore,

@@ -4,6 +4,7 @@
 mod memory;
 #[path = "../../../../testdata/vectors.rs"]
 mod vectors;
+mod verdicts;
 
 use std::time::{Duration, SystemTime};
 
@@ -16,19 +17,10 @@ use meshling_wire::time::{from_unix_seconds, unix_seconds};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
+use crate::verdicts::now;
+
 const EXPIRY: u64 = 2_051_222_400;
 const EVERYTHING: &str = "granted_service_all_types(true); target_unrestricted(true);";
-
-fn now() -> SystemTime {
-    from_unix_seconds(1_800_000_000)
-}
-
-fn keys_of(vector: &Value) -> Vec<PublicKey> {
-    let hex_keys = vector["trusted_keys"].as_array().unwrap().iter();
-    hex_keys
-        .map(|key| PublicKey::from_raw(&hex::decode(key.as_str().unwrap()).unwrap()).unwrap())
-        .collect()
-}
 
 struct World {
     signer: KeyPair,
@@ -74,56 +66,14 @@ impl World {
 #[test]
 fn credentials_verify_as_the_vectors_say() {
     for vector in vectors::entries("biscuit_vectors.json", "vectors") {
-        let text = |member: &str| vector[member].as_str().unwrap();
-        match Token::from_base64(text("biscuit")).unwrap().verify(
-            text("peer_id").parse().unwrap(),
-            &keys_of(&vector),
-            now(),
-        ) {
-            Ok(verified) => assert_eq!(
-                json!([true, unix_seconds(verified.expires_at()), verified.roles()]),
-                json!([vector["valid"], vector["expiration"], vector["roles"]]),
-                "{}",
-                text("name")
-            ),
-            Err(denial) => assert!(
-                vector["valid"] == false && denial.to_string().contains(text("reason")),
-                "{}: {denial}",
-                text("name")
-            ),
-        }
+        verdicts::check_credential(&vector);
     }
 }
 
 #[test]
 fn requests_get_the_verdicts_of_the_vectors() {
     for case in vectors::entries("authorization.json", "") {
-        let text = |member: &str| case[member].as_str().unwrap();
-        let mut action = Action::new(text("protocol"), text("target_service"));
-        if let Some(method) = case["method"].as_str() {
-            action = action.with_request_line(method, text("path"));
-        }
-        if !text("mcp_tool").is_empty() {
-            action = action.with_tool(text("mcp_tool"));
-        }
-        let request = Request::new(
-            &Token::from_base64(text("biscuit")).unwrap(),
-            text("peer_id").parse().unwrap(),
-            action,
-        );
-        let now = text("now").parse::<jiff::Timestamp>().unwrap().try_into().unwrap();
-        let rules =
-            case["policy_rules"].as_array().unwrap().iter().map(|rule| rule.as_str().unwrap());
-        let allowed = Policy::parse(rules).is_ok_and(|policy| {
-            Authorizer::new(
-                &keys_of(&case),
-                &Token::from_base64(text("own_biscuit")).unwrap(),
-                policy,
-            )
-            .authorize(&request, now)
-            .is_ok()
-        });
-        assert_eq!(allowed, case["allowed"], "{case}");
+        verdicts::check_request(&case);
     }
 }
 

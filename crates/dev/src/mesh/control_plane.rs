@@ -6,8 +6,8 @@ use axum::{
     Router,
     body::Bytes,
     extract::{DefaultBodyLimit, Query, Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header},
-    middleware::{map_request_with_state, map_response_with_state},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, header},
+    middleware::{Next, from_fn, map_request_with_state, map_response_with_state},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -40,18 +40,20 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
         .route("/enroll/status", get(enrollment_status))
         // It covers only the routes above.
         .route_layer(map_request_with_state(limit, keep_limit))
-        .route(
-            "/routers/lease",
-            post(async |State(plane): Shared, body: Bytes| {
-                plane.grant_lease(decode(body)?).map(encode)
-            }),
-        )
         .route("/keys", get(async |State(plane): Shared| encode(plane.signed_keys())))
         .route("/info", get(async |State(plane): Shared| encode(plane.info())))
         .route("/refresh", post(refresh))
         .route("/token/exchange", post(exchange))
         .route("/policies", get(policies))
         .route("/revocations", get(revocations))
+        // Pages may call the routes above, and as on a real control plane, not those below.
+        .layer(from_fn(allow_any_origin))
+        .route(
+            "/routers/lease",
+            post(async |State(plane): Shared, body: Bytes| {
+                plane.grant_lease(decode(body)?).map(encode)
+            }),
+        )
         .route("/nodes/catalog", post(catalog))
         .layer(DefaultBodyLimit::max(MAX_REQUEST))
         .layer(map_response_with_state(authority.clone(), stamp))
@@ -59,6 +61,24 @@ pub(super) async fn serve(listener: TcpListener, authority: Arc<Authority>) {
     // A graceful shutdown is what makes open connections end when this task is dropped.
     let (_running, stopped) = tokio::sync::oneshot::channel::<()>();
     axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) }).await.ok();
+}
+
+/// A page must be able to read `Date`, by which a member with a wrong clock signs its challenge again.
+async fn allow_any_origin(request: Request, next: Next) -> Response {
+    let always = [
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::ACCESS_CONTROL_EXPOSE_HEADERS, "Date"),
+    ];
+    if request.method() != Method::OPTIONS {
+        return (always, next.run(request).await).into_response();
+    }
+    let challenge = [names::CHALLENGE_TIME_HEADER, names::CHALLENGE_SIGNATURE_HEADER].join(", ");
+    let preflight = [
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, OPTIONS".to_owned()),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, format!("Authorization, Content-Type, {challenge}")),
+        (header::ACCESS_CONTROL_MAX_AGE, "600".to_owned()),
+    ];
+    (StatusCode::NO_CONTENT, always, preflight).into_response()
 }
 
 async fn keep_limit(

@@ -12,11 +12,9 @@ use std::{
     time::Duration,
 };
 
+use meshling_runtime::time::Instant;
 use meshling_wire::libp2p::Limit;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::Instant,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::{Stream, transport::Pipe};
 

@@ -6,13 +6,13 @@ use std::{
 };
 
 use meshling_identity::PeerId;
+use meshling_runtime::time::{Instant, timeout};
 use meshling_wire::{
     frame,
     libp2p::{HopMessage, Limit, Reservation, Status, StopMessage, hop_message, stop_message},
     time::unix_seconds,
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
 
 use super::{EXCHANGE_TIMEOUT, HOP, STOP, named};
 use crate::{Connection, Host, Stream};

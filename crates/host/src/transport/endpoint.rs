@@ -14,7 +14,14 @@ pub(crate) struct Endpoint {
 
 pub(super) enum Location {
     Ip(IpAddr),
-    Name { name: String, accepts: fn(&IpAddr) -> bool },
+    Name {
+        name: String,
+        #[cfg_attr(
+            target_family = "wasm",
+            expect(dead_code, reason = "a browser chooses the address")
+        )]
+        accepts: fn(&IpAddr) -> bool,
+    },
 }
 
 #[derive(PartialEq)]

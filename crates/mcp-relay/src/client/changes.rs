@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream, stream::BoxStream};
-use tokio::{
-    sync::{
-        broadcast::{self, error::RecvError},
-        watch,
-    },
+use meshling_runtime::{
+    AbortOnDropHandle, spawn,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::{
+    broadcast::{self, error::RecvError},
+    watch,
+};
 
 use super::Client;
 use crate::{
@@ -42,7 +42,7 @@ impl Client {
                 let client = client.clone();
                 let reopening =
                     async move { (backoff.retry(|| client.watch(list)).await, backoff) };
-                (notices, backoff) = AbortOnDropHandle::new(tokio::spawn(reopening)).await.ok()?;
+                (notices, backoff) = AbortOnDropHandle::new(spawn(reopening)).await.ok()?;
             }
             Some(((), (client, notices, backoff)))
         });

@@ -3,8 +3,9 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use meshling_carrier::{Outcome, excerpt};
+use meshling_runtime::{spawn_blocking, time::Instant};
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use super::Client;
 use crate::{Definition, Error, Json, List, Object, Session};
@@ -48,7 +49,7 @@ impl Client {
         let tools = if listed.len() < MANY_TOOLS {
             usable(listed)
         } else {
-            let parsing = tokio::task::spawn_blocking(|| usable(listed));
+            let parsing = spawn_blocking(|| usable(listed));
             parsing.await.map_err(|error| Error::BadAnswer(error.to_string()))?
         };
         if let Some((session, changes)) = source {

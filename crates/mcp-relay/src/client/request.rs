@@ -1,15 +1,11 @@
 //! A request from its first sending to its result, through any rounds of input and any task.
 
-use std::{
-    fmt,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use meshling_carrier::{CallReport, Step};
+use meshling_runtime::time::{Instant, sleep};
 use rmcp::model::ErrorCode;
-use tokio::time::sleep;
 
 use super::{Client, Task, visit::Visit};
 use crate::{

@@ -3,9 +3,12 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use meshling_runtime::{
+    Handle,
+    time::{sleep, timeout},
+};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
 
 use super::Client;
 use crate::{
@@ -207,9 +210,7 @@ struct CancelOnDrop(Option<Running>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some((running, runtime)) =
-            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
-        {
+        if let Some((running, runtime)) = self.0.take().zip(Handle::try_current().ok()) {
             runtime.spawn(async move { running.ask_briefly("tasks/cancel").await.ok() });
         }
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use meshling_runtime::time::timeout;
 use serde_json::{Value, json};
-use tokio::{sync::broadcast, time::timeout};
+use tokio::sync::broadcast;
 
 use crate::{
     Error, Json, Object, Session,

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use tokio::{sync::watch, time::timeout};
+use meshling_runtime::time::timeout;
+use tokio::sync::watch;
 
 use crate::Refusal;
 

@@ -4,10 +4,11 @@
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use http::request::Parts;
+use http::{HeaderMap, request::Parts};
+use meshling_carrier::Turn;
+use meshling_runtime::{spawn, time::timeout};
 use parking_lot::Mutex;
 use rmcp::ErrorData;
-use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Budget, Endpoint};
@@ -43,6 +44,19 @@ pub(crate) struct Request {
     pub(crate) route: Sender,
     /// The HTTP request that brought it.
     pub(crate) head: Option<Arc<Parts>>,
+}
+
+impl Request {
+    /// A trace in `meta`, the request's `_meta`, comes before one in its headers.
+    pub(crate) fn turn(&self, meta: &Object) -> Turn {
+        let none = HeaderMap::new();
+        let headers = self.head.as_ref().map_or(&none, |head| &head.headers);
+        let parent = meta.read::<String>("traceparent");
+        let state = meta.read::<String>("tracestate");
+        let field =
+            |name: &str| if name == "traceparent" { parent.as_deref() } else { state.as_deref() };
+        Turn::inbound(headers).with_trace(field)
+    }
 }
 
 pub(super) struct Inbound {
@@ -118,7 +132,7 @@ impl Endpoint {
             share.grow(answer.as_ref().map_or(0, Object::size));
             route.send(&Message::response(id, answer)).await.ok();
         };
-        self.inbound.tasks.spawn(cancel.clone().run_until_cancelled_owned(answering));
+        spawn(self.inbound.tasks.track_future(cancel.clone().run_until_cancelled_owned(answering)));
         cancel
     }
 

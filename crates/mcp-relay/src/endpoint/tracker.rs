@@ -6,8 +6,9 @@ use std::{
     time::Duration,
 };
 
+use meshling_runtime::time::Instant;
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::sync::SetOnce;
 
 use crate::{Object, Origin, Progress, session::Questions};
 
@@ -19,9 +20,9 @@ pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send + Sync>;
 /// What a caller knows of its request while it waits.
 pub(crate) struct Tracker {
     pub(super) has_left: AtomicBool,
-    pub(crate) began_at: std::time::Instant,
+    pub(crate) began_at: Instant,
     /// When it first had a session to be sent on.
-    pub(crate) connected_at: OnceLock<std::time::Instant>,
+    pub(crate) connected_at: OnceLock<Instant>,
     /// Until then, the request may be why the other side is silent.
     pub(crate) busy_until: Instant,
     on_progress: Option<OnProgress>,
@@ -46,7 +47,7 @@ impl Tracker {
         let busy_until = Instant::now() + limit.min(LONGEST_LIMIT);
         Arc::new(Self {
             has_left: AtomicBool::new(false),
-            began_at: std::time::Instant::now(),
+            began_at: Instant::now(),
             connected_at: OnceLock::new(),
             busy_until,
             on_progress,

@@ -1,6 +1,7 @@
 //! Messages in rmcp's types, for its own service loop.
 
 use futures::StreamExt;
+use meshling_runtime::spawn;
 use rmcp::{
     model::ErrorCode,
     service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage},
@@ -40,7 +41,7 @@ impl<R: ServiceRole> Transport<R> for FramedTransport {
                 Ok(message) => return Some(message),
                 // In a task of its own, since rmcp may drop this future at any time.
                 Err(malformed) if malformed.request.is_some() => {
-                    tokio::spawn(self.write(Ok(malformed.refusal())));
+                    spawn(self.write(Ok(malformed.refusal())));
                 }
                 Err(malformed) => tracing::debug!("dropped a message that {}", malformed.fault),
             }

@@ -8,8 +8,8 @@ use std::{
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use meshling_carrier::{Body, BodyError, CarrierError, Outcome, excerpt, sse};
+use meshling_runtime::time::timeout;
 use rmcp::model::ErrorCode;
-use tokio::time::timeout;
 
 use super::{Link, SESSION_ID};
 use crate::{

@@ -8,10 +8,11 @@ use std::{
 use futures::{StreamExt, stream::BoxStream};
 use http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use meshling_carrier::{Body, BodyError, sse};
-use tokio::{
-    sync::oneshot,
+use meshling_runtime::{
+    spawn,
     time::{Instant, sleep, timeout},
 };
+use tokio::sync::oneshot;
 
 use super::{
     Link,
@@ -105,7 +106,7 @@ impl Link {
     pub(super) async fn listen(self: Arc<Self>) {
         let (tried, first_try) = oneshot::channel::<()>();
         self.is_listening.store(true, Ordering::Relaxed);
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
+        spawn(self.closed.clone().run_until_cancelled_owned(async move {
             self.follow_own_stream(tried).await;
         }));
         timeout(LISTENING_GRACE, first_try).await.ok();
@@ -190,7 +191,7 @@ impl Link {
             link.lingers.store(lingers, Ordering::Relaxed);
         };
         if self.lingers.load(Ordering::Relaxed) {
-            tokio::spawn(drain);
+            spawn(drain);
         } else {
             drain.await;
         }

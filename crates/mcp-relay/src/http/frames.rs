@@ -11,6 +11,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use meshling_carrier::BodyError;
+use meshling_runtime::{spawn, time::sleep};
 use parking_lot::Mutex;
 use rmcp::{
     ErrorData, RoleClient,
@@ -92,7 +93,7 @@ impl HttpTransport {
     pub(crate) fn into_frames(self) -> FramedTransport {
         let link = self.link();
         let forgotten = link.forgotten.clone().cancelled_owned();
-        let ended = forgotten.then(|()| tokio::time::sleep(LAST_ANSWERS));
+        let ended = forgotten.then(|()| sleep(LAST_ANSWERS));
         let incoming = self.with_streams().into_halves().incoming.take_until(ended);
         let limit = link.limit();
         FramedTransport::from_halves(Sender::new(Forwarder(link), limit), incoming.boxed())
@@ -112,7 +113,7 @@ impl Outgoing for Forwarder {
         let sending = link.send_in_order(message.clone());
         Box::pin(async move {
             if let Message::Request { id, .. } = message {
-                tokio::spawn(answer_if_failed(link, id.clone(), sending));
+                spawn(answer_if_failed(link, id.clone(), sending));
             } else if let Err(error) = sending.await {
                 // One that the server turns down is no reason to cut the calls in flight.
                 tracing::debug!(%error, "a notification was lost");

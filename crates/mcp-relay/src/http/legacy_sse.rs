@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, TryStreamExt};
 use http::{Method, Uri, header};
 use meshling_carrier::{CarrierError, Outcome, sse};
-use tokio::time::timeout;
+use meshling_runtime::{spawn, time::timeout};
 
 use super::{Link, answer::acknowledgement, events::Events, redirect};
 use crate::{
@@ -27,9 +27,7 @@ impl Link {
             redirect::within_origin(&self.url.lock(), endpoint.trim()).ok_or_else(|| {
                 Error::Initialize("the server asks for messages at another origin".into())
             })?;
-        tokio::spawn(
-            self.closed.clone().run_until_cancelled_owned(self.clone().read_legacy(events)),
-        );
+        spawn(self.closed.clone().run_until_cancelled_owned(self.clone().read_legacy(events)));
         Ok(Some(self.legacy_endpoint.get_or_init(|| endpoint)))
     }
 

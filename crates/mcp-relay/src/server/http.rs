@@ -9,8 +9,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
 use meshling_carrier::{Body, sse};
+use meshling_runtime::time::timeout;
 use rmcp::model::ErrorCode;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
 
 use self::sessions::{Key, Session, Sessions};
 use super::{Server, client::answers_questions, conversation::Sharing, rounds::Parking};

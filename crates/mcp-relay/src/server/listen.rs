@@ -7,9 +7,9 @@ use futures::{
     future::join_all,
     stream::{self, BoxStream},
 };
+use meshling_runtime::{AbortOnDropHandle, spawn};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{RpcError, Service, client::LegacyClient};
 use crate::{
@@ -105,7 +105,7 @@ impl Subscriptions {
         if subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(over_the_limit());
         }
-        let telling = tokio::spawn(async move {
+        let telling = spawn(async move {
             while let Some((method, params)) = updates.next().await {
                 client.notify(&Message::notification(method, params), None).await;
             }

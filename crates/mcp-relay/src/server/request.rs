@@ -1,7 +1,5 @@
 use std::fmt;
 
-use meshling_carrier::Turn;
-
 use super::LazyPeer;
 use crate::{Invocation, Object, Origin, endpoint, revision::META_PREFIX};
 
@@ -56,18 +54,7 @@ impl Request {
         }
         let wants_progress = self.meta.get("progressToken").is_some_and(|token| !token.is_null());
         let notify = wants_progress.then_some(|progress| self.origin.report(progress));
-        self.turn().scope(invocation.run(work, notify)).await
-    }
-
-    /// A trace in the request's `_meta` comes before one in its headers.
-    fn turn(&self) -> Turn {
-        let none = ::http::HeaderMap::new();
-        let headers = self.inbound.head.as_ref().map_or(&none, |head| &head.headers);
-        let parent = self.meta.read::<String>("traceparent");
-        let state = self.meta.read::<String>("tracestate");
-        let field =
-            |name: &str| if name == "traceparent" { parent.as_deref() } else { state.as_deref() };
-        Turn::inbound(headers).with_trace(field)
+        self.inbound.turn(&self.meta).scope(invocation.run(work, notify)).await
     }
 }
 

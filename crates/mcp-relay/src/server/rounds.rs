@@ -8,9 +8,9 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use meshling_runtime::{AbortOnDropHandle, spawn, time::sleep};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::client::{Asked, ModernClient};
 use crate::{
@@ -195,7 +195,7 @@ impl Parking {
         call.origin.end_round();
         // It may hold a lock, or be reading a stream, that other calls wait for.
         if call.stage == Stage::Started {
-            let task = AbortOnDropHandle::new(tokio::spawn(call.work));
+            let task = AbortOnDropHandle::new(spawn(call.work));
             call.work = Box::pin(async {
                 task.await.map_err(|_| RpcError::internal("the handler panicked"))?
             });
@@ -206,14 +206,14 @@ impl Parking {
             .with("resultType", json!("input_required"))
             .with("inputRequests", call.input_requests())
             .with("requestState", json!(token));
-        let expiry = tokio::spawn(expire(Arc::downgrade(self), token.clone()));
+        let expiry = spawn(expire(Arc::downgrade(self), token.clone()));
         parked.insert(token, (call, AbortOnDropHandle::new(expiry)));
         Ok(result)
     }
 }
 
 async fn expire(parking: Weak<Parking>, token: String) {
-    tokio::time::sleep(PARKED_FOR).await;
+    sleep(PARKED_FOR).await;
     let expired = parking.upgrade().and_then(|parking| parking.0.lock().remove(&token));
     drop(expired);
 }

@@ -5,19 +5,32 @@
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub(super) type Input = Box<dyn AsyncRead + Send + Unpin>;
-pub(super) type Output = Box<dyn AsyncWrite + Send + Unpin>;
+use super::Server;
+use crate::FramedTransport;
+
+impl Server {
+    /// Answers on this process's stdin and stdout, until stdin ends. Requests in progress then have
+    /// 5 s to finish.
+    pub async fn serve_stdio(&self) {
+        let mut stdio = Stdio::default();
+        let (input, output) = stdio.streams();
+        self.serve(FramedTransport::on_lines(input, output, self.message_limit)).await;
+    }
+}
+
+type Input = Box<dyn AsyncRead + Send + Unpin>;
+type Output = Box<dyn AsyncWrite + Send + Unpin>;
 
 /// Makes the streams blocking again when it is dropped, for whoever uses them next.
 #[derive(Default)]
-pub(super) struct Stdio {
+struct Stdio {
     #[cfg(unix)]
     polled: Vec<std::os::fd::OwnedFd>,
 }
 
 #[cfg(not(unix))]
 impl Stdio {
-    pub(super) fn streams(&mut self) -> (Input, Output) {
+    fn streams(&mut self) -> (Input, Output) {
         (Box::new(tokio::io::stdin()), Box::new(tokio::io::stdout()))
     }
 }

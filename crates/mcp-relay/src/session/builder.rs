@@ -1,14 +1,17 @@
+#[cfg(not(target_family = "wasm"))]
+mod child;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use http::Uri;
 use meshling_carrier::HttpService;
-use tokio::{process::Command, time::timeout};
+use meshling_runtime::time::timeout;
 
 use super::{Connection, Session, negotiation::negotiate};
 use crate::{
-    Elicitor, Error, FramedTransport, Handlers, HttpTransport, MAX_MESSAGE, child,
-    endpoint::EndOfStream, handlers::ClientSide,
+    Elicitor, Error, FramedTransport, Handlers, HttpTransport, MAX_MESSAGE, endpoint::EndOfStream,
+    handlers::ClientSide,
 };
 
 /// How long a server may take to start, unless another limit is set. A command may first have to be
@@ -62,19 +65,6 @@ impl SessionBuilder {
         let connection = self.connect_http(transport.with_streams());
         let prefers_modern = connection.handler.side.prefers_modern.unwrap_or(true);
         self.open(connection, prefers_modern).await
-    }
-
-    /// Starts a server as a child process, which ends with the session. What it writes to stderr
-    /// is logged at the debug level, and its last lines are in the error if it fails. Neither
-    /// shows any of `secrets`.
-    pub async fn child(self, command: Command, secrets: Vec<String>) -> Result<Session, Error> {
-        let (transport, log) = child::spawn(command, Some(secrets), self.message_limit)?;
-        let connection = Connection::start(transport, self.client_side(), false);
-        let prefers_modern = connection.handler.side.prefers_modern.unwrap_or(false);
-        self.open(connection, prefers_modern).await.map_err(|error| match error {
-            Error::Initialize(reason) => Error::Initialize(log.with_last_words(reason)),
-            other => other,
-        })
     }
 
     /// Opens on a stream of frames. The limit for a message is the transport's own.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use meshling_carrier::{CarrierError, Outcome};
-use tokio::time::timeout;
+use meshling_runtime::{spawn, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{handler::ClientHandler, liveness::Liveness};
@@ -47,7 +47,7 @@ impl Connection {
         let endpoint = connection.endpoint.clone();
         let closed = connection.closed.clone().drop_guard();
         let ended = connection.ended.clone().drop_guard();
-        tokio::spawn(async move {
+        spawn(async move {
             let _closed = closed;
             let cause = closing.run_until_cancelled(endpoint.read(&mut transport.incoming)).await;
             let closed_here = || CarrierError::new(Outcome::MayHaveRun, "the session was closed");
@@ -64,7 +64,7 @@ impl Connection {
 
     /// Runs `task` for as long as answers can come.
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+        spawn(self.ended.clone().run_until_cancelled_owned(task));
     }
 
     pub(super) async fn close(&self) {

@@ -3,11 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
+use meshling_runtime::time::{Instant, sleep, timeout};
 use serde_json::json;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::oneshot;
 
 use super::{Connection, handler::ClientHandler};
 use crate::{

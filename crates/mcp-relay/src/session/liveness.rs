@@ -10,7 +10,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::Mutex, time::timeout_at};
+use meshling_runtime::{Handle, time::timeout_at};
+use tokio::sync::Mutex;
 
 use super::Connection;
 use crate::{
@@ -59,7 +60,7 @@ impl Drop for Watch<'_> {
         if *is_http {
             return;
         }
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
         let Ok(only_check) = liveness.checking.clone().try_lock_owned() else { return };
         let tracker = Tracker::new(Duration::ZERO, None);
         let busy_until =

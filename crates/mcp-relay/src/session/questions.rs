@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
+use meshling_runtime::time::Instant;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use crate::{
     Json, Object,

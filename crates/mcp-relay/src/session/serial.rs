@@ -11,9 +11,9 @@ use std::{
 };
 
 use futures::future::join_all;
+use meshling_runtime::{AbortOnDropHandle, Handle, spawn, time::sleep};
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::watch, time::sleep};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::watch;
 
 use super::{Session, handler::position_of};
 use crate::{
@@ -210,7 +210,7 @@ impl Shared {
 
     fn keep_for_task(self: &Arc<Self>, id: String, session: &Session) {
         let (pool, expired) = (Arc::downgrade(self), id.clone());
-        let expiry = tokio::spawn(async move {
+        let expiry = spawn(async move {
             sleep(TASK_LIMIT).await;
             if let Some(pool) = pool.upgrade() {
                 pool.tasks.lock().remove(&expired);

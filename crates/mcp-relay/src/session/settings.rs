@@ -3,8 +3,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use meshling_runtime::time::timeout;
 use serde_json::json;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::sync::Mutex;
 
 use super::Connection;
 use crate::{

@@ -4,9 +4,10 @@
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
+use meshling_runtime::time::timeout;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::broadcast, time::timeout};
+use tokio::sync::broadcast;
 
 use super::{Session, handler::ClientHandler, listen};
 use crate::{

@@ -9,9 +9,10 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use meshling_carrier::{CarrierError, Outcome};
+use meshling_runtime::{AbortOnDropHandle, spawn, time::sleep};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Carrier, Client, Error, FramedTransport, Handlers, Session,
@@ -84,10 +85,9 @@ impl Bridge {
         );
         let proxy = Server::new(Proxy::new(Client::new(carrier)).telling_of_stop())
             .with_message_limit(limit);
-        let serving =
-            AbortOnDropHandle::new(tokio::spawn(async move { proxy.serve(caller).await }));
+        let serving = AbortOnDropHandle::new(spawn(async move { proxy.serve(caller).await }));
         // The errors of the calls that were in flight come first.
-        let ended = server_ended.cancelled_owned().then(|()| tokio::time::sleep(LAST_ANSWERS));
+        let ended = server_ended.cancelled_owned().then(|()| sleep(LAST_ANSWERS));
         holding(from_proxy.take_until(ended).boxed(), serving)
     }
 }

@@ -13,15 +13,13 @@ use std::{
 use futures::{StreamExt, future::join};
 use http::HeaderMap;
 use meshling_carrier::{self as carrier, Turn};
+use meshling_runtime::time::{Instant, sleep, sleep_until, timeout};
 use parking_lot::Mutex;
 use rmcp::{
     ErrorData,
     model::{ErrorCode, Extensions},
 };
-use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, watch},
-    time::{Instant, sleep, sleep_until, timeout},
-};
+use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 use tracing::Span;
 
 use super::{Seats, Upstream};

@@ -5,10 +5,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc},
-    time::timeout,
-};
+use meshling_runtime::time::timeout;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::Refusal;
 

@@ -10,12 +10,12 @@ use futures::{
 use meshling_authz::{Action, Task, TaskRule, Token};
 use meshling_identity::PeerId;
 use meshling_mcp_relay::Error as McpError;
+use meshling_runtime::time::sleep;
 use meshling_wire::{
     DirectoryKey, Labels, Service, ServiceType,
     names::{CATALOG_TARGET, CATALOG_TOOL},
 };
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::Outbound;
 use crate::{Error, Obstacle, Peer, directory::PROVIDER_LIMIT, error::within};

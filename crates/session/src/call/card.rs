@@ -10,6 +10,7 @@ use meshling_a2a_http::{
     AgentCard, Body, CARD_PATH, MAX_CARD, OLD_CARD_PATH, http1::text_response, rewrite,
 };
 use meshling_carrier::{CarrierError, Outcome};
+use meshling_runtime::time::timeout;
 use meshling_wire::{ServiceType, path::Route};
 use serde_json::Value;
 
@@ -132,7 +133,7 @@ fn ask_for_plain_bytes(headers: &mut HeaderMap) {
 }
 
 async fn read(body: Body) -> Result<Bytes, String> {
-    let json = tokio::time::timeout(BODY_TIMEOUT, body.bytes(MAX_CARD)).await;
+    let json = timeout(BODY_TIMEOUT, body.bytes(MAX_CARD)).await;
     json.map_err(|_| "the agent card did not arrive in time")?
         .map_err(|error| format!("the agent card could not be read: {error}"))
 }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use meshling_identity::PeerId;
+use meshling_runtime::time::sleep;
 use meshling_wire::{DirectoryKey, Service, ServiceType};
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
@@ -77,7 +78,7 @@ impl Outbound {
                 found = &mut lookup, if is_due && lookup_result.is_none() => {
                     lookup_result = Some(found.map(|found| untried = found));
                 }
-                () = tokio::time::sleep(STAGGER), if !is_due => is_due = true,
+                () = sleep(STAGGER), if !is_due => is_due = true,
                 else => break,
             }
         }

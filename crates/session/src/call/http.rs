@@ -13,12 +13,12 @@ use meshling_a2a_http::{
 };
 use meshling_carrier::{CallReport, CarrierError, HeadTimeout, Outcome, Turn};
 use meshling_identity::PeerId;
+use meshling_runtime::time::{Instant, timeout};
 use meshling_wire::{
     Service,
     names::{BISCUIT_HEADER, REQUIRED_LABELS_HEADER},
     path::{PathError, Route, named_url, service_url, split_url_path},
 };
-use tokio::time::timeout;
 use tower::ServiceExt;
 
 use super::{Outbound, card, choice::Choices, named};
@@ -49,7 +49,7 @@ impl Destination {
     /// Once it has been reached and verified.
     pub(super) fn note_in(&self, report: &mut CallReport) {
         report.set_party(self.provider.id());
-        report.end_phase("connect", std::time::Instant::now());
+        report.end_phase("connect", Instant::now());
     }
 }
 
@@ -122,7 +122,7 @@ impl HttpClient {
             }
         };
         if answer.as_ref().is_err_and(|error| error.outcome() == Outcome::NeverSent) {
-            report.end_phase("connect", std::time::Instant::now());
+            report.end_phase("connect", Instant::now());
         }
         report.end_with_response(answer.as_ref().map_err(Error::outcome));
         answer

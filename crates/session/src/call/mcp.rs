@@ -6,6 +6,7 @@ mod sessions;
 use futures::future::BoxFuture;
 use meshling_carrier::CallReport;
 use meshling_mcp_relay::{Carrier, Client, Error as McpError, Handlers, Session};
+use meshling_runtime::time::Instant;
 use meshling_wire::{Service, ServiceType, names::CATALOG_TARGET};
 
 use self::held::HeldSessions;
@@ -70,7 +71,7 @@ impl Outbound {
             // A session that opens is no call. One that does not is all that becomes of a call.
             let mut report = CallReport::outbound("(session)");
             if let Err(error) = carrier.open(&handlers).await {
-                report.end_phase("connect", std::time::Instant::now());
+                report.end_phase("connect", Instant::now());
                 carrier.report(report).end(Some(error.outcome()));
                 return Err(error);
             }

@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use meshling_identity::PeerId;
+use meshling_runtime::{spawn, time::Instant};
 use meshling_wire::{DirectoryKey, Service};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use crate::{Peer, directory::Directory};
 
@@ -34,7 +34,7 @@ impl Spread {
         if listed.asked_at.elapsed() > FRESH_FOR {
             listed.asked_at = Instant::now();
             let (spread, service, directory) = (self.clone(), service.clone(), directory.clone());
-            tokio::spawn(async move {
+            spawn(async move {
                 if let Ok(found) = directory.find_providers(&DirectoryKey::service(&service)).await
                 {
                     spread.note(&service, &found.providers);

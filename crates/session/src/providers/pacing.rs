@@ -4,12 +4,10 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use lru::LruCache;
 use meshling_identity::PeerId;
+use meshling_runtime::time::sleep;
 use meshling_wire::Service;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::sleep,
-};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{Error, rate::Pacer};
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use meshling_host::{Connection, Stream, floodsub};
+use meshling_runtime::time::timeout;
 use meshling_wire::names::EVENTS_TOPIC;
-use tokio::time::timeout;
 
 use super::Routers;
 use crate::{handshake::HANDSHAKE_TIMEOUT, sync::Events};

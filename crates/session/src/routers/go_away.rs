@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use meshling_host::{Connection, Stream};
+use meshling_runtime::time::{Instant, sleep, timeout};
 use meshling_wire::{frame, names::GO_AWAY_PROTOCOL, pb::RouterGoAway};
-use tokio::time::{Instant, sleep, timeout};
 
 use super::Routers;
 

@@ -7,7 +7,7 @@ mod tests;
 use std::{collections::BTreeMap, time::Duration};
 
 use meshling_identity::PeerId;
-use tokio::time::Instant;
+use meshling_runtime::time::Instant;
 
 use crate::Peer;
 
@@ -172,6 +172,17 @@ impl Plan {
         let wait = retry_after.filter(|wait| !wait.is_zero()).unwrap_or(SHUN).min(LONGEST_SHUN);
         self.shun(router, Shun { until: now + wait, is_requested: true });
         self.wants_catalog = true;
+    }
+
+    /// Ends the waits that failures have caused, but none that a router has asked for.
+    pub(super) fn retry_now(&mut self, now: Instant) {
+        for slot in self.slots.values_mut() {
+            if let Slot::Waiting { until, .. } = slot {
+                *until = now;
+            }
+        }
+        self.stranded_retry = self.stranded_retry.map(|_| now);
+        self.shunned.retain(|_, shun| shun.is_requested);
     }
 
     pub(super) fn holds(&self, router: PeerId) -> bool {

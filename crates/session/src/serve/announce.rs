@@ -9,11 +9,9 @@ use std::{
 use futures::future::join_all;
 use meshling_enroll::Member;
 use meshling_host::Host;
+use meshling_runtime::time::{sleep, timeout};
 use meshling_wire::{DirectoryKey, Service, pb};
-use tokio::{
-    sync::{Mutex, Notify, watch},
-    time::{sleep, timeout},
-};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Below, Served, Services};

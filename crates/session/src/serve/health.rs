@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use meshling_a2a_http::Backend;
-use tokio::time::{sleep, timeout};
+use meshling_runtime::time::{sleep, timeout};
 
 use super::{Inbound, Served};
 

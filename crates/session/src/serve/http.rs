@@ -11,11 +11,12 @@ use meshling_a2a_http::{
 use meshling_authz::{Action, AllowList, Denial, Token};
 use meshling_carrier::{Outcome, Step};
 use meshling_identity::PeerId;
+use meshling_runtime::time::Instant;
 use meshling_wire::{
     ServiceType, names,
     path::{PathError, Route, service_path},
 };
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Caller, Handler, Inbound, Served};
 use crate::headers::{BACKEND_UNREACHED, PROXY_STATUS, remove_untrusted_headers};

@@ -7,6 +7,7 @@ use meshling_a2a_http::{Body, Requester, http1};
 use meshling_authz::AllowList;
 use meshling_host::{Connection, Stream};
 use meshling_identity::PeerId;
+use meshling_runtime::time::Instant;
 use meshling_wire::{
     ServiceType,
     names::{self, INGRESS_PROTOCOL, ROUTER_ROLE},
@@ -83,7 +84,7 @@ impl Inbound {
         router: PeerId,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let since = tokio::time::Instant::now();
+        let since = Instant::now();
         let (route, token) = read_head(&request)?;
         let permit = self.limiter.admit_ingress(router).map_err(|limit| self.busy(&limit))?;
         let verified = self.trust.verify_caller(token, router).await;

@@ -8,6 +8,7 @@ use meshling_authz::{Action, Denial, Token};
 use meshling_host::Stream;
 use meshling_identity::PeerId;
 use meshling_mcp_relay::{FramedTransport, Gate, Refusal, Step};
+use meshling_runtime::time::{Instant, sleep};
 use meshling_wire::{
     Service,
     frame::{self, Codec},
@@ -15,10 +16,10 @@ use meshling_wire::{
     pb::AuthResponse,
 };
 use rmcp::model::Extensions;
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::codec::Framed;
 
-use super::{Caller, Handler, Inbound, Served, catalog::Catalog, http::describe, work::Work};
+use super::{Caller, Handler, Inbound, Served, catalog, http::describe, work::Work};
 use crate::handshake::{read_hello, welcome};
 
 /// What stands between a session's requests and its handler.
@@ -70,7 +71,7 @@ impl Inbound {
         let frames = Framed::new(stream, Codec::new(limit));
         if gate.target.is_empty() || gate.target == CATALOG_TARGET {
             let transport = FramedTransport::new(frames).with_message_limit(limit);
-            return meshling_mcp_relay::serve(Catalog(self), transport, gate).await;
+            return meshling_mcp_relay::serve(catalog::tools(self), transport, gate).await;
         }
         // A service that is not here gets what a Go node gives: a welcome, then a reset.
         let Ok(service) = gate.target.parse::<Service>() else { return };
@@ -91,7 +92,7 @@ impl RequestGate {
     /// Returns once the caller may no longer hold the stream, on which it could still be told things.
     async fn lapsed(self) {
         loop {
-            tokio::time::sleep(self.inbound.tuning.upkeep_period()).await;
+            sleep(self.inbound.tuning.upkeep_period()).await;
             let decided =
                 self.inbound.trust.authorize(&self.token, self.peer, Action::mcp(&self.target));
             if decided.await.is_err_and(|denial| !matches!(denial, Denial::Limit(_))) {

@@ -25,13 +25,11 @@ use meshling_mcp_relay::{
     Client, Gate, Refusal as McpRefusal, Step,
     server::{HttpServer, Proxy, Server},
 };
+use meshling_runtime::time::{Instant, sleep};
 use meshling_wire::path::Route;
 use parking_lot::Mutex;
 use rmcp::model::Extensions;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep},
-};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use self::sessions::LocalSessions;
@@ -185,7 +183,7 @@ impl Gate for HttpGate {
     type Pass = Option<Work>;
 
     async fn admit(&self, step: Step<'_>, _: &mut Extensions) -> Result<Self::Pass, McpRefusal> {
-        let since = tokio::time::Instant::now();
+        let since = Instant::now();
         let action = match step {
             Step::SetUp | Step::Aside => None,
             Step::Tool(tool) => Some(self.action.clone().with_tool(tool)),

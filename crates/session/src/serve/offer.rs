@@ -6,11 +6,16 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use meshling_a2a_http::{CARD_PATH, IntoBackend};
 use meshling_mcp_relay::Upstream;
+use meshling_runtime::time::timeout;
 use meshling_wire::{Service, ServiceType, path::service_url};
-use rmcp::ServerHandler;
 
 use super::{Handler, Inbound, Ingress, Served, health, http::CALLER_HEADERS, work::LAST_CALL};
-use crate::{Error, error::check_open, keep_alive::KeepAlive};
+use crate::{
+    Error,
+    error::check_open,
+    keep_alive::KeepAlive,
+    platform::{self, ServerHandler},
+};
 
 /// The serving layer, as a user's handle holds it.
 #[derive(Clone)]
@@ -78,9 +83,8 @@ impl Offer {
     }
 
     pub(crate) fn mcp(handle: Handle, name: &str, handler: impl ServerHandler + Clone) -> Self {
-        let serve = move |transport, gate, _| {
-            meshling_mcp_relay::serve(handler.clone(), transport, gate).boxed()
-        };
+        let serve =
+            move |transport, gate, _| platform::serve(handler.clone(), transport, gate).boxed();
         Self::new(handle, ServiceType::Mcp, name, Handler::Mcp(Box::new(serve)), None)
     }
 
@@ -257,7 +261,7 @@ impl Serving {
         // A record that outlasts this leads to a refusal, until the announcer has withdrawn it.
         let withdrawal = async {
             if self.served.is_announced
-                && tokio::time::timeout(LAST_CALL, inbound.announcer.announce()).await.is_err()
+                && timeout(LAST_CALL, inbound.announcer.announce()).await.is_err()
             {
                 inbound.announcer.ask();
             }

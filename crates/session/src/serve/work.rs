@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use meshling_carrier::CallReport;
 use meshling_identity::PeerId;
+use meshling_runtime::time::{Instant, sleep_until, timeout};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{Inbound, Served};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use meshling_runtime::time::sleep;
 
 use super::{Follower, Readmit, is_retired};
 use crate::Error;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
+use meshling_runtime::time::timeout;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
 
 use super::{Call, Output, webhooks::webhook};
 use crate::{

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use meshling_carrier::{Step, Turn};
+use meshling_runtime::spawn;
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
@@ -52,7 +53,7 @@ impl Tasks {
             // In a task of its own, so that a caller who hangs up leaves no claim without a run.
             let (tell, told) = oneshot::channel();
             let run = Box::pin(claim_and_run(slot, write, submission, tell));
-            tokio::spawn(turn.scope(Step::Invocation("").run(run)));
+            spawn(turn.scope(Step::Invocation("").run(run)));
             match told.await.unwrap_or_else(|_| Claim::Failed("the store panicked".into())) {
                 Claim::Made => return Ok(watching),
                 Claim::Outrun(returned) => submission = returned,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use meshling_runtime::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{
     Running, Tasks,

@@ -3,12 +3,10 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream, stream::BoxStream};
-use tokio::{
-    sync::{
-        broadcast::{self, error::RecvError},
-        watch,
-    },
-    time::sleep,
+use meshling_runtime::time::sleep;
+use tokio::sync::{
+    broadcast::{self, error::RecvError},
+    watch,
 };
 
 use super::{Running, Tasks};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::Request;
 use meshling_carrier::{Step, Turn};
+use meshling_runtime::spawn;
 
 use super::{Tasks, run::STOPPED, running::Origin};
 use crate::{
@@ -77,9 +78,7 @@ impl Tasks {
             let running = slot.running.clone();
             let job =
                 Job { message, request, metadata: None, active_extensions: Vec::new(), running };
-            tokio::spawn(
-                turn.scope(Step::Invocation("").run(Box::pin(slot.run(handler, job, bytes)))),
-            );
+            spawn(turn.scope(Step::Invocation("").run(Box::pin(slot.run(handler, job, bytes)))));
         }
         Ok(())
     }

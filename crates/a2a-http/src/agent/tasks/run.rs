@@ -6,7 +6,7 @@ use std::{
 
 use futures::FutureExt;
 use meshling_carrier::CallReport;
-use tokio::time::{Instant, sleep};
+use meshling_runtime::time::{Instant, sleep};
 
 use super::{
     running::{Interruption, Running},

@@ -3,13 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::task::AtomicWaker;
+use meshling_runtime::time::Instant;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::{
-    sync::{Notify, broadcast},
-    time::Instant,
-};
+use tokio::sync::{Notify, broadcast};
 use tokio_util::sync::CancellationToken;
 
 use super::is_shallow;

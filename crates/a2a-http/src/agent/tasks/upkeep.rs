@@ -10,8 +10,11 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use meshling_runtime::{
+    Handle,
+    time::{Instant, sleep},
+};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
 
 use super::Tasks;
 use crate::{BoxError, agent::settings::Settings};
@@ -83,7 +86,7 @@ impl Tasks {
         if self.upkeep.is_started.load(Ordering::Relaxed) {
             return;
         }
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
         if self.upkeep.is_started.swap(true, Ordering::Relaxed) {
             return;
         }

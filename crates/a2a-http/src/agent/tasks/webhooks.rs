@@ -7,8 +7,8 @@ use bytes::Bytes;
 use futures::future::join_all;
 use http::{HeaderValue, Request, header};
 use meshling_carrier::{PrivateAddress, urls::http_url};
+use meshling_runtime::{spawn, time::timeout};
 use parking_lot::Mutex;
-use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{MAX_CONFLICTS, Tasks, too_many_conflicts};
@@ -141,7 +141,9 @@ impl Tasks {
             return;
         }
         delivering.insert(id.clone(), Delivery { owner: stored.owner.clone(), is_outdated: false });
-        self.deliveries.tracker.spawn(async move {
+        let tracked = self.deliveries.tracker.token();
+        spawn(async move {
+            let _tracked = tracked;
             loop {
                 if let Err(error) = tasks.deliver(&id).await {
                     tracing::warn!(%error, task = id, "could not record a push notification");

@@ -6,9 +6,9 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use meshling_runtime::time::timeout;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{

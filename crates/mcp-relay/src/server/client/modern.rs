@@ -10,11 +10,9 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use meshling_runtime::time::{Instant, sleep_until};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, sleep_until},
-};
+use tokio::sync::{oneshot, watch};
 
 use crate::{
     Handlers, LogMessage, Object, Origin,

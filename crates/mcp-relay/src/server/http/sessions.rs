@@ -8,8 +8,12 @@ use std::{
 
 use futures::{StreamExt, future::BoxFuture, stream, stream::BoxStream};
 use lru::LruCache;
+use meshling_runtime::{
+    spawn,
+    time::{Instant, sleep},
+};
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::mpsc;
 
 use crate::{
     Error,
@@ -93,7 +97,7 @@ impl Sessions {
         key: Key,
         new: impl FnOnce() -> Arc<Session>,
     ) -> Arc<Session> {
-        self.sweeping.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
+        self.sweeping.call_once(|| drop(spawn(sweep(Arc::downgrade(self)))));
         let session = self.kept.lock().get_or_insert(key, new).clone();
         *session.used_at.lock() = Instant::now();
         session
@@ -115,7 +119,7 @@ impl Sessions {
 
 async fn sweep(sessions: Weak<Sessions>) {
     loop {
-        tokio::time::sleep(IDLE_CHECK).await;
+        sleep(IDLE_CHECK).await;
         let Some(sessions) = sessions.upgrade() else { return };
         let mut kept = sessions.kept.lock();
         let mut expired = Vec::new();

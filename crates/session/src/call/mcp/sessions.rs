@@ -18,12 +18,10 @@ use meshling_identity::PeerId;
 use meshling_mcp_relay::{
     FramedTransport, Handlers, HandlersId, Pool, PoolLimits, Seat, SerialPool, Session,
 };
+use meshling_runtime::time::{Instant, sleep};
 use meshling_wire::frame::Codec;
 use parking_lot::Mutex;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep},
-};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::codec::Framed;
 
 use super::{Target, as_carrier_error, from_carrier_error};

@@ -116,6 +116,20 @@ fn a_member_with_no_router_tries_again_every_ten_seconds() {
 }
 
 #[test]
+fn a_page_that_resumes_tries_at_once_unless_the_router_has_sent_it_away() {
+    // While it waits to redial, and after it has given up.
+    for offline in [3, 15] {
+        let mut world = World::new(2, 2);
+        world.stop(0);
+        world.plan.sent_away(world.routers[1], None, world.now);
+        world.run_for(offline);
+        world.up[0] = true;
+        world.plan.retry_now(world.now);
+        assert_eq!(world.run_for(20), [(100 + offline, "joined", 0)]);
+    }
+}
+
+#[test]
 fn a_router_that_has_moved_is_no_longer_shunned() {
     let mut world = World::new(2, 2);
     world.stop(0);

@@ -14,7 +14,7 @@ use crate::Body;
 const CHUNK: usize = 32 * 1024;
 
 /// Whoever reads the body limits its size, and so the limit is on what it expands to.
-pub(crate) fn decoded(mut response: Response<Body>) -> Response<Body> {
+pub(super) fn decoded(mut response: Response<Body>) -> Response<Body> {
     let coding = response.headers().get(header::CONTENT_ENCODING);
     let is_gzip = match coding.map(|coding| coding.as_bytes().to_ascii_lowercase()).as_deref() {
         Some(b"gzip") => true,

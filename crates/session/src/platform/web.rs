@@ -1,0 +1,17 @@
+//! What can serve MCP. rmcp's loop needs a tokio runtime, so in WebAssembly only functions can.
+
+use meshling_mcp_relay::{FramedTransport, Functions, Gate};
+
+/// Only [`Functions`] is one.
+#[expect(unnameable_types, reason = "it only keeps one signature for both platforms")]
+pub trait ServerHandler: Into<Functions> + Send + Sync + 'static {}
+
+impl ServerHandler for Functions {}
+
+pub(crate) async fn serve(
+    handler: impl ServerHandler,
+    transport: FramedTransport,
+    gate: impl Gate,
+) {
+    meshling_mcp_relay::serve(handler.into(), transport, gate).await;
+}
