@@ -5,9 +5,10 @@ use std::{fs, num::NonZeroU32, path::PathBuf};
 use anyhow::{Result, bail};
 
 use crate::{
-    interop::{PYTHON_PEERS, build_go_peer, install_python},
+    interop::{PYTHON_PEERS, build_go_peer, install_js_peers, install_python},
     python,
     shell::{self, cargo, command, root, target_dir},
+    web,
 };
 
 const SCENES: [&str; 5] = ["limits", "load", "networks", "replicas", "faults"];
@@ -19,7 +20,9 @@ pub(crate) fn bench(cases: &[String]) -> Result<()> {
     let swarmkit = install_python("requirements-swarmkit")?.with_file_name("swarmkit");
     let programs = build()?;
     shell::run(&mut cargo("build --locked --release --package meshling-cli"))?;
+    install_js_peers()?;
     let peers = [
+        ("NPM_PACKAGE", web::build()?.package),
         ("BENCH", programs.join("bench")),
         ("MESHLING", programs.join("meshling")),
         ("WHEEL_PYTHON", python::install_wheel()?),

@@ -13,6 +13,7 @@ export interface RequestHandler {
 
 const STATUSES_WITHOUT_BODY = [204, 205, 304];
 const encoder = new TextEncoder();
+const decoder = new TextDecoder();
 
 /** @internal */
 export function fetchOver(http: core.Http): Fetch {
@@ -23,12 +24,40 @@ export function fetchOver(http: core.Http): Fetch {
     const [status, answered, chunks] = await run<[number, string, core.Stream]>({ signal }, (cancel) =>
       http.send(method, `http://mesh${url.pathname}${url.search}`, JSON.stringify([...headers]), body, cancel),
     );
-    const stream = readableOf(chunks, signal);
     const hasBody = method !== "HEAD" && !STATUSES_WITHOUT_BODY.includes(status);
-    if (!hasBody) await stream.cancel();
-    const response = new Response(hasBody ? stream : null, { status, headers: JSON.parse(answered) });
+    if (!hasBody) chunks.free();
+    const response = new MeshResponse(hasBody ? readableOf(chunks, signal) : null, { status, headers: JSON.parse(answered) });
     return Object.defineProperty(response, "url", { value: url.href });
   };
+}
+
+/** A browser's own `text` and its kin hide why a body has failed. These read it themselves, which is quicker too. */
+class MeshResponse extends Response {
+  override async bytes(): Promise<Uint8Array<ArrayBuffer>> {
+    if (this.bodyUsed) throw new TypeError("the body has already been read");
+    const reader = this.body?.getReader();
+    const chunks: Uint8Array[] = [];
+    for (let chunk; (chunk = (await reader?.read())?.value); ) chunks.push(chunk);
+    const whole = new Uint8Array(chunks.reduce((length, chunk) => length + chunk.length, 0));
+    let filled = 0;
+    for (const chunk of chunks) {
+      whole.set(chunk, filled);
+      filled += chunk.length;
+    }
+    return whole;
+  }
+
+  override async arrayBuffer(): Promise<ArrayBuffer> {
+    return (await this.bytes()).buffer;
+  }
+
+  override async text(): Promise<string> {
+    return decoder.decode(await this.bytes());
+  }
+
+  override async json(): Promise<any> {
+    return JSON.parse(await this.text());
+  }
 }
 
 async function partsOf(input: string | URL | Request, init: RequestInit = {}) {

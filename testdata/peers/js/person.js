@@ -35,6 +35,8 @@ const STEPS = {
   controls: (tab) => tab.controls().evaluateAll((all) => all.map((each) => each.ariaLabel ?? each.textContent)),
   evaluate: ({ page }, { script }) => page.evaluate(script),
   inspect: ({ page }, { screenshots }) => faultsOf(page, screenshots),
+  offline: ({ page }, { is_offline }) => page.context().setOffline(is_offline),
+  lifecycle: async ({ page }, { state }) => (await page.context().newCDPSession(page)).send("Page.setWebLifecycleState", { state }),
   consent: ({ page }, { account }) => consent(page, account),
 
   async new_tab({ page }, { called, is_beside, proxy }) {

@@ -17,12 +17,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from authz_cases import KEY, mint, raw
 from bench_harness import Harness
+from bench_web import Pages
 from processes import HERE, Process, meshling, wait_until
 
 ROUNDS = 9
@@ -341,6 +342,24 @@ def from_python(stage: Stage) -> Iterator[Row]:
     yield Row("From Python, Swarmd tool call", "µs", call, "swarmd-sdk", other)
 
 
+def in_a_browser(stage: Stage) -> Iterator[Row]:
+    # Setting it up takes a while, so that waits until one of these rows is taken.
+    pages = cache(lambda: Pages(stage.stack, stage.folder))
+
+    def row(title: str, unit: str, measure: Callable[[Pages, str], float]) -> Row:
+        return Row(
+            f"In Chromium, {title}",
+            unit,
+            lambda: measure(pages(), "meshling"),
+            "our js-libp2p peer",
+            lambda: measure(pages(), "js-libp2p"),
+        )
+
+    yield row("load to joined, at a first visit", "ms", Pages.first_visit)
+    yield row("load to joined, at a later visit", "ms", Pages.later_visit)
+    yield row("a relayed HTTP request", "µs", Pages.call)
+
+
 def with_a_task_store(stage: Stage) -> Iterator[Row]:
     database = stage.start("rust", "database")
     # It must end by itself, or its server would outlive it.
@@ -391,6 +410,7 @@ def main(wanted: list[str]) -> None:
             on_a_far_path,
             off_the_mesh,
             from_python,
+            in_a_browser,
             with_a_task_store,
             as_a_gateway,
         ]

@@ -1,4 +1,4 @@
-"""A tab of Chromium, for tests of the Connections page. `person.js` does each step."""
+"""A tab of Chromium, for tests of pages. `person.js` does each step."""
 
 import itertools
 import os

@@ -17,11 +17,11 @@ NODE = {
 
 
 class LeastPrivilege(Mesh):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *arguments: str) -> None:
         self.policy_file = folder / "policy.json"
         self.roles: list[dict[str, Any]] = [NODE]
         self._write_policy()
-        super().__init__(folder, "--policy", str(self.policy_file))
+        super().__init__(folder, "--policy", str(self.policy_file), *arguments)
 
     def reload(self) -> None:
         self._write_policy()

@@ -6,16 +6,15 @@ mod memory;
 mod vectors;
 mod verdicts;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use biscuit_auth::{Biscuit, KeyPair, UnverifiedBiscuit};
 use meshling_authz::{
     Action, Authorizer, Denial, Policy, Request, Task, TaskError, TaskRule, Token,
 };
 use meshling_identity::{Identity, PeerId, PublicKey};
-use meshling_wire::time::{from_unix_seconds, unix_seconds};
+use meshling_wire::time::from_unix_seconds;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use serde_json::{Value, json};
 
 use crate::verdicts::now;
 

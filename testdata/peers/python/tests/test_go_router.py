@@ -13,24 +13,15 @@ from agent_mesh.tar import encode_tar_block_payload
 from biscuit_auth import Algorithm, Biscuit, PublicKey
 
 from authz_cases import CALLER
+from go_routers import LISTEN, QUIC, TCP, go_router, subscribed
 from processes import HERE, Process, meshling, runner, wait_until
 
-TCP, QUIC = "/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1"
-LISTEN = {"tcp": TCP, "ws": f"{TCP}/ws", "quic": f"{QUIC},{TCP}"}
 EVERY_TRANSPORT = pytest.mark.parametrize("transport", LISTEN)
 
 
 @pytest.fixture
 def mesh(start_mesh):
     return start_mesh("--routers", "0")
-
-
-def go_router(mesh, transport="tcp", state="", **settings):
-    token = mesh.operate("router-token")
-    settings.update(bootstrap_token_path=token, sdk_listen_addrs=LISTEN[transport])
-    router = mesh.start([os.environ["GO_PEER"], "router"], state, **settings)
-    assert router.ready
-    return router
 
 
 def agent(mesh, sdk, **settings):
@@ -41,11 +32,6 @@ def agent(mesh, sdk, **settings):
 
 def ask(caller, callee, path="/x", **members):
     return caller.ask("http", addr=callee.peer_id, service="a2a://agent", path=path, **members)
-
-
-def subscribed(router, *members):
-    ids = {member.peer_id for member in members}
-    wait_until(lambda: ids <= set(router.ok("status")["subscribers"] or []))
 
 
 @EVERY_TRANSPORT

@@ -1,0 +1,1 @@
+export default { build: { rollupOptions: { input: ["meshling.html", "js-libp2p.html"] } } };
