@@ -27,6 +27,12 @@ def build(project: Path) -> None:
 class _Files(SimpleHTTPRequestHandler):
     extensions_map = {".wasm": "application/wasm", ".js": "text/javascript"}
 
+    def end_headers(self) -> None:
+        # Vite names each of these by its contents, so a real host lets them be cached.
+        if self.path.startswith("/assets/"):
+            self.send_header("cache-control", "max-age=31536000, immutable")
+        super().end_headers()
+
     def log_message(self, *_: Any) -> None:
         pass
 

@@ -4,6 +4,9 @@
 const VERSION = 1;
 const RECORDS = "state";
 
+/** Settles once the last lock that this page has let go is free. @type {Promise<unknown> | undefined} */
+let releasing;
+
 export function indexedDbStore() {
   return { create, read, replace, tryLock };
 }
@@ -36,13 +39,21 @@ function replace(path, contents) {
  * @param {boolean} alone
  * @returns {Promise<(() => void) | undefined>}
  */
-function tryLock(path, alone) {
+async function tryLock(path, alone) {
+  await releasing;
   return new Promise((answer, fail) => {
     /** @param {Lock | null} lock It is held until the promise that this returns settles. */
-    const hold = (lock) =>
-      lock ? new Promise((release) => answer(() => release(undefined))) : answer(undefined);
+    const hold = (lock) => {
+      if (!lock) return answer(undefined);
+      return new Promise((settle) => {
+        answer(() => {
+          releasing = held;
+          settle(undefined);
+        });
+      });
+    };
     const mode = alone ? "exclusive" : "shared";
-    navigator.locks.request(`agentmesh:${path}`, { mode, ifAvailable: true }, hold).catch(fail);
+    const held = navigator.locks.request(`agentmesh:${path}`, { mode, ifAvailable: true }, hold).catch(fail);
   });
 }
 
