@@ -66,7 +66,7 @@ pub(crate) fn run(pytest_arguments: &[String]) -> Result<()> {
         ("GO_OBSERVER", go_observer),
         ("PYTHON_SWARMKIT", swarmkit),
         ("NPM_PACKAGE", web.package),
-        ("WEB_VECTORS", web.vectors),
+        ("WEB_FIXTURE", web.fixture),
     ];
     shell::run(in_peers("-m pytest").args(pytest_arguments).envs(peers.clone()))?;
     if pytest_arguments.is_empty() {

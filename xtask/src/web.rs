@@ -17,8 +17,8 @@ const TARGET: &str = "wasm32-unknown-unknown";
 pub(crate) struct Built {
     /// What `npm pack` has made.
     pub(crate) package: PathBuf,
-    /// The folder of the module that checks the authorizer's vectors.
-    pub(crate) vectors: PathBuf,
+    /// The folder of the module that has the tests' own Rust.
+    pub(crate) fixture: PathBuf,
 }
 
 pub(crate) fn build() -> Result<Built> {
@@ -27,11 +27,11 @@ pub(crate) fn build() -> Result<Built> {
     shell::run(compile.env("CARGO_ENCODED_RUSTFLAGS", without_own_paths()?))?;
 
     let (compiled, folder) = (target_dir().join(TARGET).join("web"), target_dir().join("npm"));
-    let (dist, vectors) = (Path::new(PACKAGE).join("dist"), folder.join("vectors"));
+    let (dist, fixture) = (Path::new(PACKAGE).join("dist"), folder.join("fixture"));
     fs::remove_dir_all(&dist).ok();
     for (module, name, to) in [
         ("meshling_web.wasm", "meshling", &dist.join("core")),
-        ("examples/vectors.wasm", "vectors", &vectors),
+        ("examples/fixture.wasm", "fixture", &fixture),
     ] {
         let flags = format!("--target web --remove-producers-section --out-name {name} --out-dir");
         shell::run(command(&bindgen, &flags).arg(to).arg(compiled.join(module)))?;
@@ -40,7 +40,7 @@ pub(crate) fn build() -> Result<Built> {
     shell::run(&mut npm("ci --silent --ignore-scripts"))?;
     let packed = shell::output(npm("pack --silent --pack-destination").arg(&folder))?;
     shell::run(&mut npm("run --silent check"))?;
-    Ok(Built { package: folder.join(packed.trim()), vectors })
+    Ok(Built { package: folder.join(packed.trim()), fixture })
 }
 
 /// Its own settings forbid the clocks and the spawning that panic in a browser.

@@ -33,7 +33,9 @@ class Pages:
         project = folder / "project"
         build(project)
         (project / "peers").symlink_to((HERE / "../js").resolve())
-        subprocess.run(["npx", "vite", "build", "bench", "--logLevel", "error"], cwd=project, check=True)
+        subprocess.run(
+            ["npx", "vite", "build", "bench", "--logLevel", "error"], cwd=project, check=True
+        )
         self._site = stack.enter_context(serving(project / "bench/dist"))
 
         mesh = Mesh(folder, "--routers", "0")

@@ -20,5 +20,3 @@ def go_router(mesh: Mesh, transport: str = "tcp", state: str = "", **settings: s
 def subscribed(router: Process, *members: Any) -> None:
     ids = {member.peer_id for member in members}
     wait_until(lambda: ids <= set(router.ok("status")["subscribers"] or []))
-
-

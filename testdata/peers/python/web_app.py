@@ -17,10 +17,14 @@ from processes import DEADLINE, HERE, Mesh, Process
 
 
 def build(project: Path) -> None:
-    """Installs the packed package in a copy of the project, which is then type-checked and bundled."""
+    """Installs the packed package in a copy of the project, and type-checks and bundles that."""
     shutil.copytree(HERE / "../web-app", project, ignore=shutil.ignore_patterns("node_modules"))
     quietly = ["--silent", "--ignore-scripts", "--no-audit"]
-    for step in [["ci", *quietly], ["install", *quietly, os.environ["NPM_PACKAGE"]], ["run", "build"]]:
+    for step in [
+        ["ci", *quietly],
+        ["install", *quietly, os.environ["NPM_PACKAGE"]],
+        ["run", "build"],
+    ]:
         subprocess.run(["npm", *step], cwd=project, check=True, timeout=5 * DEADLINE)
 
 

@@ -12,7 +12,7 @@ from biscuit_auth import Algorithm, Biscuit, PublicKey
 from go_routers import go_router, subscribed
 from least_privilege import LeastPrivilege
 from processes import HERE, wait_until
-from web_app import invitation, serving
+from web_app import Page, invitation, serving
 
 pytest_plugins = ["page_fixtures", "web_fixtures"]
 
@@ -41,7 +41,9 @@ def send(caller, page, text="hello"):
     message = {"kind": "message", "messageId": os.urandom(8).hex(), "role": "user", "parts": parts}
     call = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
     request = {"path": "/", "method": "POST", "headers": {"Content-Type": "application/json"}}
-    return caller.ask("http", addr=page.peer_id, service="a2a://agent", body=json.dumps(call), **request)
+    return caller.ask(
+        "http", addr=page.peer_id, service="a2a://agent", body=json.dumps(call), **request
+    )
 
 
 def answer_to(caller, page, text="hello"):
@@ -50,7 +52,9 @@ def answer_to(caller, page, text="hello"):
     return json.loads(reply["body"])["result"]["artifacts"][0]["parts"][0]["text"]
 
 
-def test_the_page_enrolls_calls_a_rust_tool_and_streams_from_a_python_agent(mesh, router, page, words_agent):
+def test_the_page_enrolls_calls_a_rust_tool_and_streams_from_a_python_agent(
+    mesh, router, page, words_agent
+):
     mesh.start([str(Path(os.environ["MESHLING"]).parent / "examples/named_tool")])
     python, go = mesh.join("python"), mesh.join("go")
     python.ok("accept", target=words_agent)
@@ -82,7 +86,9 @@ def test_other_sdks_call_the_pages_agent_and_tool(mesh, router, page, sdk):
     assert answer_to(caller, page) == "HELLO"
     assert answer_to(caller, page, "x" * 1_000_000) == "X" * 1_000_000
     assert page.run("return heard") == [caller.peer_id] * 2
-    card = caller.ok("http", addr=page.peer_id, service="a2a://agent", path="/.well-known/agent-card.json")
+    card = caller.ok(
+        "http", addr=page.peer_id, service="a2a://agent", path="/.well-known/agent-card.json"
+    )
     assert json.loads(card["body"])["description"] == "Shouts."
 
     add = {"addr": page.peer_id, "service": "mcp://calc", "tool": "add", "args": {"a": 2, "b": 3}}
@@ -108,7 +114,8 @@ def test_http_bodies_pass_between_go_and_the_page(mesh, router, page):
                 const source = sources[new URL(request.url).pathname];
                 if (!source) return new Response(await request.text());
                 const type = source.cancel ? "text/event-stream" : "text/plain";
-                return new Response(new ReadableStream(source), { headers: { "content-type": type } });
+                const headers = { "content-type": type };
+                return new Response(new ReadableStream(source), { headers });
             },
         });
     """)
@@ -173,7 +180,9 @@ def test_a_rotation_leaves_the_page_on_the_new_key_and_reachable(mesh, router, p
     wait_until(lambda: router.ok("status")["handshakes"][page.peer_id] == 2)
     newest = bytes.fromhex(mesh.join("rust").ready["trusted_keys"][0])
     token = page.run("return mesh.token()")
-    signed = Biscuit.from_bytes(base64.b64decode(token), PublicKey.from_bytes(newest, Algorithm.Ed25519))
+    signed = Biscuit.from_bytes(
+        base64.b64decode(token), PublicKey.from_bytes(newest, Algorithm.Ed25519)
+    )
     assert page.peer_id in signed.block_source(0)
     assert answer_to(mesh.join("go"), page) == "HELLO"
 
@@ -204,7 +213,9 @@ def test_a_reload_keeps_the_peer_id_and_a_second_tab_is_told_why_it_cannot_join(
     assert second.peer_id == first
 
 
-def test_a_page_that_slept_through_a_restart_and_a_rotation_comes_back_unaided(mesh, router, page, report):
+def test_a_page_that_slept_through_a_restart_and_a_rotation_comes_back_unaided(
+    mesh, router, page, report
+):
     page.join(mesh)
     page.run(SHOUTER)
     old_token = page.run("return mesh.token()")
@@ -251,14 +262,17 @@ def test_a_page_with_a_wrong_clock_reads_the_control_planes_date(mesh, router, p
 
 
 def test_the_authorizers_vectors_pass_in_the_browser(tab, report):
-    folders = [HERE / "../../vectors", *map(Path, filter(None, [os.environ.get("MESHLING_VECTORS")]))]
+    folders = [
+        HERE / "../../vectors",
+        *map(Path, filter(None, [os.environ.get("MESHLING_VECTORS")])),
+    ]
     files = [folder / "biscuit_vectors.json" for folder in folders]
     credentials = [vector for file in files for vector in json.loads(file.read_text())["vectors"]]
     requests = json.loads((folders[0] / "authorization.json").read_text())
 
     def differing(check, vectors):
         return tab.evaluate(f"""(async () => {{
-            const checks = await import("/vectors.js");
+            const checks = await import("/fixture.js");
             await checks.default();
             const differs = (vector) => {{
                 try {{ checks.{check}(JSON.stringify(vector)); }} catch {{ return true; }}
@@ -266,18 +280,31 @@ def test_the_authorizers_vectors_pass_in_the_browser(tab, report):
             return {json.dumps(vectors)}.filter(differs);
         }})()""")
 
-    with serving(Path(os.environ["WEB_VECTORS"])) as url:
+    with serving(Path(os.environ["WEB_FIXTURE"])) as url:
         tab.do("open", url=url)
         assert differing("checkCredential", credentials) == []
         assert differing("checkRequest", requests) == []
         wrong = {**requests[0], "allowed": not requests[0]["allowed"]}
         assert differing("checkRequest", [wrong]) == [wrong]
-    report(f"in Chromium, {len(credentials)} credentials and {len(requests)} requests got their vectors' verdicts")
+    report(f"{len(credentials) + len(requests)} vectors passed in Chromium")
+
+
+def test_a_rust_web_app_joins_and_calls(start_mesh, tab):
+    options = invitation(start_mesh("--transport", "ws"))
+    with serving(Path(os.environ["WEB_FIXTURE"])) as url:
+        adding = """
+            const app = await import("/fixture.js");
+            await app.default();
+            return app.add(url, token);
+        """
+        assert Page(tab, url).run(adding, **options) == "5"
 
 
 def test_the_example_page_joins_calls_and_answers(tab):
     package = HERE / "../../../bindings/web"
-    with subprocess.Popen(["node", "example/serve.js"], cwd=package, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        ["node", "example/serve.js"], cwd=package, stdout=subprocess.PIPE, text=True
+    ) as server:
         try:
             tab.do("open", url=server.stdout.readline().split()[1])
             tab.see("Joined as")
@@ -285,7 +312,10 @@ def test_the_example_page_joins_calls_and_answers(tab):
             tab.press("Add")
             tab.see("= 43")
             command = tab.evaluate('document.getElementById("command").textContent')
-            assert subprocess.check_output(command, shell=True, text=True).strip() == "The page has heard: hello"
+            assert (
+                subprocess.check_output(command, shell=True, text=True).strip()
+                == "The page has heard: hello"
+            )
             tab.see("“hello”, from")
             tab.inspect("example")
         finally:

@@ -51,31 +51,38 @@ def test_the_package_does_not_show_where_it_was_built():
 
 def test_vites_development_server_finds_the_module(project, mesh, tab):
     vite = ["node", "node_modules/vite/bin/vite.js", "--host", "127.0.0.1", "--port", "0"]
-    with subprocess.Popen(vite, cwd=project, stdout=subprocess.PIPE, text=True, env={**os.environ, "NO_COLOR": "1"}) as server:
+    with subprocess.Popen(
+        vite, cwd=project, stdout=subprocess.PIPE, text=True, env={**os.environ, "NO_COLOR": "1"}
+    ) as server:
         try:
             page = Page(tab, next(line.split()[-1] for line in server.stdout if "Local:" in line))
             page.join(mesh)
         finally:
             server.terminate()
-    assert page.run('return (await (await mesh.mcp("calc")).call("add", { a: 2, b: 3 })).text') == "5"
+    assert (
+        page.run('return (await (await mesh.mcp("calc")).call("add", { a: 2, b: 3 })).text') == "5"
+    )
 
 
 def test_the_guides_code_runs(mesh, page):
     page.run("globalThis.printed = []; console.info = (line) => printed.push(line)")
     page.join(mesh)
-    page.run("await guide.serve(mesh); globalThis.caller = await guide.call(url, token)", **invitation(mesh))
-    assert page.run("return printed") == ["5", "refused"]
-    assert page.run('return (await caller.agent("shouter").send("a b")).text') == "A! B! "
-    repeating = '(await caller.mcp("words", { peer: mesh.peerId })).call("repeat", { text: "ha" })'
-    assert page.run(f"return (await {repeating}).text").startswith("haha, 12D3")
+    page.run("await guide.serve(mesh); await guide.call(url, token)", **invitation(mesh))
+    assert page.run("return printed") == ["5", "HELLO! ", "THERE! ", "refused"]
+    called = mesh.join("rust").ok(
+        "call", addr=page.peer_id, service="mcp://words", tool="repeat", args={"text": "ha"}
+    )
+    assert called["text"] == ["haha"]
 
 
 def test_tools_are_listed_called_and_cancelled(pair):
     pair.run("""
         globalThis.stopped = Promise.withResolvers();
+        const echo = (args, { caller }) => ({ args, by: caller.peerId });
+        const image = { type: "image", data: "AA==", mimeType: "image/png" };
         await other.serveMcp("work", [
-            { name: "echo", description: "Echoes.", run: (args, { caller }) => ({ args, by: caller.peerId }) },
-            { name: "picture", run: () => ({ content: [{ type: "image", data: "AA==", mimeType: "image/png" }] }) },
+            { name: "echo", description: "Echoes.", run: echo },
+            { name: "picture", run: () => ({ content: [image] }) },
             { name: "refuse", run() { throw new ToolError("no such user"); } },
             { name: "crash", run() { throw new Error("the password is hunter2"); } },
             {
@@ -89,7 +96,11 @@ def test_tools_are_listed_called_and_cancelled(pair):
         globalThis.work = await mesh.mcp("work");
     """)
     tools = {tool["name"]: tool for tool in pair.run("return work.tools()")}
-    assert tools["echo"] == {"name": "echo", "description": "Echoes.", "inputSchema": {"type": "object"}}
+    assert tools["echo"] == {
+        "name": "echo",
+        "description": "Echoes.",
+        "inputSchema": {"type": "object"},
+    }
     echoed = pair.run('return work.call("echo", { é: ["😀", null] })')
     assert echoed["structuredContent"] == {"args": {"é": ["😀", None]}, "by": pair.peer_id}
     assert pair.run('return work.call("picture")')["content"][0]["mimeType"] == "image/png"
@@ -104,9 +115,11 @@ def test_tools_are_listed_called_and_cancelled(pair):
     progress, aborted = pair.run("""
         const stop = new AbortController();
         const onProgress = (progress) => stop.abort(progress);
-        const reason = await work.call("hang", {}, { signal: stop.signal, onProgress }).catch((why) => why);
+        const hanging = work.call("hang", {}, { signal: stop.signal, onProgress });
+        const reason = await hanging.catch((why) => why);
         await stopped.promise;
-        return [reason, await failure(() => work.call("echo", {}, { signal: AbortSignal.abort() }))];
+        const signal = AbortSignal.abort();
+        return [reason, await failure(() => work.call("echo", {}, { signal }))];
     """)
     assert progress == {"done": 1, "total": 2, "message": "half"}
     assert aborted["name"] == "AbortError"
@@ -131,7 +144,10 @@ def test_an_agent_asks_streams_and_is_cancelled(pair):
     assert pair.run("return agent.card()")["description"] == "Does as it is told."
     question = pair.run('return agent.send("ask")')
     assert (question["state"], question["text"]) == ("input-required", "which one?")
-    done = pair.run('return agent.send({ ...followUp, parts: [{ text: "blue" }] })', followUp=question["followUp"])
+    done = pair.run(
+        'return agent.send({ ...followUp, parts: [{ text: "blue" }] })',
+        followUp=question["followUp"],
+    )
     assert (done["task"]["id"], done["state"]) == (question["task"]["id"], "completed")
     assert done["parts"] == [{"text": "blue"}, {"data": {"done": True}}]
     assert pair.run("return agent.get(id)", id=done["task"]["id"])["parts"] == done["parts"]
@@ -141,7 +157,10 @@ def test_an_agent_asks_streams_and_is_cancelled(pair):
 
     ending = pair.run("""
         let id;
-        for await (const event of agent.stream("hang")) if ((id = event.taskId) && event.text) break;
+        for await (const event of agent.stream("hang")) {
+            id = event.taskId;
+            if (event.text) break;
+        }
         const followed = agent.subscribe(id);
         await followed.next();
         await agent.cancel(id);
@@ -153,12 +172,20 @@ def test_an_agent_asks_streams_and_is_cancelled(pair):
 
 def test_openais_client_streams_from_a_model_as_it_speaks(js, mesh, start, tmp_path):
     model = start(python("model_server.py"))
-    exposing = ["expose", "inference://llm", "--announce", "--json", "--forward", model.ready["url"]]
+    exposing = [
+        "expose",
+        "inference://llm",
+        "--announce",
+        "--json",
+        "--forward",
+        model.ready["url"],
+    ]
     mesh.started.append(Daemon(tmp_path / "log", mesh.environment("model"), *exposing))
     assert mesh.started[-1].ready
     js.run("""
         globalThis.client = openAi(mesh, "inference://llm");
-        const chunks = await client.chat.completions.create({ model: "counter", messages: [], stream: true });
+        const request = { model: "counter", messages: [], stream: true };
+        const chunks = await client.chat.completions.create(request);
         globalThis.chunks = chunks[Symbol.asyncIterator]();
     """)
     saying = "return (await chunks.next()).value.choices[0].delta.content"
@@ -191,7 +218,8 @@ def test_fetch_behaves_as_fetch_does(pair):
     """)
     status, seen, is_same = pair.run("""
         const body = Uint8Array.from({ length: 2_000_000 }, (_, index) => index % 251);
-        const request = new Request(`${base}/echo?a=b`, { method: "PUT", body, headers: { "x-name": "é" } });
+        const init = { method: "PUT", body, headers: { "x-name": "é" } };
+        const request = new Request(`${base}/echo?a=b`, init);
         const response = await mesh.fetch(request);
         const echoed = new Uint8Array(await response.arrayBuffer());
         return [response.status, response.headers.get("x-seen"), echoed.join() === body.join()];
@@ -233,15 +261,23 @@ def test_a_narrowed_handle_is_held_to_its_rules(js, mesh):
 def test_joining_waits_for_approval_and_takes_links_and_jwts(start_mesh, start_js):
     mesh, js = start_mesh("--transport", "ws", "--manual-approval"), start_js()
     pending = js.run(
-        """return new Promise((onPending) => (globalThis.joining = Mesh.join({ url, onPending })))""",
+        "return new Promise((onPending) => (globalThis.joining = Mesh.join({ url, onPending })))",
         url=Path(mesh.operate("link")).read_text(),
     )
     mesh.operate(f"approve {pending}")
     assert js.run("return (await joining).peerId") == pending
 
     url, jwt = invitation(mesh)["url"], Path(mesh.operate("jwt ann")).read_text()
-    assert js.run("return (await Mesh.join({ url, jwt: async () => jwt })).status().isReachable", url=url, jwt=jwt)
-    giving_up = "const stop = new AbortController(); return failure(() => Mesh.join({ ...options, signal: stop.signal, onPending: () => stop.abort() }))"
+    assert js.run(
+        "return (await Mesh.join({ url, jwt: async () => jwt })).status().isReachable",
+        url=url,
+        jwt=jwt,
+    )
+    giving_up = """
+        const stop = new AbortController();
+        const onPending = () => stop.abort();
+        return failure(() => Mesh.join({ ...options, signal: stop.signal, onPending }));
+    """
     assert js.run(giving_up, options=invitation(mesh))["name"] == "AbortError"
 
 
@@ -270,7 +306,8 @@ def test_node_runs_while_its_member_is_open_and_ends_once_it_is_closed(mesh, sta
     node.join(mesh)
     node.run("""
         await (await mesh.mcp("calc")).tools();
-        await mesh.acceptA2a("agent", { description: "", answer: () => void setTimeout(() => mesh.close()) });
+        const answer = () => void setTimeout(() => mesh.close());
+        await mesh.acceptA2a("agent", { description: "Leaves.", answer });
     """)
     node.process.child.stdin.close()
     mesh.join("rust").ok("a2a", addr=node.peer_id, operation="send", text="bye")

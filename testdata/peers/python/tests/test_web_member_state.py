@@ -14,7 +14,7 @@ pytest_plugins = ["page_fixtures", "web_fixtures"]
 FILES = ["credential.json", "identity.key"]
 # As the Agent Mesh's JavaScript SDK opens its database.
 RECORDS = """
-    const result = (request) => new Promise((done) => (request.onsuccess = () => done(request.result)));
+    const result = (asked) => new Promise((done) => (asked.onsuccess = () => done(asked.result)));
     const opening = indexedDB.open(`agentmesh:${name}`, 1);
     opening.onupgradeneeded = () => opening.result.createObjectStore("state");
     const records = (await result(opening)).transaction("state", "readwrite").objectStore("state");
@@ -28,12 +28,20 @@ def mesh(start_mesh):
 
 def write_records(page, name, files):
     encoded = {file: base64.b64encode(contents).decode() for file, contents in files.items()}
-    writing = "for (const [file, text] of Object.entries(files)) await result(records.put(Uint8Array.fromBase64(text), file))"
+    writing = """
+        for (const [file, text] of Object.entries(files)) {
+            await result(records.put(Uint8Array.fromBase64(text), file));
+        }
+    """
     page.run(RECORDS + writing, name=name, files=encoded)
 
 
 def read_records(page, name):
-    reading = "const [files, all] = await Promise.all([records.getAllKeys(), records.getAll()].map(result)); return files.map((file, index) => [file, all[index].toBase64()])"
+    reading = """
+        const asked = [records.getAllKeys(), records.getAll()];
+        const [files, all] = await Promise.all(asked.map(result));
+        return files.map((file, index) => [file, all[index].toBase64()]);
+    """
     return {file: base64.b64decode(text) for file, text in page.run(RECORDS + reading, name=name)}
 
 

@@ -1,32 +1,21 @@
-// The official clients on the mesh's `fetch`, as the guide shows them.
-
-import { Message } from "@a2a-js/sdk";
 import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory } from "@a2a-js/sdk/client";
 import type { Mesh } from "meshling";
 import OpenAI from "openai";
 
-export function openAi(mesh: Mesh, service: string): OpenAI {
+export function openAi(mesh: Mesh, service: string) {
   return new OpenAI({
     baseURL: `${mesh.url(service)}/v1`,
     fetch: mesh.fetch,
     apiKey: "unused",
-    maxRetries: 0,
-    dangerouslyAllowBrowser: true,
+    dangerouslyAllowBrowser: true, // There is no key to expose.
+    maxRetries: 0, // Or it repeats a request that may have run.
   });
 }
 
-/** The texts of the artifacts that the agent streams. */
-export async function streamWithA2aSdk(mesh: Mesh, peer: string, text: string): Promise<string[]> {
+export function a2a(mesh: Mesh, peer: string) {
   const factory = new ClientFactory({
     transports: [new JsonRpcTransportFactory({ fetchImpl: mesh.fetch })],
     cardResolver: new DefaultAgentCardResolver({ fetchImpl: mesh.fetch }),
   });
-  const client = await factory.createFromUrl(`${mesh.url("a2a://agent", { peer })}/`);
-  const message = Message.fromJSON({ messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }] });
-  const texts: string[] = [];
-  for await (const { payload } of client.sendMessageStream({ tenant: "", message, configuration: undefined, metadata: undefined })) {
-    const parts = payload?.$case === "artifactUpdate" ? (payload.value.artifact?.parts ?? []) : [];
-    texts.push(...parts.flatMap(({ content }) => (content?.$case === "text" ? [content.value] : [])));
-  }
-  return texts;
+  return factory.createFromUrl(`${mesh.url("a2a://agent", { peer })}/`);
 }

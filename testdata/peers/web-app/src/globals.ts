@@ -1,8 +1,10 @@
 // What the tests' scripts may use, in the page and on Node.
 
+import { Message } from "@a2a-js/sdk";
 import * as meshling from "meshling";
-import * as clients from "./clients.js";
-import * as guide from "./guide.js";
+import { call } from "./calling.js";
+import { a2a, openAi } from "./clients.js";
+import { serve } from "./serving.js";
 
 const logged: string[] = [];
 meshling.setLogger((level, message, cause) => logged.push(`${level}: ${message} ${cause ?? ""}`));
@@ -28,4 +30,13 @@ async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   return all;
 }
 
-Object.assign(globalThis, meshling, clients, { guide, logged, failure, until, collect });
+/** The texts of the artifacts that an agent streams to the official client. */
+async function streamWithA2aSdk(mesh: meshling.Mesh, peer: string, text: string): Promise<string[]> {
+  const message = Message.fromJSON({ messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }] });
+  const request = { tenant: "", message, configuration: undefined, metadata: undefined };
+  const events = await collect((await a2a(mesh, peer)).sendMessageStream(request));
+  const parts = events.flatMap(({ payload }) => (payload?.$case === "artifactUpdate" ? (payload.value.artifact?.parts ?? []) : []));
+  return parts.flatMap(({ content }) => (content?.$case === "text" ? [content.value] : []));
+}
+
+Object.assign(globalThis, meshling, { guide: { call, serve }, openAi, streamWithA2aSdk, logged, failure, until, collect });
