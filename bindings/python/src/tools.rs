@@ -36,7 +36,8 @@ impl Tools {
                     match answer.object("result") {
                         Some(result) => Ok(result.into()),
                         None => {
-                            Ok(mcp::ToolResult::of_value(answer.read("value").unwrap_or_default()))
+                            let value = answer.get("value").map(Json::parse).transpose()?;
+                            Ok(mcp::ToolResult::of_value(value.unwrap_or_default()))
                         }
                     }
                 },

@@ -1,4 +1,4 @@
-//! What is thrown: a `TypeError`, or JSON text that `errors.ts` makes a `MeshError` of.
+//! What is thrown: a `TypeError`, or an error with JSON text that `errors.ts` makes a `MeshError` of.
 
 use std::any::Any;
 
@@ -35,7 +35,9 @@ fn thrown(outcome: Outcome, message: String, details: Value) -> JsValue {
     for (name, value) in details.as_object().into_iter().flatten() {
         described[name] = value.clone();
     }
-    described.to_string().into()
+    let error = js_sys::Error::new(&described.to_string());
+    error.set_name("CoreFailure");
+    error.into()
 }
 
 /// What a program can act on, beside the outcome.
@@ -44,7 +46,15 @@ fn details(error: &dyn Any) -> Value {
         (Some(mcp::Error::Rpc { code, data, .. }), ..) => json!({"code": code, "data": data}),
         (_, Some(a2a::Error::Rpc { code, data, .. }), _) => json!({"code": code, "data": data}),
         (_, Some(a2a::Error::Status { status, .. }), _) => json!({"status": status}),
-        (_, Some(a2a::Error::Unfinished { task_id, .. }), _) => json!({"taskId": task_id}),
+        (_, Some(a2a::Error::Unfinished { task_id, cause, .. }), _) => {
+            let mut details = details(&**cause);
+            details["taskId"] = json!(task_id);
+            details
+        }
+        (Some(mcp::Error::Carrier(cause)), ..) | (_, Some(a2a::Error::Carrier(cause)), _) => {
+            cause.downcast_ref::<mesh::Error>().map_or_else(|| json!({}), |cause| details(cause))
+        }
+        (_, Some(a2a::Error::Card(cause)), _) => details(&**cause),
         (.., Some(mesh::Error::Mcp(cause))) => details(cause),
         (.., Some(mesh::Error::Enroll(cause))) => details_of_joining(cause),
         (.., Some(mesh::Error::Banned(_))) => json!({"code": "banned"}),

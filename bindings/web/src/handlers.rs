@@ -28,16 +28,25 @@ enum Ending {
     Rejected(String),
 }
 
-/// `card` has any further members of the card. `handler` is asked with a [`Job`], and gives an [`Ending`].
-pub(crate) fn agent(name: &str, description: &str, card: &str, handler: Function) -> Result<Agent> {
-    let members: Map<String, Value> = from_json(card)?;
-    let usual = AgentCard::new(name, description).with_skill(name, description);
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AgentOptions {
+    description: String,
+    /// Any further members of the card.
+    card: Map<String, Value>,
+    task_bytes: Option<usize>,
+}
+
+/// `handler` is asked with a [`Job`], and gives an [`Ending`].
+pub(crate) fn agent(name: &str, options: &str, handler: Function) -> Result<Agent> {
+    let AgentOptions { description, card: members, task_bytes } = from_json(options)?;
+    let usual = AgentCard::new(name, &description).with_skill(name, &description);
     let card = members.into_iter().fold(usual, |card, (member, value)| card.with(&member, value));
     let handler = Callback::from(handler);
-    Ok(Agent::new(card, move |job: a2a::Job| {
+    let agent = Agent::new(card, move |job: a2a::Job| {
         let ending = handler.ask_for_text(&[Job(job).into()]);
         async move {
-            Ok(match serde_json::from_str(&ending.await?)? {
+            Ok(match ending.await?.parse::<Json>()?.parse()? {
                 Ending::Completed(parts) => Answer::completed(parts),
                 Ending::Message(parts) => Answer::message(parts),
                 Ending::Question(text) => Answer::question(text),
@@ -46,7 +55,8 @@ pub(crate) fn agent(name: &str, description: &str, card: &str, handler: Function
                 Ending::Rejected(reason) => Answer::rejected(reason),
             })
         }
-    }))
+    });
+    Ok(agent.with_limits(|limits| limits.task_bytes = task_bytes.unwrap_or(limits.task_bytes)))
 }
 
 #[wasm_bindgen]
@@ -89,7 +99,10 @@ pub(crate) fn tools(definitions: &str, handler: Function) -> Result<Functions> {
                 let answer = answer.await?.parse::<Json>()?.to_object().unwrap_or_default();
                 Ok(match answer.object("result") {
                     Some(result) => result.into(),
-                    None => ToolResult::of_value(answer.read("value").unwrap_or_default()),
+                    None => {
+                        let value = answer.get("value").map(Json::parse).transpose()?;
+                        ToolResult::of_value(value.unwrap_or_default())
+                    }
                 })
             }
         });

@@ -40,7 +40,7 @@ impl McpClient {
         on_progress: Option<Function>,
         cancel: Cancel,
     ) -> Result<Promise> {
-        let mut call = self.0.call(tool, parsed::<Json>(arguments)?);
+        let mut call = self.0.call(tool, Json::from(object_in(arguments)?));
         if let Some(limit) = duration(timeout)? {
             call = call.timeout(limit);
         }
@@ -64,12 +64,16 @@ impl McpClient {
         timeout: Option<f64>,
         cancel: Cancel,
     ) -> Result<Promise> {
-        let params: Option<Object> = parsed::<Json>(params)?.to_object();
-        let mut request =
-            self.0.request(method, params.ok_or_else(|| invalid("params must be an object"))?);
+        let mut request = self.0.request(method, object_in(params)?);
         if let Some(limit) = duration(timeout)? {
             request = request.timeout(limit);
         }
         Ok(run(cancel, async { Ok(Json::from(request.await.map_err(failed)?).to_string()) }))
     }
+}
+
+fn object_in(json: &str) -> Result<Object> {
+    parsed::<Json>(json)?
+        .to_object()
+        .ok_or_else(|| invalid("arguments and params must be an object"))
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use meshling::Caller;
+use meshling::{Caller, mcp::Json};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -31,9 +31,11 @@ pub(crate) fn duration(count: Option<f64>) -> Result<Option<Duration>> {
     count.map(|count| Ok(Milliseconds::try_from(count).map_err(invalid)?.0)).transpose()
 }
 
-/// From a value, so that no error points into a text that its user never saw.
+/// From a value, so that no error points into a text that its user never saw. Half of a surrogate
+/// pair, as `slice` can leave, becomes U+FFFD.
 pub(crate) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_path_to_error::deserialize(parsed::<Value>(text)?).map_err(invalid)
+    let value: Value = parsed::<Json>(text)?.parse().map_err(invalid)?;
+    serde_path_to_error::deserialize(value).map_err(invalid)
 }
 
 pub(crate) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T> {

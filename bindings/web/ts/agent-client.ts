@@ -1,5 +1,6 @@
 import { type CallOptions, itemsOf, runForJson } from "./core.js";
 import type * as core from "./core/meshling.js";
+import { text } from "./errors.js";
 import { type Artifact, type Content, type Message, type Part, type Task, type TaskState, type TaskStatus, partsOf } from "./messages.js";
 
 export interface AgentOptions {
@@ -7,7 +8,7 @@ export interface AgentOptions {
   peer?: string | undefined;
   /** How long one request may take. */
   timeoutMs?: number | undefined;
-  /** How long `send` and `wait` wait for a task. */
+  /** How long `send` and `wait` wait for a task, through an outage too. The default is 10 minutes. */
   waitLimitMs?: number | undefined;
 }
 
@@ -49,41 +50,41 @@ export class AgentClient {
 
   /** Sends a message, and waits until its task has ended or needs you. */
   send(message: Content | Message, options?: CallOptions): Promise<Reply> {
-    return runForJson(options, (cancel) => this.#core.send(textOf(message), cancel));
+    return runForJson(options, (cancel) => this.#core.send(jsonOf(message), cancel));
   }
 
   /** Sends a message, and returns as soon as the agent has taken it on. */
   start(message: Content | Message, options?: CallOptions): Promise<Reply> {
-    return runForJson(options, (cancel) => this.#core.start(textOf(message), cancel));
+    return runForJson(options, (cancel) => this.#core.start(jsonOf(message), cancel));
   }
 
   /** Sends a message when the loop begins, and gives its events as they happen. */
   stream(message: Content | Message, options?: CallOptions): AsyncGenerator<AgentEvent, void, undefined> {
-    return itemsOf(options, (cancel) => this.#core.stream(textOf(message), cancel));
+    return itemsOf(options, (cancel) => this.#core.stream(jsonOf(message), cancel));
   }
 
   /** The events of a task that is going on. */
   subscribe(taskId: string, options?: CallOptions): AsyncGenerator<AgentEvent, void, undefined> {
-    return itemsOf(options, (cancel) => this.#core.subscribe(taskId, cancel));
+    return itemsOf(options, (cancel) => this.#core.subscribe(text(taskId, "a task's ID"), cancel));
   }
 
   /** A task as it is now. */
   get(taskId: string, options?: CallOptions): Promise<Reply> {
-    return runForJson(options, (cancel) => this.#core.get(taskId, cancel));
+    return runForJson(options, (cancel) => this.#core.get(text(taskId, "a task's ID"), cancel));
   }
 
   /** Waits until a task has ended or needs you. */
   wait(taskId: string, options?: CallOptions): Promise<Reply> {
-    return runForJson(options, (cancel) => this.#core.wait(taskId, cancel));
+    return runForJson(options, (cancel) => this.#core.wait(text(taskId, "a task's ID"), cancel));
   }
 
   /** Asks the agent to stop a task. */
   cancel(taskId: string, options?: CallOptions): Promise<Reply> {
-    return runForJson(options, (cancel) => this.#core.cancel(taskId, cancel));
+    return runForJson(options, (cancel) => this.#core.cancel(text(taskId, "a task's ID"), cancel));
   }
 }
 
-function textOf(message: Content | Message): string {
+function jsonOf(message: Content | Message): string {
   const whole = typeof message === "string" || Array.isArray(message) ? { parts: partsOf(message) } : message;
   if (!Array.isArray(whole?.parts)) throw new TypeError("a message is a string, a list of parts, or an object with parts");
   return JSON.stringify(whole);

@@ -8,6 +8,8 @@ export interface Agent {
   description: string;
   /** Further members of its card, such as `skills`. */
   card?: Record<string, unknown>;
+  /** The most that one task may hold, its messages and its answer together. The default is 4 MiB. */
+  taskBytes?: number;
   /** Returns the answer, or as an async generator yields it piece by piece. */
   answer(job: Job): Answer | Promise<Answer> | AsyncIterable<string | Part, Answer>;
 }
@@ -49,8 +51,8 @@ export function handlerOf(agent: Agent) {
       ...JSON.parse(given.describe()),
       signal,
       progress: (note: string) => open?.progress(`${note}`),
-      write: (part: string | Part) => open?.write(JSON.stringify(partOf(part))),
-      attach: (name: string, content: Content) => open?.attach(name, JSON.stringify(partsOf(content))),
+      write: (part: string | Part) => open?.write(JSON.stringify(partOf(part) ?? null)),
+      attach: (name: string, content: Content) => open?.attach(`${name}`, JSON.stringify(partsOf(content))),
     };
     try {
       return JSON.stringify(endingOf(await answerOf(agent, job)));

@@ -1,6 +1,6 @@
-// Loading the WebAssembly module, and waiting for its work.
+// Waiting for the WebAssembly module's work, and hearing from it.
 
-import initialize, { type Stream, start } from "./core/meshling.js";
+import { type Stream, start } from "./core/meshling.js";
 import { MeshError, ToolError, errorOf } from "./errors.js";
 
 export interface CallOptions {
@@ -14,7 +14,6 @@ export type Logger = (level: "error" | "warn" | "info", message: string, cause?:
 let logger: Logger = (level, message, ...cause) => {
   if (level !== "info") console[level](`meshling: ${message}`, ...cause);
 };
-let loading: Promise<void> | undefined;
 let crash: string | undefined;
 /** How to fail each call in progress. */
 const waiting = new Set<(error: MeshError) => void>();
@@ -24,24 +23,8 @@ export function setLogger(log: Logger): void {
   logger = log;
 }
 
-/**
- * Loads the WebAssembly module, as joining also does. Call it to begin the download early, or to
- * say where the file `meshling/meshling.wasm` is served, if your bundler does not find it.
- */
-export function load(source?: string | URL | Response | BufferSource): Promise<void> {
-  loading ??= instantiate(source).catch((cause: unknown) => {
-    loading = undefined;
-    throw Object.assign(new MeshError(`could not load meshling.wasm: ${cause}`, "never_sent"), { cause });
-  });
-  return loading;
-}
-
-async function instantiate(source?: string | URL | Response | BufferSource): Promise<void> {
-  const given = source ?? new URL("./core/meshling_bg.wasm", import.meta.url);
-  const isFile = given instanceof URL && given.protocol === "file:" && globalThis.process !== undefined;
-  // Node's `fetch` reads no files. Its module is not imported, so that a bundler does not look for it.
-  const module_or_path = isFile ? process.getBuiltinModule("node:fs").promises.readFile(given) : given;
-  await initialize({ module_or_path });
+/** @internal Tells the core, which has just been loaded, where its log and its panics go. */
+export function connect(): void {
   start((line: string) => later(() => logger(...(JSON.parse(line) as Parameters<Logger>))), crashed);
 }
 
@@ -53,7 +36,9 @@ function crashed(panic: string): void {
 
 /** @internal Runs a user's observer once the core has returned, since it may call the core itself. */
 export function later(observe: () => void): void {
-  queueMicrotask(observe);
+  Promise.resolve()
+    .then(observe)
+    .catch((thrown) => console.error("meshling: an observer has thrown", thrown));
 }
 
 /** @internal What a caller may be told of a handler's exception. */

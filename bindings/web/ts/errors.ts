@@ -25,9 +25,20 @@ export class ToolError extends Error {
   override name = "ToolError";
 }
 
-/** @internal The core throws a failure as JSON text. */
+/** @internal The core describes a failure in JSON. */
 export function errorOf(thrown: unknown): unknown {
-  if (typeof thrown !== "string") return thrown;
-  const { message, outcome, ...details } = JSON.parse(thrown);
+  if (!(thrown instanceof Error) || thrown.name !== "CoreFailure") return thrown;
+  const { message, outcome, ...details } = JSON.parse(thrown.message);
   return Object.assign(new MeshError(message, outcome), details);
+}
+
+/** @internal The core takes a string on trust, and would read any other value as if it were one. */
+export function text(value: unknown, what: string): string {
+  if (typeof value !== "string") throw new TypeError(`${what} must be a string, and not ${value === null ? null : typeof value}`);
+  return value;
+}
+
+/** @internal */
+export function optionalText(value: unknown, what: string): string | undefined {
+  return value === undefined || value === null ? undefined : text(value, what);
 }

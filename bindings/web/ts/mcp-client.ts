@@ -1,5 +1,6 @@
 import { type CallOptions, later, runForJson } from "./core.js";
 import type * as core from "./core/meshling.js";
+import { text } from "./errors.js";
 
 export interface ToolDefinition {
   name: string;
@@ -51,14 +52,14 @@ export class McpClient {
     const observe = options?.onProgress;
     const onProgress = observe && ((progress: string) => later(() => observe(JSON.parse(progress))));
     return runForJson(options, (cancel) =>
-      this.#core.call(tool, JSON.stringify(args), options?.timeoutMs, onProgress, cancel),
+      this.#core.call(text(tool, "a tool"), JSON.stringify(args), options?.timeoutMs, onProgress, cancel),
     );
   }
 
   /** Sends any other request, such as `resources/read` or `prompts/get`, and gives its result. */
   request(method: string, params: object = {}, options?: RequestOptions): Promise<Record<string, unknown>> {
     return runForJson(options, (cancel) =>
-      this.#core.request(method, JSON.stringify(params), options?.timeoutMs, cancel),
+      this.#core.request(text(method, "a method"), JSON.stringify(params), options?.timeoutMs, cancel),
     );
   }
 }

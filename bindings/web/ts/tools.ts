@@ -1,13 +1,17 @@
 import { reasonToTell } from "./core.js";
 import type * as core from "./core/meshling.js";
+import { optionalText } from "./errors.js";
 import type { Progress, ToolDefinition } from "./mcp-client.js";
 import type { Caller } from "./types.js";
+
+const RESULT_MEMBERS = ["content", "structuredContent", "isError", "_meta", "text"];
+const CONTENT_TYPES = ["text", "image", "audio", "resource", "resource_link"];
 
 /** A function as an MCP tool. Without an `inputSchema` it takes any object. */
 export interface Tool<Arguments = any> extends Partial<ToolDefinition> {
   name: string;
   /**
-   * Returns a text, any other JSON value, or a whole result with a list of `content`.
+   * Returns a text, any other JSON value, or a whole result, as in MCP: `{ content: [...] }`.
    * Its arguments are the caller's, and have not been checked against the schema.
    */
   run(args: Arguments, invocation: Invocation): unknown;
@@ -40,10 +44,10 @@ export function handlerOfTools([...tools]: Tool[]) {
     const tool = tools[position]!;
     // A tool may keep its invocation past its end.
     let open: core.Invocation | undefined = given;
-    const report = ({ done, total, message }: Progress) => open?.report(done, total, message);
+    const report = ({ done, total, message }: Progress) => open?.report(done, total, optionalText(message, "a message"));
     try {
       const value = await tool.run(JSON.parse(args), { caller: JSON.parse(given.caller()), signal, report });
-      return JSON.stringify(isWholeResult(value) ? { result: value } : { value: value === undefined ? "" : value });
+      return JSON.stringify(isWholeResult(value) ? { result: { ...value, text: undefined } } : { value: value === undefined ? "" : value });
     } catch (thrown) {
       const text = reasonToTell(`the tool ${tool.name}`, thrown, signal);
       return JSON.stringify({ result: { content: [{ type: "text", text }], isError: true } });
@@ -54,6 +58,8 @@ export function handlerOfTools([...tools]: Tool[]) {
   };
 }
 
-function isWholeResult(value: any): boolean {
-  return Array.isArray(value?.content) && value.content.every((block: any) => typeof block?.type === "string");
+/** Ordinary data may have a member `content` too. */
+function isWholeResult(value: any): value is object {
+  const hasBlocks = Array.isArray(value?.content) && value.content.every((block: any) => CONTENT_TYPES.includes(block?.type));
+  return hasBlocks && Object.keys(value).every((member) => RESULT_MEMBERS.includes(member));
 }

@@ -236,7 +236,7 @@ impl Member {
             None if is_ours => writer.save_credential(&self.credential()).await?,
             _ => {
                 tracing::warn!(
-                    "the state directory has passed to another member, so this one saves nothing"
+                    "the state directory no longer holds this member, which therefore saves nothing"
                 );
                 return Ok(Change { member: self.clone(), on_disk, writer: None });
             }

@@ -47,12 +47,12 @@ impl SavedState {
     /// Reads a directory without locking or changing it. It need not exist.
     pub async fn read(dir: impl Into<PathBuf>) -> Result<Self, Error> {
         let dir = dir.into();
-        let identity = parse(dir.join(IDENTITY_FILE), |bytes| {
+        let identity = parse(platform::file_in(&dir, IDENTITY_FILE), |bytes| {
             Identity::from_bytes(&bytes).map_err(|error| error.to_string())
         });
         let identity = identity.await?;
         let own_id = identity.as_ref().map(Identity::peer_id);
-        let credential = parse(dir.join(CREDENTIAL_FILE), move |bytes| {
+        let credential = parse(platform::file_in(&dir, CREDENTIAL_FILE), move |bytes| {
             let text = str::from_utf8(&bytes).map_err(|_| "it is not UTF-8 text")?;
             let credential = Credential::from_json(text)?;
             match own_id.map(|own_id| credential.token.verify(own_id, &[], UNIX_EPOCH)) {
@@ -115,7 +115,7 @@ impl Writer {
 
     /// Runs to its end, lock in hand, even if the caller stops waiting.
     async fn save(&self, name: &str, contents: Vec<u8>) -> Result<(), Error> {
-        let path = self.dir.join(name);
+        let path = platform::file_in(&self.dir, name);
         let saved = platform::replace(&path, contents, self.lock.clone()).await;
         saved.map_err(Error::storage("save", &path))
     }
@@ -128,7 +128,7 @@ async fn wait_for_lock(
     alone: bool,
     patience: Duration,
 ) -> Result<Lock, Error> {
-    let path = dir.join(name);
+    let path = platform::file_in(dir, name);
     let since = Instant::now();
     let mut has_warned = false;
     loop {

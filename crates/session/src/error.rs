@@ -119,7 +119,10 @@ impl CallError for Error {
 
 impl From<Error> for CarrierError {
     fn from(error: Error) -> Self {
-        Self::new(error.outcome(), error)
+        // Or an agent's client would go on polling through a member that has closed.
+        let is_lasting = matches!(error, Error::Closed);
+        let carried = Self::new(error.outcome(), error);
+        if is_lasting { carried.lasting() } else { carried }
     }
 }
 

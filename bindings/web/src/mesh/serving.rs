@@ -23,14 +23,8 @@ struct Options {
 #[wasm_bindgen]
 impl Mesh {
     #[wasm_bindgen(js_name = acceptAgent)]
-    pub fn accept_agent(
-        &self,
-        name: &str,
-        description: &str,
-        card: &str,
-        handler: Function,
-    ) -> Result<Unserved> {
-        Ok(Unserved(self.0.accept_a2a(name, handlers::agent(name, description, card, handler)?)))
+    pub fn accept_agent(&self, name: &str, options: &str, handler: Function) -> Result<Unserved> {
+        Ok(Unserved(self.0.accept_a2a(name, handlers::agent(name, options, handler)?)))
     }
 
     #[wasm_bindgen(js_name = acceptRequests)]

@@ -20,6 +20,10 @@ pub(crate) fn usual_dir() -> Option<PathBuf> {
     Some(env::home_dir()?.join(".config/agentmesh/mcp"))
 }
 
+pub(super) fn file_in(dir: &Path, name: &str) -> PathBuf {
+    dir.join(name)
+}
+
 pub(super) async fn create_dir(dir: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

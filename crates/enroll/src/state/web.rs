@@ -62,6 +62,11 @@ pub(crate) fn usual_dir() -> Option<PathBuf> {
     Some("agentmesh".into())
 }
 
+/// A slash that ends `dir` is kept, since it is part of a database's name.
+pub(super) fn file_in(dir: &Path, name: &str) -> PathBuf {
+    format!("{}/{name}", dir.display()).into()
+}
+
 pub(super) async fn create_dir(dir: &Path) -> io::Result<()> {
     ask(|store| store.create(&dir.to_string_lossy())).await.map(drop)
 }

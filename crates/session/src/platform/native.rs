@@ -1,4 +1,6 @@
-//! What can serve MCP: any rmcp handler.
+//! What a member can do on a system.
 
 pub(crate) use meshling_mcp_relay::serve;
 pub(crate) use rmcp::ServerHandler;
+
+pub(crate) const REPORTS_CATALOG: bool = true;

@@ -1,8 +1,11 @@
-//! What can serve MCP. rmcp's loop needs a tokio runtime, so in WebAssembly only functions can.
+//! What a member can do in WebAssembly.
 
 use meshling_mcp_relay::{FramedTransport, Functions, Gate};
 
-/// Only [`Functions`] is one.
+/// A control plane does not allow that request from a page.
+pub(crate) const REPORTS_CATALOG: bool = false;
+
+/// What can serve MCP. rmcp's loop needs a tokio runtime, so only [`Functions`] can.
 #[expect(unnameable_types, reason = "it only keeps one signature for both platforms")]
 pub trait ServerHandler: Into<Functions> + Send + Sync + 'static {}
 

@@ -15,7 +15,9 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Below, Served, Services};
-use crate::{Error, directory::Directory, routers::Routers, status::StatusWriter, sync::Follower};
+use crate::{
+    Error, directory::Directory, platform, routers::Routers, status::StatusWriter, sync::Follower,
+};
 
 const DEFAULT_PERIOD: Duration = Duration::from_mins(5);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -67,7 +69,9 @@ impl Announcer {
         let mut routers = self.routers.watch_held();
         let mut policy = self.follower.watch_policy();
         let mut last = self.announce().await;
-        self.host.spawn(self.clone().keep_reporting());
+        if platform::REPORTS_CATALOG {
+            self.host.spawn(self.clone().keep_reporting());
+        }
         let announcer = self.clone();
         self.host.spawn(async move {
             loop {

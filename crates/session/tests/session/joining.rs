@@ -1,5 +1,8 @@
 use meshling_dev::{DevMesh, Transport, echo_agent};
-use meshling_session::{Denial, EnrollError, Error, Mesh, Peer};
+use meshling_session::{
+    Denial, EnrollError, Error, Mesh, Peer,
+    a2a::{Agent, AgentCard, Job},
+};
 use meshling_wire::{frame::FrameError, names::AUTH_PROTOCOL};
 use serde_json::json;
 use tempfile::tempdir;
@@ -196,6 +199,33 @@ async fn a_handler_can_close_its_own_member() {
         .unwrap();
     assert!(get(&caller, member.peer_id(), "/shutdown").await.unwrap_err().may_have_run());
     soon(serving.closed()).await;
+}
+
+#[tokio::test]
+async fn closing_ends_the_wait_for_an_agents_task() {
+    let dev = bare_mesh().await;
+    let provider = dev.join().await.unwrap();
+    let endless = Agent::new(AgentCard::new("Endless", "Never ends."), async |job: Job| {
+        job.write("working")?;
+        std::future::pending::<()>().await;
+        Ok("")
+    });
+    provider.accept_a2a("agent", endless).announce().await.unwrap();
+    for addressee in [provider.peer_id().to_string(), "a2a://agent".into()] {
+        let caller = dev.join().await.unwrap();
+        let (began, mut has_begun) = tokio::sync::watch::channel(());
+        let agent = caller.agent(&addressee).on_change(move |_| began.send_replace(()));
+        let closing = async {
+            has_begun.changed().await.unwrap();
+            caller.close().await;
+        };
+        let (sent, ()) = soon(futures::future::join(agent.send("go"), closing)).await;
+        let error = sent.unwrap_err();
+        assert!(
+            error.may_have_run() && error.to_string().ends_with("has left the mesh"),
+            "{error}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,12 @@
 """The npm package's API, packed and installed in a user's project: in Chromium, and on Node."""
 
+import gzip
 import json
 import os
 import subprocess
 import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -243,6 +246,118 @@ def test_fetch_behaves_as_fetch_does(pair):
     assert pair.failure('mesh.fetch(mesh.url("inference://absent"))')["outcome"] == "never_sent"
 
 
+def test_a_response_that_nobody_reads_holds_no_stream(pair):
+    statuses = pair.run("""
+        await other.serveInference("llm", { fetch: () => new Response("unread") });
+        const url = mesh.url("inference://llm", { peer });
+        const { signal } = new AbortController();
+        const kept = [];
+        while (kept.length < 500) kept.push(await mesh.fetch(url, { signal }));
+        return [...new Set(kept.map(({ status }) => status))];
+    """)
+    assert statuses == [200]
+
+
+def test_a_body_is_decoded_once(pair, mesh, tmp_path):
+    class Compressing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("content-encoding", "gzip")
+            self.end_headers()
+            self.wfile.write(gzip.compress(b"plain"))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Compressing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        rust = mesh.join("rust")
+        rust.ok("accept", target=f"http://127.0.0.1:{server.server_port}")
+        passing_on = """
+            const fetch = () => other.fetch(`${other.url("a2a://agent", { peer: rust })}/x`);
+            await other.acceptA2a("agent", { fetch });
+            return (await mesh.fetch(`${mesh.url("a2a://agent", { peer })}/x`, null)).text();
+        """
+        assert pair.run(passing_on, rust=rust.peer_id) == "plain"
+        server.shutdown()
+
+
+def test_odd_values_arrive_or_fail_and_are_never_lost(pair):
+    pair.run("""
+        const deep = Array(200).fill().reduce((inner) => [inner], []);
+        const values = { deep, document: { id: 1, content: [] } };
+        await other.serveMcp("odd", [{ name: "give", run: ({ name }) => values[name] }]);
+        globalThis.odd = await mesh.mcp("odd", { peer });
+        const answer = ({ text }) => text + "😀".slice(0, 1);
+        await other.acceptA2a("agent", { description: "Cuts.", answer, taskBytes: 2000 });
+    """)
+    assert pair.run('return odd.call("give", { name: "deep" })')["isError"]
+    document = pair.run('return odd.call("give", { name: "document" })')
+    assert document["structuredContent"] == {"id": 1, "content": []}
+    assert pair.run('return mesh.agent(peer).send("😀".slice(0, 1))')["text"] == "\ufffd" * 2
+    assert "2000" in pair.failure('mesh.agent(peer).send("x".repeat(3000))')["message"]
+    broken = """
+        const body = new ReadableStream({ pull: (source) => source.error("broken") });
+        const init = { method: "POST", body, duplex: "half" };
+        return mesh.fetch(mesh.url("a2a://agent", { peer }), init).catch(() => "rejected");
+    """
+    assert pair.run(broken) == "rejected"
+
+
+def test_closing_fails_what_is_waiting_and_what_comes_later(pair):
+    waiting, *later = pair.run("""
+        const begun = Promise.withResolvers();
+        async function* answer() {
+            yield "working";
+            await new Promise(() => {});
+        }
+        await other.acceptA2a("agent", { description: "Never ends.", answer });
+        const calc = await mesh.mcp("calc");
+        const agent = mesh.agent(peer);
+        const waiting = failure(async () => {
+            for await (const _ of agent.stream("go")) begun.resolve();
+        });
+        await begun.promise;
+        await mesh.close();
+        const later = [() => calc.call("add"), () => agent.send("go"), () => mesh.discover("mcp")];
+        return Promise.all([waiting, ...later.map(failure)]);
+    """)
+    assert (waiting["outcome"], waiting["code"]) == ("may_have_run", "closed") and waiting["taskId"]
+    assert [(error["outcome"], error["code"]) for error in later] == [("never_sent", "closed")] * 3
+
+
+def test_a_download_that_has_stalled_or_failed_is_begun_again(mesh, page):
+    stalled, absent = page.run(
+        """
+        const working = fetch;
+        globalThis.fetch = () => new Promise(() => {});
+        const stop = new AbortController();
+        const joining = Mesh.join({ ...options, signal: stop.signal });
+        stop.abort();
+        const stalled = await failure(() => joining);
+        globalThis.fetch = () => working("/absent.wasm");
+        const absent = await failure(() => Mesh.join(options));
+        globalThis.fetch = working;
+        return [stalled, absent];
+        """,
+        options=invitation(mesh),
+    )
+    assert stalled["name"] == "AbortError" and "/absent.wasm answered 404" in absent["message"]
+    page.join(mesh)
+
+
+def test_node_loads_the_module_from_a_path(project, start_node):
+    module = project / "node_modules/meshling/dist/core/meshling_bg.wasm"
+    for place in [str(module), module.as_uri()]:
+        assert start_node().run("await load(place); return true", place=place)
+
+
+@pytest.mark.parametrize(
+    "platform", [["--lib", "es2022", "--types", "node"], ["--typeRoots", "none"]]
+)
+def test_the_types_need_only_nodes_or_only_the_doms(project, platform):
+    strictly = ["--strict", "--noEmit", "--target", "es2022", "--module", "nodenext"]
+    checking = ["npx", "tsc", *strictly, *platform, "src/calling.ts", "src/serving.ts"]
+    subprocess.run(checking, cwd=project, check=True)
+
+
 def test_a_narrowed_handle_is_held_to_its_rules(js, mesh):
     js.run("""
         const rules = [{ services: ["mcp://calc"], tools: ["add"] }];
@@ -290,6 +405,9 @@ def test_mistakes_are_named(js, mesh):
         ("Mesh.join({ ...options, token: 'wrong' })", "MeshError", "rejected the enrollment"),
         ("Mesh.join({ ...options, url: 'http://127.0.0.1:1' })", "MeshError", "could not reach"),
         ("mesh.mcp('calc', { peer: 'nobody' })", "TypeError", "peer"),
+        ("mesh.mcp({ service: 'calc' })", "TypeError", "must be a string"),
+        ("mesh.agent('a').get(5)", "TypeError", "must be a string"),
+        ("mesh.mcp('calc').then((calc) => calc.call('add', [1]))", "TypeError", "an object"),
         ("mesh.agent('a').send({ text: 'hi' })", "TypeError", "a message is"),
         ("mesh.serveMcp('a', [{ name: 'b' }])", "TypeError", "needs the function run"),
     ]:
@@ -298,7 +416,6 @@ def test_mistakes_are_named(js, mesh):
 
     statuses = js.run("const seen = collect(mesh.watch()); await mesh.close(); return seen")
     assert statuses[-1]["isClosed"]
-    assert js.failure('mesh.discover("mcp")')["code"] == "closed"
 
 
 def test_node_runs_while_its_member_is_open_and_ends_once_it_is_closed(mesh, start_node):

@@ -57,8 +57,8 @@ def test_the_records_are_the_files_that_pythons_sdk_reads_and_writes(mesh, page,
 
     python = mesh.join("python", "theirs")
     python.quit()
-    write_records(page, "a/b", {file: (tmp_path / "theirs" / file).read_bytes() for file in FILES})
-    page.join(mesh, state="a/b", token=None)
+    write_records(page, "a/b/", {file: (tmp_path / "theirs" / file).read_bytes() for file in FILES})
+    page.join(mesh, state="a/b/", token=None)
     assert page.peer_id == python.peer_id
 
 
@@ -79,12 +79,14 @@ def test_members_that_only_call_share_a_state_and_spend_its_credential_once(mesh
     alone = {**options, "callsOnly": False}
     assert members[0].failure("Mesh.join(options)", options=alone)["code"] == "state_in_use"
 
-    before = members[0].run("return mesh.token()")
+    # With no token to enroll again with, a credential that is spent twice is an error.
+    resuming = "await mesh.close(); globalThis.mesh = await Mesh.join(options); return mesh.token()"
+    [before] = {member.run(resuming, options={**options, "token": None}) for member in members}
     mesh.operate("rotate")
     for member in members:
         member.run("globalThis.syncing = mesh.sync()")
     assert [member.run("return syncing")["errors"] for member in members] == [[]] * 3
-    [after] = {member.run("return mesh.token()") for member in members}
+    [after] = {member.run("await mesh.sync(); return mesh.token()") for member in members}
     assert after != before
 
 
