@@ -12,6 +12,8 @@ use crate::shell::{self, cargo, command, root, target_dir};
 
 const PACKAGE: &str = "bindings/web";
 const TARGET: &str = "wasm32-unknown-unknown";
+/// conda-forge has no such target for our minimum version.
+const CONDA_RUST: &str = "1.96";
 
 /// What the tests load.
 pub(crate) struct Built {
@@ -57,14 +59,28 @@ pub(crate) fn run_example() -> Result<()> {
     shell::run(serve.current_dir(PACKAGE).env("MESHLING", target_dir().join("debug/meshling")))
 }
 
+/// Cargo with the standard library for WebAssembly: from rustup, or else as a toolchain from conda-forge.
 fn for_browser(arguments: &str) -> Result<Command> {
-    let libraries =
-        shell::output(&mut command("rustc", &format!("--print target-libdir --target {TARGET}")))?;
-    if !Path::new(libraries.trim()).exists() {
-        let added = shell::run(&mut command("rustup", &format!("target add {TARGET}")));
-        added.with_context(|| format!("this Rust has no standard library for {TARGET}"))?;
+    let arguments = format!("{arguments} --target {TARGET}");
+    let libraries = format!("--print target-libdir --target {TARGET}");
+    let has_target = Path::new(shell::output(&mut command("rustc", &libraries))?.trim()).exists();
+    if has_target || shell::run(&mut command("rustup", &format!("target add {TARGET}"))).is_ok() {
+        return Ok(cargo(&arguments));
     }
-    Ok(cargo(&format!("{arguments} --target {TARGET}")))
+    let programs = target_dir().join("peers/rust-wasm/bin");
+    if !programs.join("cargo").exists() {
+        let create = format!(
+            "create --yes --quiet --channel conda-forge rust={CONDA_RUST} rust-std-{TARGET}={CONDA_RUST} --prefix"
+        );
+        let installed = shell::run(command("micromamba", &create).arg(programs.with_file_name("")));
+        installed
+            .with_context(|| format!("neither rustup nor micromamba could install {TARGET}"))?;
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut cargo = command(programs.join("cargo"), &arguments);
+    cargo.env("PATH", env::join_paths([programs].into_iter().chain(env::split_paths(&path)))?);
+    cargo.env_remove("CARGO");
+    Ok(cargo)
 }
 
 /// A panic's message names its file, and the package should not show where it was built.
