@@ -44,7 +44,8 @@ enum Policy {
 
 impl Direct {
     /// For URLs that a stranger supplies: it dials only public addresses. Any other is a
-    /// [`PrivateAddress`] error. Where HTTPS takes a proxy, a name that does not resolve here is left to that proxy.
+    /// [`PrivateAddress`](crate::PrivateAddress) error. Where HTTPS takes a proxy, a name
+    /// that does not resolve here is left to that proxy.
     pub fn public_only() -> Self {
         Self::with_policy(Policy::PublicOnly)
     }

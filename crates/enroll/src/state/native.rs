@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File, TryLockError},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -11,6 +11,7 @@ use std::{
 
 use meshling_atomic_file::replace_under_lock;
 use meshling_runtime::spawn_blocking;
+use tokio::io::AsyncReadExt;
 
 pub(super) const CLAIM_PATIENCE: Duration = Duration::ZERO;
 pub(crate) const IN_USE_BY: &str =
@@ -34,13 +35,9 @@ pub(super) async fn create_dir(dir: &Path) -> io::Result<()> {
 
 /// Stops one byte past `limit`.
 pub(crate) async fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let path = path.to_owned();
-    let read = move || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    spawn_blocking(read).await?
+    let mut bytes = Vec::new();
+    tokio::fs::File::open(path).await?.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+    Ok(bytes)
 }
 
 pub(super) async fn replace(path: &Path, contents: Vec<u8>, lock: Arc<Lock>) -> io::Result<()> {
