@@ -30,7 +30,7 @@ export function fetchOver(http: core.Http): Fetch {
 
 async function partsOf(input: string | URL | Request, init: RequestInit) {
   const { method = "GET", body, signal } = init;
-  // A browser takes longer to read the body of a `Request` than the whole call takes.
+  // A text, which is the usual body, need not wait for a `Request` to be read.
   if (!(input instanceof Request) && (typeof body === "string" || !body)) {
     const headers = new Headers(init.headers);
     if (body && !headers.has("content-type")) headers.set("content-type", "text/plain;charset=UTF-8");

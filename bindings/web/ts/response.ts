@@ -72,7 +72,7 @@ class Source implements UnderlyingDefaultSource<Uint8Array<ArrayBuffer>> {
   }
 }
 
-/** A browser's own `text` and its kin hide why a body has failed. These read it themselves, which is quicker too. */
+/** A browser's own `text` and its kin hide why a body has failed. These read it themselves. */
 class MeshResponse extends Response {
   override async bytes(): Promise<Uint8Array<ArrayBuffer>> {
     if (this.bodyUsed) throw new TypeError("the body has already been read");
