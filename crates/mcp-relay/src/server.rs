@@ -32,7 +32,7 @@ const MAX_OWN_SERVICES: usize = 32;
 
 /// What a [`Server`] offers. The server itself deals with revisions, pings, log levels and rounds of input.
 pub trait Service: Send + Sync + 'static {
-    /// The same service for one client, who is asked and told things through `handlers`. It is dropped
+    /// Makes a service for one client, who is asked and told things through `handlers`. It is dropped
     /// when that client goes. Clients that can be neither asked nor told share the original.
     fn for_client(&self, handlers: Handlers) -> Arc<dyn Service>;
 

@@ -32,14 +32,13 @@ use self::{
 };
 use crate::{
     Error, Peer, RouterStatus, Tuning, error::Flights, handshake::Handshakes, status::StatusWriter,
-    sync::Follower, trust::Trust,
+    sync::Follower, trust::Trust, tuning::PING_PATIENCE,
 };
 
 const CONCURRENT_ADMISSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// How long `join` waits for further routers once it holds one.
 const JOIN_GRACE: Duration = Duration::from_secs(1);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(3);
-const PING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Routers {
     host: Host,

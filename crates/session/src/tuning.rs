@@ -4,7 +4,7 @@ use crate::{Limits, TransportOptions};
 
 const USUAL_UPKEEP: Duration = Duration::from_secs(30);
 const SHORTEST_UPKEEP: Duration = Duration::from_millis(100);
-const PING_PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PING_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The settings that few programs need to touch. Change them with
 /// [`Builder::tune`](crate::Builder::tune).
